@@ -11,7 +11,7 @@ from copy import deepcopy
 import pytest
 
 import samecase
-from samecase.api.labels import paired, read_labels
+from samecase.commands.labels import paired, read_labels
 from samecase.datasets import read_cases
 from samecase.replay import Recording
 from samecase.suite import read_suite_file

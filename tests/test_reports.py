@@ -152,7 +152,9 @@ def test_a_mistake_replaces_the_earlier_reports_and_shows_no_secret(project, com
     assert_nothing_judged(project, "ERROR", "a.csv")
 
 
-@pytest.mark.parametrize("faulty", ["samecase.api.checking.judge", "samecase.report.pages.render"])
+@pytest.mark.parametrize(
+    "faulty", ["samecase.commands.check.judge", "samecase.report.pages.render"]
+)
 def test_an_internal_error_is_reported_as_invalid(project, command, monkeypatch, faulty):
     make_suite(project, "pass")
     leave_passing_reports(project)

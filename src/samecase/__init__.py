@@ -15,29 +15,78 @@ if TYPE_CHECKING:
         init,
         write_reports,
     )
-    from samecase.compare.comparison import Comparison
-    from samecase.compare.details import CaseDetail
-    from samecase.compare.summary import Summary
-    from samecase.gate import Decision, Plan
+    from samecase.api.results import (
+        Added,
+        Agreement,
+        Approved,
+        CaseDetail,
+        Comparison,
+        Decision,
+        Diagnosis,
+        Exported,
+        FirstPass,
+        Frozen,
+        History,
+        Imported,
+        Lint,
+        Plan,
+        PromptVersion,
+        Pruned,
+        Pulled,
+        Pushed,
+        Queue,
+        Queued,
+        Recorded,
+        RunEntry,
+        Runs,
+        Snapshot,
+        Summary,
+        Synced,
+        Unpacked,
+        Verified,
+    )
     from samecase.model import Case, Score, Span, Trace, Trial, Verdict
     from samecase.replay.tools import tool
     from samecase.report import print_report
 
 __all__ = [
+    "Added",
+    "Agreement",
+    "Approved",
     "Case",
     "CaseDetail",
     "Comparison",
     "Decision",
+    "Diagnosis",
+    "Exported",
+    "FirstPass",
+    "Frozen",
+    "History",
+    "Imported",
+    "Lint",
     "Plan",
+    "PromptVersion",
+    "Pruned",
+    "Pulled",
+    "Pushed",
+    "Queue",
+    "Queued",
+    "Recorded",
+    "RunEntry",
+    "Runs",
     "Score",
+    "Snapshot",
     "Span",
     "Suite",
     "Summary",
+    "Synced",
     "Trace",
     "Trial",
     "Unavailable",
+    "Unpacked",
     "UsageError",
     "Verdict",
+    "Verified",
     "compare_files",
     "gate_files",
     "import_bundle",
@@ -49,16 +98,7 @@ __all__ = [
 ]
 
 # Loaded on first use, which keeps `import samecase` and `samecase --help` quick.
-_HOMES = (
-    "model",
-    "replay.tools",
-    "compare.details",
-    "compare.summary",
-    "compare.comparison",
-    "gate",
-    "api",
-    "report",
-)
+_HOMES = ("model", "replay.tools", "api", "api.results", "report")
 
 
 def __getattr__(name: str) -> Any:

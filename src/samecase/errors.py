@@ -1,6 +1,7 @@
 """The exceptions that cross the public surface."""
 
 from collections.abc import Iterable, Sequence
+from datetime import UTC, datetime
 from difflib import get_close_matches
 
 
@@ -39,3 +40,10 @@ def count(number: int, noun: str) -> str:
 
 def describe(error: BaseException) -> str:
     return f"{type(error).__name__}: {error}".removesuffix(": ")
+
+
+def age(created: datetime) -> str:
+    seconds = (datetime.now(UTC) - created).total_seconds()
+    units = (("day", 86400), ("hour", 3600), ("minute", 60))
+    unit, length = next((pair for pair in units if seconds >= pair[1]), ("second", 1))
+    return count(int(seconds // length), unit)

@@ -55,10 +55,10 @@ class Outcome(NamedTuple):
 
 class SuiteTests(pytest.File):
     def collect(self) -> Iterator["RuleTest"]:
-        from samecase.suite import Definition
+        from samecase.suite import LoadedSuite
 
         try:
-            suite = Definition(self.path)
+            suite = LoadedSuite(self.path)
         except UsageError as error:
             raise self.CollectError(str(error)) from None
         defaults = [name for name in suite.file.evaluators if name not in suite.absent_judges]
@@ -77,8 +77,8 @@ class SuiteTests(pytest.File):
         from traceback import format_exc
 
         from samecase.api import Suite
+        from samecase.privacy import Secrets
         from samecase.report.text import printable
-        from samecase.store import Secrets
 
         try:
             decision = Suite(self.path).check(locked=self.config.getoption("samecase_locked"))

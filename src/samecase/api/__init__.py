@@ -1,10 +1,8 @@
-"""The commands, as Python."""
+"""The commands, as Python. Their logic is in `commands`."""
 
-from samecase.api.cases import import_dataset
-from samecase.api.files import compare_files, gate_files
-from samecase.api.moving import import_bundle
-from samecase.api.reports import write_reports
-from samecase.api.suite import Suite, init
+from samecase.api.dataset import import_dataset
+from samecase.api.files import compare_files, gate_files, import_bundle, init, write_reports
+from samecase.api.suite import Suite
 
 __all__ = [
     "Suite",

@@ -1,15 +1,15 @@
-"""Comparing and gating two results files, with no suite and no store."""
+"""The commands that need no suite."""
 
 from collections.abc import Sequence
 from os import PathLike
 from pathlib import Path
 
-from samecase.api.judging import compare_runs, judge_runs
+from samecase.bundle import Unpacked, unpack
+from samecase.commands import compare, gate, reports
+from samecase.commands.init import copy_starter
+from samecase.commands.sides.files import read_pair
 from samecase.compare.comparison import Comparison
-from samecase.datasets import read_results
-from samecase.errors import UsageError
-from samecase.gate import Decision, default_rules, validate_rules
-from samecase.model import Run
+from samecase.gate import Decision
 
 File = str | PathLike[str]
 Range = tuple[float, float]
@@ -25,9 +25,8 @@ def compare_files(
     common: bool = False,
 ) -> Comparison:
     """The paired differences. `cluster` names the column that groups related cases."""
-    before, after = _read(baseline, candidate, range, cluster)
-    clusters = dict.fromkeys(before.manifest.metrics, cluster) if cluster else {}
-    return compare_runs(before, after, by=by, common=common, clusters=clusters)
+    runs = read_pair(Path(baseline), Path(candidate), range, cluster)
+    return compare.compare_files(*runs, by=by, cluster=cluster, common=common)
 
 
 def gate_files(
@@ -42,21 +41,29 @@ def gate_files(
     common: bool = False,
 ) -> Decision:
     """The verdict of the default rule: no score may fall by more than `max_drop`."""
-    before, after = _read(baseline, candidate, range, cluster)
-    if by:
-        before.dataset.require_key(by, "--by")
-    metrics = before.manifest.metrics
-    rules = default_rules(metrics, max_drop=max_drop, by=by, cluster=cluster)
-    validate_rules(rules, metrics, before.dataset, "--max-drop")
-    return judge_runs(before, after, rules, common=common, deterministic=deterministic)
+    runs = read_pair(Path(baseline), Path(candidate), range, cluster)
+    return gate.gate_files(
+        *runs, max_drop=max_drop, by=by, deterministic=deterministic, cluster=cluster, common=common
+    )
 
 
-def _read(baseline: File, candidate: File, range: Range, cluster: str | None) -> tuple[Run, Run]:
-    if not range[0] < range[1]:
-        raise UsageError("--range: give the lowest score, then the highest.")
-    range = float(range[0]), float(range[1])
-    before, after = (read_results(Path(file), {}, range) for file in (baseline, candidate))
-    before.dataset = before.dataset.described_by(after.dataset)
-    if cluster:
-        before.dataset.require_key(cluster, "--cluster")
-    return before, after
+def import_bundle(file: str | PathLike[str], folder: str | PathLike[str] = ".") -> Unpacked:
+    """Unpacks a bundle into a folder. It runs no code, and replaces no file."""
+    return unpack(Path(file), Path(folder))
+
+
+def init(folder: File = ".") -> list[Path]:
+    """Writes a small suite that runs at once, and returns its files. It overwrites nothing."""
+    return copy_starter(Path(folder))
+
+
+def write_reports(
+    decision: Decision,
+    *,
+    html: File | None = None,
+    markdown: File | None = None,
+    junit: File | None = None,
+    suite: File | None = None,
+) -> None:
+    """With the `suite` that gave the verdict, the HTML report also has its cases' traces."""
+    reports.write_verdict(decision, html=html, markdown=markdown, junit=junit, suite=suite)

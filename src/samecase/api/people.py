@@ -3,14 +3,15 @@
 from os import PathLike
 from pathlib import Path
 
-from samecase.api import annotating, calibrating, reviewing, sampling
-from samecase.api.labels import has_verdicts, read_labels
-from samecase.api.workspace import Workspace
+from samecase.commands.judge.calibrate import calibrate
+from samecase.commands.judge.sample import sample
+from samecase.commands.review.decide import record_decision
+from samecase.commands.review.langfuse import pull_reviews, push_reviews
+from samecase.commands.review.queue import review_queue
+from samecase.commands.workspace import Workspace
 from samecase.compare.agreement import Agreement
 from samecase.compare.queue import Queue
-from samecase.datasets.files import Row
 from samecase.datasets.outcomes import Exported
-from samecase.errors import UsageError
 from samecase.langfuse.results import Queued
 
 
@@ -22,7 +23,7 @@ class Reviews:
 
     def queue(self, run: str | None = None) -> Queue:
         with Workspace(self._path) as workspace:
-            return reviewing.queue(workspace, run)
+            return review_queue(workspace, run)
 
     def approve(
         self,
@@ -35,7 +36,7 @@ class Reviews:
     ) -> Queue:
         """With neither `case` nor `rule`, all that awaits review. A block takes its `rule`."""
         with Workspace(self._path) as workspace:
-            return reviewing.decide(
+            return record_decision(
                 workspace, approved=True, case=case, rule=rule, reason=reason, by=by, run=run
             )
 
@@ -49,19 +50,19 @@ class Reviews:
         run: str | None = None,
     ) -> Queue:
         with Workspace(self._path) as workspace:
-            return reviewing.decide(
+            return record_decision(
                 workspace, approved=False, case=case, rule=rule, reason=reason, by=by, run=run
             )
 
     def push(self, run: str | None = None) -> Queued:
         """Puts the queue's cases into a Langfuse annotation queue, each once."""
         with Workspace(self._path) as workspace:
-            return annotating.push(workspace, run)
+            return push_reviews(workspace, run)
 
     def pull(self, run: str | None = None) -> Queue:
         """Turns the answers that were given there into decisions."""
         with Workspace(self._path) as workspace:
-            return annotating.pull(workspace, run)
+            return pull_reviews(workspace, run)
 
 
 class Judges:
@@ -85,22 +86,15 @@ class Judges:
         A file with a column `judge` needs no suite. It goes into the ledger only if it is about
         the suite's cases, or `judge` is named.
         """
-        if labels and langfuse:
-            raise UsageError("Give --labels or --langfuse, not both.")
-        rows = read_labels(Path(labels), encoding) if labels else None
-        if rows and has_verdicts(rows) and judge is None and not self._is_about_suite(rows):
-            return calibrating.from_rows(rows, positive)
-        with Workspace(self._path) as workspace:
-            source = Path(labels or "").name
-            return calibrating.calibrate(
-                workspace, judge, rows, source=source, langfuse=langfuse, run=run, positive=positive
-            )
-
-    def _is_about_suite(self, rows: list[Row]) -> bool:
-        if not self._path.exists():
-            return False
-        with Workspace(self._path) as workspace:
-            return calibrating.are_about_suite(workspace, rows)
+        return calibrate(
+            self._path,
+            labels,
+            judge=judge,
+            run=run,
+            langfuse=langfuse,
+            positive=positive,
+            encoding=encoding,
+        )
 
     def sample(
         self,
@@ -113,4 +107,4 @@ class Judges:
     ) -> Exported:
         """Writes outputs to label, drawn at random and without the judge's verdicts."""
         with Workspace(self._path) as workspace:
-            return sampling.sample(workspace, Path(out), judge, run, size, force=force)
+            return sample(workspace, Path(out), judge, run, size, force=force)

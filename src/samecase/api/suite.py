@@ -1,38 +1,37 @@
 import threading
 from collections.abc import Callable, Mapping, Sequence
-from importlib.resources import files
 from os import PathLike
 from pathlib import Path
 from typing import Any, TypedDict, TypeVar, Unpack
 
-from samecase.api import (
-    approval,
-    arms,
-    browsing,
-    checking,
-    contract,
-    freezing,
-    judging,
-    moving,
-    running,
-    shards,
-)
-from samecase.api.cases import Cases
+from samecase.api.dataset import Cases
 from samecase.api.langfuse import Langfuse
-from samecase.api.mirror import Courtesy
 from samecase.api.people import Judges, Reviews
-from samecase.api.references import find_manifest
-from samecase.api.upkeep import Upkeep
-from samecase.api.workspace import Workspace
+from samecase.api.store import Upkeep
+from samecase.commands.baseline import approve
+from samecase.commands.check import Request, check, check_shard
+from samecase.commands.compare import compare_stored
+from samecase.commands.export import export, trial_rows
+from samecase.commands.gate import gate_stored
+from samecase.commands.merge import merge
+from samecase.commands.plan import plan
+from samecase.commands.record import record
+from samecase.commands.replay import record_replay
+from samecase.commands.run import run
+from samecase.commands.runs import list_runs
+from samecase.commands.score import score
+from samecase.commands.show import details
+from samecase.commands.sides import stored_run
+from samecase.commands.snapshot import snapshot
+from samecase.commands.workspace import Workspace
 from samecase.compare.comparison import Comparison
 from samecase.compare.details import CaseDetail, Runs, Snapshot
 from samecase.compare.summary import FirstPass, Summary, summarize
 from samecase.datasets.outcomes import Exported
-from samecase.datasets.writing import results_rows
-from samecase.errors import UsageError
 from samecase.gate import Decision, Plan
 from samecase.ledger.results import Approved, Recorded
 from samecase.model import Selection
+from samecase.model.cases import parse_shard
 from samecase.replay.results import Frozen
 from samecase.runner import Progress
 from samecase.store import PromptVersion
@@ -96,7 +95,7 @@ class Suite:
     ) -> Decision:
         """Runs both sides, reruns the cases that flip, and gives the verdict."""
         with self._open(options, CheckOptions) as workspace:
-            return checking.check(workspace, _request(baseline, candidate, options))
+            return check(workspace, _request(baseline, candidate, options))
 
     def check_shard(
         self,
@@ -107,17 +106,17 @@ class Suite:
     ) -> FirstPass:
         """Part `I/N` of a check's first pass, with no verdict. `export` it for `merge`."""
         with self._open(options, CheckOptions) as workspace:
-            return checking.check_shard(workspace, _request(baseline, candidate, options, shard))
+            return check_shard(workspace, _request(baseline, candidate, options, shard))
 
     def merge(self, *bundles: str | PathLike[str]) -> FirstPass:
         """Makes whole runs of the shards in these bundles. `check(resume=True)` judges them."""
         with self._open() as workspace:
-            return shards.merge(workspace, [Path(bundle) for bundle in bundles])
+            return merge(workspace, [Path(bundle) for bundle in bundles])
 
     def run(self, variant: str | None = None, **options: Unpack[RunOptions]) -> Summary:
         """Runs one variant. Given a run id, it runs that run's params and cases again."""
         with self._open(options, RunOptions) as workspace:
-            return running.run(
+            return run(
                 workspace,
                 variant,
                 _selection(options, options.get("shard")),
@@ -143,7 +142,7 @@ class Suite:
     def score(self, run: str) -> Summary:
         """Scores a run's stored outputs with today's evaluators and expectations."""
         with self._open() as workspace:
-            return running.score(workspace, run)
+            return score(workspace, run)
 
     def compare(
         self, baseline: str, candidate: str, *, by: Sequence[str] = (), common: bool = False
@@ -151,83 +150,66 @@ class Suite:
         """The paired differences between stored results, overall and `by` metadata keys."""
         with self._open() as workspace:
             keys = [by] if isinstance(by, str) else by
-            return judging.compare_stored(workspace, baseline, candidate, by=keys, common=common)
+            return compare_stored(workspace, baseline, candidate, by=keys, common=common)
 
     def gate(self, baseline: str, candidate: str, *, common: bool = False) -> Decision:
         """The verdict from stored results alone."""
         with self._open() as workspace:
-            return judging.gate_stored(workspace, baseline, candidate, common=common)
+            return gate_stored(workspace, baseline, candidate, common=common)
 
     def plan(self, *, max_drop: float | str | None = None, **options: Unpack[Options]) -> Plan:
         """What a check would take and detect, with its own tolerances or with `max_drop`."""
         with self._open(options, Options) as workspace:
-            return browsing.plan(workspace, _selection(options), max_drop)
+            return plan(workspace, _selection(options), max_drop)
 
     def record(self, reason: str, *, by: str | None = None) -> Recorded:
         """Writes the changes to cases, evaluators and rules into the ledger."""
         with self._open() as workspace:
             workspace.validate()
-            return contract.record(workspace, reason, by)
+            return record(workspace, reason, by)
 
     def approve_baseline(self, run: str, *, reason: str = "", by: str | None = None) -> Approved:
         """Makes a run the baseline `approved`."""
         with self._open() as workspace:
-            stored = workspace.store.run(find_manifest(workspace, run))
-            return approval.approve(workspace, stored, reason, contract.author(workspace, by))
+            return approve(workspace, run, reason, by)
 
     def record_replay(
         self, *variants: str, fresh: bool = False, **options: Unpack[Options]
     ) -> Frozen:
         """Runs variants against their live dependencies, and records what the recording lacks."""
         with self._open(options, Options) as workspace:
-            return freezing.record(workspace, variants, _selection(options), fresh=fresh)
+            return record_replay(workspace, variants, _selection(options), fresh=fresh)
 
     def export(
         self, file: str | PathLike[str], *, run: str | None = None, force: bool = False
     ) -> Exported:
         """Writes a bundle of everything, or one `run` as a results file."""
         with self._open() as workspace:
-            return moving.export(workspace, Path(file), run, force=force)
+            return export(workspace, Path(file), run, force=force)
 
     def runs(self) -> Runs:
         """The newest first."""
         with self._open() as workspace:
-            return Runs(browsing.runs(workspace))
+            return Runs(list_runs(workspace))
 
     def summary(self, run: str) -> Summary:
         with self._open() as workspace:
-            return summarize(workspace.store.run(find_manifest(workspace, run)))
+            return summarize(stored_run(workspace, run))
 
     def details(self, run: str, case: str | None = None) -> list[CaseDetail]:
         """The trials and traces of a run's cases, or of one of them."""
         with self._open() as workspace:
-            return list(browsing.details(workspace, run, case))
+            return list(details(workspace, run, case))
 
     def rows(self, run: str) -> list[dict[str, Any]]:
         """One for each trial of the first pass, for `pandas.DataFrame`."""
         with self._open() as workspace:
-            stored = workspace.store.run(find_manifest(workspace, run))
-        return [
-            {key: value for key, value in row.items() if key != "metadata"}
-            | {f"metadata.{key}": value for key, value in row["metadata"].items()}
-            for row in results_rows(stored, whole=True)
-        ]
+            return trial_rows(workspace, run)
 
     def snapshot(self, variant: str = "candidate") -> Snapshot:
         """Stores the variant's prompts and the cases, and syncs them, as a run does first."""
         with self._open() as workspace:
-            suite, store = workspace.suite, workspace.store
-            store.save_dataset(suite.dataset)
-            recipe = arms.snapshot_prompts(workspace, suite.recipe(variant, store.secrets))
-            langfuse = Courtesy(workspace)
-            (synced,) = langfuse.before([recipe.variant])
-            langfuse.after([])
-            return Snapshot(
-                dataset=suite.dataset.version,
-                cases=len(suite.dataset),
-                prompts=synced.prompts,
-                is_unsent=bool(langfuse.problem),
-            )
+            return snapshot(workspace, variant)
 
     def prompts(self) -> list[PromptVersion]:
         """Every version of every prompt that the store has seen."""
@@ -262,8 +244,8 @@ class Suite:
 
 def _request(
     baseline: str | None, candidate: str | None, options: CheckOptions, shard: str | None = None
-) -> checking.Request:
-    return checking.Request(
+) -> Request:
+    return Request(
         baseline,
         candidate,
         _selection(options, shard),
@@ -280,21 +262,5 @@ def _selection(options: Options, shard: str | None = None) -> Selection:
     return Selection(
         (cases,) if isinstance(cases, str) else tuple(cases),
         dict(options.get("where") or {}),
-        shards.parse(shard),
+        parse_shard(shard),
     )
-
-
-def init(folder: str | PathLike[str] = ".") -> list[Path]:
-    """Writes a small suite that runs at once, and returns its files. It overwrites nothing."""
-    starter = Path(str(files("samecase") / "starter"))
-    sources = sorted(p for p in starter.rglob("*") if p.is_file() and p.suffix != ".pyc")
-    copies = {Path(folder, source.relative_to(starter)): source for source in sources}
-    if taken := [path for path in copies if path.exists()]:
-        raise UsageError(f"{taken[0]} exists already. Name a new folder: `samecase init DIR`.")
-    try:
-        for path, source in copies.items():
-            path.parent.mkdir(parents=True, exist_ok=True)
-            path.write_bytes(source.read_bytes())
-    except OSError as error:
-        raise UsageError(f"{error.filename}: {error.strerror}. Name another folder.") from None
-    return list(copies)

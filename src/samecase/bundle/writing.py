@@ -11,10 +11,10 @@ from samecase.bundle.layout import Index, TrialLine
 from samecase.datasets import as_lines
 from samecase.datasets.writing import drafted
 from samecase.store import Store
-from samecase.suite import Definition
+from samecase.suite import LoadedSuite
 
 
-def pack(suite: Definition, store: Store, path: Path) -> tuple[int, list[str]]:
+def pack(suite: LoadedSuite, store: Store, path: Path) -> tuple[int, list[str]]:
     """The number of runs, and what had to be left out or changed."""
     left_out: list[str] = []
     checksums = {}
@@ -32,7 +32,7 @@ def pack(suite: Definition, store: Store, path: Path) -> tuple[int, list[str]]:
 
 
 def _project(
-    suite: Definition, store: Store, left_out: list[str]
+    suite: LoadedSuite, store: Store, left_out: list[str]
 ) -> Iterator[tuple[str, list[bytes]]]:
     folder = suite.folder.resolve()
     for path in suite.files(store.secrets):

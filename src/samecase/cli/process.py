@@ -59,7 +59,7 @@ def run_program(app: typer.Typer) -> NoReturn:
         code = _fail(*explain(error))
     if code == INTERRUPTED:
         _fail(code, "Interrupted. Every finished trial is saved; add --resume to go on.")
-    scheduler = sys.modules.get("samecase.runner.scheduler")
+    scheduler = sys.modules.get("samecase.scheduler.scheduler")
     if scheduler and scheduler.Scheduler.has_left_calls_behind:
         # Python would wait for the threads that such a call started.
         own_stdout().flush()
@@ -83,8 +83,8 @@ def explain(error: Exception) -> tuple[int, str]:
 
 
 def _fail(code: int, message: str) -> int:
+    from samecase.privacy import Secrets
     from samecase.report.text import printable
-    from samecase.store import Secrets
 
     message = printable(Secrets().scrub(message))
     print(message if code == INTERRUPTED else f"error: {message}", file=sys.stderr)

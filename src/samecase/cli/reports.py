@@ -37,6 +37,6 @@ class Reports:
 
 def _write_failure(status: str, message: str, files: dict[str, Path]) -> None:
     if files:
-        from samecase.api.reports import write_failure
+        from samecase.commands.reports import write_failure
 
         write_failure(status, message, files)

@@ -4,6 +4,7 @@ from dataclasses import replace
 
 import msgspec
 
+from samecase.compare.conditions import Condition, differing_conditions
 from samecase.errors import UsageError, count, some
 from samecase.model import Case, Dataset, Run
 
@@ -14,8 +15,8 @@ def align(baseline: Run, candidate: Run, *, common: bool = False) -> tuple[Run, 
     Raises `UsageError` if their evaluators differ, or their cases do and `common` is not set.
     """
     _require_same_evaluators(baseline, candidate)
-    recordings = {run.manifest.recording for run in (baseline, candidate) if not run.is_file}
-    if len(recordings) > 1:
+    differing = differing_conditions(baseline.manifest, candidate.manifest)
+    if Condition.RECORDING in differing and not (baseline.is_file or candidate.is_file):
         raise UsageError(
             f"Runs {baseline.id} and {candidate.id} were not answered by the same recording, so "
             "they did not meet the same world. Run both again: `samecase check`."
@@ -26,7 +27,7 @@ def align(baseline: Run, candidate: Run, *, common: bool = False) -> tuple[Run, 
     candidate_leads = baseline.is_file and not candidate.is_file
     lead, other = (candidate, baseline) if candidate_leads else (baseline, candidate)
     dataset, left_out = lead.dataset, 0
-    if by_id or baseline.manifest.dataset != candidate.manifest.dataset:
+    if by_id or Condition.CASES in differing:
         theirs = other.dataset.cases
         shared = [c for c in dataset if c.id in theirs and (by_id or _same(c, theirs[c.id]))]
         left_out = len(dataset.cases.keys() | theirs.keys()) - len(shared)

@@ -4,7 +4,7 @@ from collections.abc import Iterable, Iterator, Mapping, Sequence
 from statistics import fmean
 
 from samecase.compare.changes import Change, changes
-from samecase.compare.readings import SIDES, Paired, Pairs, Side
+from samecase.compare.readings import SIDES, Paired, Pairs, SideIndex
 from samecase.compare.summary import Summary, summarize_sheet
 from samecase.content import as_text
 from samecase.errors import count, some
@@ -103,7 +103,7 @@ def compare(
     )
 
 
-def _summary(paired: Paired, side: Side) -> Summary:
+def _summary(paired: Paired, side: SideIndex) -> Summary:
     return summarize_sheet(paired.sheets[side], lambda m: paired.metrics[m.name].sides[side])
 
 

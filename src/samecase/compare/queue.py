@@ -5,7 +5,7 @@ from typing import Any
 from samecase.model import Result, Slice, Verdict
 
 
-class Side(Result):
+class Answer(Result):
     output: Any
     score: float | None
     reason: str
@@ -17,8 +17,8 @@ class Exhibit(Result):
     case: str
     input: Any
     expected_output: Any
-    baseline: Side | None
-    candidate: Side | None
+    baseline: Answer | None
+    candidate: Answer | None
 
 
 class Pending(Result):

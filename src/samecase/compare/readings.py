@@ -14,9 +14,9 @@ from samecase.content import as_text
 from samecase.model import MEASURES, Metric, Run, Trial
 from samecase.stats.flips import Tally
 
-Side = Literal[0, 1]
-BASELINE: Side = 0
-CANDIDATE: Side = 1
+SideIndex = Literal[0, 1]
+BASELINE: SideIndex = 0
+CANDIDATE: SideIndex = 1
 SIDES = (BASELINE, CANDIDATE)
 
 Values = tuple[float | None, ...]
@@ -166,13 +166,13 @@ class Pairs:
         pairs = ((id, known(old), known(new)) for id, (old, new) in self.first_pass.items())
         return {id: (mean(old), mean(new)) for id, old, new in pairs if old and new}
 
-    def value(self, side: Side, trial: Trial) -> float | None:
+    def value(self, side: SideIndex, trial: Trial) -> float | None:
         readings = self.sides[side]
         if readings.is_applicable(trial):
             return readings.value(trial)
         return self._stand_in(trial.case_id)
 
-    def tally(self, side: Side, case_id: str) -> Tally:
+    def tally(self, side: SideIndex, case_id: str) -> Tally:
         """A case's passes among all of its scored trials, reruns included."""
         trials = self.runs[side].trials.get(case_id, {}).values()
         return tally(known(self.value(side, trial) for trial in trials), self.metric)

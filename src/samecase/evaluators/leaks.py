@@ -11,8 +11,7 @@ from samecase.content import as_json, pick
 from samecase.evaluators.base import PASS, BuiltIn, fail
 from samecase.evaluators.texts import folded, text_of
 from samecase.model import Case, Score, Trace
-from samecase.privacy import find_in_data
-from samecase.store import Secrets
+from samecase.privacy import Secrets, find_in_data
 
 Leak = Literal["personal_data", "secrets", "prompt"]
 

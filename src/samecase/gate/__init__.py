@@ -9,7 +9,7 @@ from samecase.gate.decision import Decision, slice_name, state_conditions
 from samecase.gate.disputes import disputed, weigh_disputes
 from samecase.gate.evidence import Want
 from samecase.gate.flips import Flip
-from samecase.gate.people import Standing, apply_standing
+from samecase.gate.people import GateContext, apply_standing
 from samecase.gate.plan import Plan, plan
 from samecase.gate.rules import default_rules, thin_slices, validate_rules
 from samecase.gate.ruling import RuleResult, Ruling, decide
@@ -17,10 +17,10 @@ from samecase.gate.ruling import RuleResult, Ruling, decide
 __all__ = [
     "Decision",
     "Flip",
+    "GateContext",
     "Plan",
     "RuleResult",
     "Ruling",
-    "Standing",
     "Want",
     "apply_standing",
     "decide",

@@ -11,7 +11,7 @@ from dataclasses import dataclass
 from functools import cache
 from statistics import NormalDist, fmean
 
-from samecase.compare.readings import BASELINE, SIDES, Side, tally
+from samecase.compare.readings import BASELINE, SIDES, SideIndex, tally
 from samecase.errors import count, some
 from samecase.gate.evidence import Clause, Evidence, Finding, Label, Settings, Want
 from samecase.gate.flips import confirmed, direction_of, has_flipped, label_of
@@ -22,6 +22,8 @@ from samecase.stats.power import MARGIN, allowed_losses
 
 _FRESH_PAIRS = (2, 4, 8, 16)
 _RESTART_REPEATS = 4
+# Standard errors that a one-sided test needs.
+_Z_95, _Z_99 = 1.645, 2.326
 
 Tallies = tuple[Tally, Tally]
 
@@ -45,11 +47,11 @@ class _Flip:
         before, after = (self.opening[side].plus(self.fresh[side]) for side in SIDES)
         return effect(before, after, (self.opening[0].trials, self.opening[1].trials))
 
-    def numbers(self, side: Side, fresh: int) -> range:
+    def numbers(self, side: SideIndex, fresh: int) -> range:
         return range(self.fresh_from[side], self.fresh_from[side] + fresh)
 
 
-def judge_binary(
+def decide_binary(
     clauses: Sequence[Clause], evidence: Evidence, settings: Settings
 ) -> dict[Clause, Finding]:
     """Judges all clauses on one metric together, since they share their reruns."""
@@ -62,7 +64,7 @@ def judge_binary(
         )
         for id in _cases(clauses)
     }
-    findings = _Stage(clauses, opening.values(), evidence, settings).judge()
+    findings = _Stage(clauses, opening.values(), evidence, settings).decide()
 
     undecided = [c for c, f in findings.items() if f.verdict is Verdict.REVIEW and not f.wanted]
     cases = [opening[id] for id in _cases(undecided)]
@@ -81,7 +83,7 @@ def judge_binary(
         _Flip(id, (tallies[0, id], tallies[1, id]), (numbers[0, id].stop, numbers[1, id].stop))
         for id in _cases(undecided)
     ]
-    return findings | _Stage(undecided, reopening, evidence, settings).judge()
+    return findings | _Stage(undecided, reopening, evidence, settings).decide()
 
 
 def _cases(clauses: Iterable[Clause]) -> dict[str, None]:
@@ -112,7 +114,7 @@ class _Stage:
         for flip in self.flips.values():
             self._label(flip, flip.opening)
 
-    def judge(self) -> dict[Clause, Finding]:
+    def decide(self) -> dict[Clause, Finding]:
         verdicts: dict[Clause, Verdict] = {}
         wanted: dict[Clause, frozenset[Want]] = {}
         for fresh in (*_FRESH_PAIRS, None):
@@ -158,13 +160,13 @@ class _Stage:
         total = math.fsum(effect.size for effect in effects)
         error = math.sqrt(math.fsum(effect.variance for effect in effects))
 
-        if total - 2.326 * error > -limit + MARGIN:
+        if total - _Z_99 * error > -limit + MARGIN:
             return Verdict.PASS, []
-        is_past_limit = total + 1.645 * error < -limit - MARGIN
+        is_past_limit = total + _Z_95 * error < -limit - MARGIN
         is_real = total + _blocking_z(self.settings.clauses) * error < -MARGIN
         if net - open_up > allowed or (is_past_limit and is_real):
             return Verdict.BLOCK, []
-        if total - 1.645 * error <= -(allowed + 2) + MARGIN:
+        if total - _Z_95 * error <= -(allowed + 2) + MARGIN:
             return Verdict.REVIEW, [f for f in flips if f.label in ("unconfirmed", "flaky")]
         return (Verdict.PASS, []) if net + open_down <= allowed else (Verdict.REVIEW, unconfirmed)
 

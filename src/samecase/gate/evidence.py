@@ -5,15 +5,15 @@ from collections.abc import Iterable, Sequence
 from dataclasses import dataclass, field
 from typing import Literal, NamedTuple
 
-from samecase.compare.readings import BASELINE, CANDIDATE, Pairs, Side
+from samecase.compare.readings import BASELINE, CANDIDATE, Pairs, SideIndex
 from samecase.model import Rule, Slice, Verdict
 
-Condition = Literal["always", "no_regression", "limit", "tolerance"]
+Requirement = Literal["always", "no_regression", "limit", "tolerance"]
 Label = Literal["regressed", "fixed", "flaky", "unconfirmed"]
 
 
 class Want(NamedTuple):
-    side: Side
+    side: SideIndex
     case_id: str
     number: int
 
@@ -24,7 +24,7 @@ class Clause:
 
     name: str
     rule: Rule
-    condition: Condition
+    condition: Requirement
     slice: Slice
     cases: Sequence[str]
 
@@ -62,27 +62,30 @@ class Evidence:
 
     def __post_init__(self) -> None:
         metric = self.metric = self.pairs.metric
-        self._fill = (metric.best, metric.worst)[:: 1 if self.filling == "worst" else -1]
         if metric.is_measure:
-            self._fill = (math.nan, math.nan)
+            self._fill = {BASELINE: math.nan, CANDIDATE: math.nan}
+        elif self.filling == "worst":
+            self._fill = {BASELINE: metric.best, CANDIDATE: metric.worst}
+        else:
+            self._fill = {BASELINE: metric.worst, CANDIDATE: metric.best}
 
-    def repeats(self, side: Side, case_id: str) -> int:
+    def repeats(self, side: SideIndex, case_id: str) -> int:
         return self.pairs.runs[side].repeats(case_id)
 
-    def first_pass(self, side: Side, case_id: str) -> list[float]:
+    def first_pass(self, side: SideIndex, case_id: str) -> list[float]:
         return self._filled(side, case_id, self.pairs.first_pass[case_id][side])
 
-    def stored(self, side: Side, case_id: str) -> list[float]:
+    def stored(self, side: SideIndex, case_id: str) -> list[float]:
         """The first pass and every rerun."""
         trials = self.pairs.runs[side].trials.get(case_id, {})
         reruns = [number for number in trials if number >= self.repeats(side, case_id)]
         return self.first_pass(side, case_id) + self.read(side, case_id, reruns)
 
-    def absent(self, side: Side, case_id: str, numbers: Iterable[int]) -> frozenset[Want]:
+    def absent(self, side: SideIndex, case_id: str, numbers: Iterable[int]) -> frozenset[Want]:
         trials = self.pairs.runs[side].trials.get(case_id, {})
         return frozenset(Want(side, case_id, number) for number in numbers if number not in trials)
 
-    def read(self, side: Side, case_id: str, numbers: Iterable[int]) -> list[float]:
+    def read(self, side: SideIndex, case_id: str, numbers: Iterable[int]) -> list[float]:
         """The values of trials that `absent` has shown to exist."""
         trials = self.pairs.runs[side].trials
         values = [self.pairs.value(side, trials[case_id][number]) for number in numbers]
@@ -93,7 +96,7 @@ class Evidence:
         before, after = (self.pairs.tally(side, case_id) for side in (BASELINE, CANDIDATE))
         return f"baseline {before}, candidate {after}"
 
-    def _filled(self, side: Side, case_id: str, values: Sequence[float | None]) -> list[float]:
+    def _filled(self, side: SideIndex, case_id: str, values: Sequence[float | None]) -> list[float]:
         if None in values:
             self.filled.add(case_id)
         return [self._fill[side] if value is None else value for value in values]

@@ -2,7 +2,7 @@
 
 from collections.abc import Iterator, Sequence
 
-from samecase.compare.readings import SIDES, Side, known, tally
+from samecase.compare.readings import SIDES, SideIndex, known, tally
 from samecase.gate.evidence import Evidence, Label
 from samecase.model import Result
 from samecase.stats.flips import Tally, fisher
@@ -62,7 +62,7 @@ def list_flips(fillings: Sequence[Evidence], *, deterministic: bool) -> Iterator
     }
     flipped = {id: tallies for id, tallies in first_pass.items() if has_flipped(*tallies)}
 
-    def counts(side: Side, case_id: str) -> Counts:
+    def counts(side: SideIndex, case_id: str) -> Counts:
         passed, trials = pairs.tally(side, case_id)
         return Counts(passed=passed, trials=trials)
 

@@ -11,7 +11,7 @@ from samecase.stats.intervals import statistic
 from samecase.stats.power import MARGIN
 
 
-def judge_always(clause: Clause, evidence: Evidence) -> Finding:
+def decide_always(clause: Clause, evidence: Evidence) -> Finding:
     best = evidence.metric.best
     failed = [id for id in clause.cases if any(v != best for v in evidence.stored(CANDIDATE, id))]
     if failed:
@@ -20,7 +20,7 @@ def judge_always(clause: Clause, evidence: Evidence) -> Finding:
     return Finding(Verdict.PASS, f"every trial passed, on {count(len(clause.cases), 'case')}")
 
 
-def judge_limit(clause: Clause, evidence: Evidence) -> Finding:
+def decide_limit(clause: Clause, evidence: Evidence) -> Finding:
     rule, metric = clause.rule, evidence.metric
     means = {id: fmean(evidence.first_pass(CANDIDATE, id)) for id in clause.cases}
     if any(map(math.isnan, means.values())):

@@ -4,7 +4,7 @@ import math
 from collections.abc import Sequence
 from statistics import fmean
 
-from samecase.compare.readings import BASELINE, CANDIDATE, SIDES, Side
+from samecase.compare.readings import BASELINE, CANDIDATE, SIDES, SideIndex
 from samecase.gate.evidence import Clause, Evidence, Finding, Settings
 from samecase.gate.rules import allowance
 from samecase.model import Metric, Rule, Verdict
@@ -14,16 +14,16 @@ from samecase.stats.power import MARGIN
 _PASSES = (1, 2, 4)
 
 
-def judge_numeric(clause: Clause, evidence: Evidence, settings: Settings) -> Finding:
+def decide_numeric(clause: Clause, evidence: Evidence, settings: Settings) -> Finding:
     rule, metric = clause.rule, evidence.metric
     # Latency varies even where the answers do not.
     is_exact = settings.deterministic and metric.name != "latency"
 
-    def reruns(side: Side, case_id: str, passes: int) -> range:
+    def reruns(side: SideIndex, case_id: str, passes: int) -> range:
         repeats = evidence.repeats(side, case_id)
         return range(repeats, repeats * passes)
 
-    def means(side: Side, passes: int) -> list[float]:
+    def means(side: SideIndex, passes: int) -> list[float]:
         return [
             fmean(evidence.first_pass(side, id) + evidence.read(side, id, reruns(side, id, passes)))
             for id in clause.cases

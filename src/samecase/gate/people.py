@@ -7,14 +7,14 @@ from samecase.gate.ruling import RuleResult, Ruling
 from samecase.model import Review, Rule, Verdict
 
 
-class Standing(NamedTuple):
+class GateContext(NamedTuple):
     distrusted: Mapping[str, str] = {}
     """Why, for each judge that may not decide alone."""
     reviews: Sequence[Review] = ()
     """Those for this candidate's fingerprint, the oldest first."""
 
 
-def apply_standing(ruling: Ruling, rules: Mapping[str, Rule], standing: Standing) -> None:
+def apply_standing(ruling: Ruling, rules: Mapping[str, Rule], standing: GateContext) -> None:
     latest = {(rule, r.case): r for r in standing.reviews for rule in r.rules}
     for result in ruling.rules:
         own = {case: review for (rule, case), review in latest.items() if rule == result.rule}

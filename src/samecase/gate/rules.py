@@ -6,7 +6,7 @@ from functools import partial
 
 from samecase.compare.comparison import Comparison
 from samecase.errors import UsageError, count, suggest
-from samecase.gate.evidence import Clause, Condition
+from samecase.gate.evidence import Clause, Requirement
 from samecase.model import MEASURES, Dataset, Metric, Rule, Slice, Tolerance
 
 DEFAULT_TOLERANCE = 0.02
@@ -57,7 +57,7 @@ def clauses_of(
     slices: list[tuple[Slice, Collection[str]]] = [({}, matching.cases)]
     if rule.by:
         slices += [({rule.by: value}, ids) for value, ids in matching.slices(rule.by)]
-    conditions: list[Condition] = [rule.require] if rule.require else []
+    conditions: list[Requirement] = [rule.require] if rule.require else []
     if rule.has_limit:
         conditions.append("limit")
     if rule.tolerance:
@@ -126,3 +126,7 @@ def thin_slices(rules: Mapping[str, Rule], dataset: Dataset) -> Iterator[tuple[l
                         f"is past its tolerance of {rule.tolerance}; with {needed} it would not be"
                     ),
                 )
+
+
+def clusters_of(rules: Mapping[str, Rule]) -> dict[str, str]:
+    return {rule.metric: rule.cluster for rule in rules.values() if rule.cluster}

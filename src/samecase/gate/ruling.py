@@ -8,12 +8,12 @@ from functools import cached_property
 from samecase.compare.readings import BASELINE, CANDIDATE, Paired, Pairs, Sheet
 from samecase.content import as_json
 from samecase.errors import count, some
-from samecase.gate.binary import judge_binary
+from samecase.gate.binary import decide_binary
 from samecase.gate.evidence import Clause, Evidence, Finding, Settings, Want
 from samecase.gate.flips import Flip, list_flips
-from samecase.gate.floors import judge_always, judge_limit
-from samecase.gate.high_risk import judge_no_regression
-from samecase.gate.numeric import judge_numeric
+from samecase.gate.floors import decide_always, decide_limit
+from samecase.gate.high_risk import decide_no_regression
+from samecase.gate.numeric import decide_numeric
 from samecase.gate.population import generalize
 from samecase.gate.rules import clauses_of
 from samecase.model import Result, Review, Rule, Run, Slice, Verdict
@@ -89,7 +89,7 @@ def decide(
     fillings: dict[str, list[Evidence]] = {}
     for name in used:
         group = [clause for clause in clauses if clause.rule.metric == name]
-        fillings[name], bounded = _judge_bounded(group, pairs[name], settings)
+        fillings[name], bounded = _decide_bounded(group, pairs[name], settings)
         findings |= bounded
 
     unfinished = _unfinished(*paired.sheets)
@@ -119,39 +119,39 @@ def _within(pairs: Pairs, rule: Rule) -> Mapping[str, object]:
     return pairs.sides[CANDIDATE].first_pass if is_floor else pairs.first_pass
 
 
-def _judge(clauses: list[Clause], evidence: Evidence, settings: Settings) -> dict[Clause, Finding]:
+def _decide(clauses: list[Clause], evidence: Evidence, settings: Settings) -> dict[Clause, Finding]:
     findings: dict[Clause, Finding] = {}
     binary = []
     for clause in clauses:
         if not clause.cases:
             findings[clause] = Finding(Verdict.INVALID, "it applies to none of these cases")
         elif clause.condition == "always":
-            findings[clause] = judge_always(clause, evidence)
+            findings[clause] = decide_always(clause, evidence)
         elif clause.condition == "limit":
-            findings[clause] = judge_limit(clause, evidence)
+            findings[clause] = decide_limit(clause, evidence)
         elif clause.condition == "no_regression":
-            findings[clause] = judge_no_regression(clause, evidence, settings)
+            findings[clause] = decide_no_regression(clause, evidence, settings)
         elif evidence.pairs.is_binary and clause.rule.stat == "mean":
             binary.append(clause)
         else:
-            findings[clause] = judge_numeric(clause, evidence, settings)
-    findings |= judge_binary(binary, evidence, settings)
+            findings[clause] = decide_numeric(clause, evidence, settings)
+    findings |= decide_binary(binary, evidence, settings)
     return {
         clause: generalize(found, clause, evidence) if clause.condition == "tolerance" else found
         for clause, found in findings.items()
     }
 
 
-def _judge_bounded(
+def _decide_bounded(
     clauses: list[Clause], pairs: Pairs, settings: Settings
 ) -> tuple[list[Evidence], dict[Clause, Finding]]:
     """A verdict stands only if it holds whatever the missing scores would have been."""
     worst = Evidence(pairs, "worst")
-    at_worst = _judge(clauses, worst, settings)
+    at_worst = _decide(clauses, worst, settings)
     if not worst.filled:
         return [worst], at_worst
     best = Evidence(pairs, "best")
-    at_best = _judge(clauses, best, settings)
+    at_best = _decide(clauses, best, settings)
     findings = {}
     for clause in clauses:
         low, high = at_worst[clause], at_best[clause]

@@ -10,6 +10,7 @@ from typing import TYPE_CHECKING
 
 from samecase.errors import UsageError
 from samecase.langfuse import spans
+from samecase.langfuse.connection import connect
 from samecase.langfuse.results import Diagnosis, Finding
 from samecase.langfuse.settings import Keys, ServerError
 from samecase.model import Span
@@ -36,7 +37,7 @@ def diagnose(read_back: float) -> Diagnosis:
 def _details(read_back: float) -> Iterator[str]:
     keys = Keys.from_environment()
     yield keys.url
-    with closing(keys.connect()) as server:
+    with closing(connect(keys)) as server:
         sdk = tuple(map(int, version("langfuse").split(".")[:2]))
         if not _SDKS[0] <= sdk < _SDKS[1]:
             raise UsageError(

@@ -2,17 +2,13 @@
 
 import os
 from dataclasses import dataclass, field
-from importlib.util import find_spec
-from typing import TYPE_CHECKING, Annotated
+from typing import Annotated
 from urllib.parse import urlsplit
 
 from pydantic import AfterValidator, Field
 
 from samecase.errors import Unavailable, UsageError
 from samecase.model import Table
-
-if TYPE_CHECKING:
-    from samecase.langfuse.server import Server
 
 _VARIABLES = ("LANGFUSE_BASE_URL", "LANGFUSE_PUBLIC_KEY", "LANGFUSE_SECRET_KEY")
 
@@ -72,13 +68,6 @@ class Keys:
                 "password in it."
             )
         return cls(url.rstrip("/").removesuffix("/api/public"), public, secret)
-
-    def connect(self) -> "Server":
-        if not find_spec("langfuse"):
-            raise UsageError("Install the Langfuse SDK: pip install 'samecase[langfuse]'.")
-        from samecase.langfuse.server import Server
-
-        return Server(self)
 
 
 def _is_address(url: str) -> bool:

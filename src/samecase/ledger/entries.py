@@ -1,10 +1,11 @@
 """The kinds of entry. Their fields are the ledger's format."""
 
 from datetime import datetime
+from typing import Self
 
 from msgspec import Struct
 
-from samecase.model import Contract, Manifest, Review, Status, Terms
+from samecase.model import Contract, Manifest, Review, Status, Terms, Trial
 
 FORMAT = 1
 
@@ -34,6 +35,12 @@ class ApprovedTrial(Struct, omit_defaults=True):
     latency: float | None = None
     cost: float | None = None
     tokens: int | None = None
+
+    @classmethod
+    def of(cls, trial: Trial) -> Self:
+        scores = {name: score.value for name, score in trial.scores.items()}
+        latency = trial.latency and round(trial.latency, 6)
+        return cls(scores, trial.status, latency, trial.cost, trial.tokens)
 
 
 class Approval(Entry, kw_only=True):

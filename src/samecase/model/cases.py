@@ -1,3 +1,4 @@
+import re
 from collections.abc import Iterable, Iterator, Mapping
 from functools import cached_property
 from typing import Any
@@ -125,3 +126,12 @@ class Dataset:
             for value in each(case.metadata.get(key)) or [None]:
                 found.setdefault(as_text(value), (value, {}))[1][case.id] = None
         return [(found[text][0], list(found[text][1])) for text in sorted(found)]
+
+
+def parse_shard(shard: str | None) -> tuple[int, int] | None:
+    if shard is None:
+        return None
+    match = re.fullmatch(r"([0-9]{1,6})/([0-9]{1,6})", shard.strip())
+    if not match or not 1 <= int(match[1]) <= int(match[2]):
+        raise UsageError(f"--shard {shard}: write I/N, with I from 1 to N, as in --shard 2/4.")
+    return int(match[1]), int(match[2])

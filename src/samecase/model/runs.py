@@ -4,9 +4,16 @@ from datetime import datetime
 from typing import Any, Literal
 
 from msgspec import Struct
+from msgspec.structs import replace
 
+from samecase.content import digest
 from samecase.model.cases import Dataset, Selection
 from samecase.model.scores import Metric, Score
+
+# Changing what goes into a fingerprint voids every approval, so it takes a new number.
+_FINGERPRINT_RECIPE = 1
+
+PIN_IT = "An HTTP or command task needs `sources` or a param `version`: add one"
 
 Status = Literal["ok", "task_error", "environment_error"]
 
@@ -40,6 +47,12 @@ class Variant(Struct, frozen=True, omit_defaults=True):
     """A hash of the files in `sources` alone."""
     fingerprint: str = ""
     """A hash of the above but the name. Results files have none."""
+
+    def changed(self, **fields: Any) -> "Variant":
+        """With these fields replaced, and the fingerprint that it then has."""
+        new = replace(self, **fields)
+        content = [_FINGERPRINT_RECIPE, new.task, new.setup, new.params, new.files]
+        return replace(new, fingerprint=digest(content))
 
     @property
     def is_remote(self) -> bool:

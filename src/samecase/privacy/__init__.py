@@ -3,12 +3,14 @@
 from samecase.privacy.credentials import MASK, is_credential, without_credentials
 from samecase.privacy.finding import Finding, find, find_in_data
 from samecase.privacy.redaction import Redactor, Removal
+from samecase.privacy.secrets import Secrets
 
 __all__ = [
     "MASK",
     "Finding",
     "Redactor",
     "Removal",
+    "Secrets",
     "find",
     "find_in_data",
     "is_credential",

@@ -109,3 +109,12 @@ class Recording:
             for key, replies in Recording(exchanges)._replies.items():
                 whole._replies[key] += replies[len(whole._replies[key]) :]
         return whole
+
+
+class Replay(msgspec.Struct):
+    """What is frozen, and the replies."""
+
+    table: ReplayTable
+    recording: Recording
+    is_recording: bool = False
+    """Whether what the recording lacks is fetched, and noted in the trace."""

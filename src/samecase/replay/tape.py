@@ -15,9 +15,8 @@ from opentelemetry import trace as otel
 from samecase.content import clone, digest, pick, plain
 from samecase.errors import Unavailable
 from samecase.model import Case, Trace
-from samecase.privacy import without_credentials
-from samecase.replay.recording import Exchange, Recording, ReplayTable, describe
-from samecase.store import Secrets
+from samecase.privacy import Secrets, without_credentials
+from samecase.replay.recording import Exchange, Recording, Replay, describe
 from samecase.tracing import current_recorder
 
 _EXCHANGES = "samecase.exchanges"
@@ -29,26 +28,6 @@ class NotRecorded(Unavailable):
     pass
 
 
-class Replay:
-    """With `is_recording`, what the recording lacks is fetched and noted in the trace."""
-
-    def __init__(self, table: ReplayTable, recording: Recording, *, is_recording: bool) -> None:
-        self.table, self.recording, self.is_recording = table, recording, is_recording
-        self.secrets = Secrets()
-
-    def start(self, case: Case, context: Context) -> "Tape":
-        from samecase.replay import clients, tools
-
-        clients.intercept()
-        tools.intercept_langchain()
-        if not _playing:
-            self.secrets.read_environment()
-        tape = Tape(self, case)
-        context.run(_current.set, tape)
-        _playing.add(tape)
-        return tape
-
-
 class Turn:
     """One request. Unless it `is_answered`, the caller fetches its reply and sets it here."""
 
@@ -57,17 +36,21 @@ class Turn:
 
 
 class Tape:
-    def __init__(self, replay: Replay, case: Case) -> None:
+    def __init__(self, replay: Replay, case: Case, secrets: Secrets) -> None:
         self.table = replay.table
         self.seconds: float | None = None
         """How long the replayed requests took when they were recorded."""
         self.miss: NotRecorded | None = None
         """Kept here, since an agent may catch the error and carry on."""
-        self._replay, self._case = replay, case
+        self._replay, self._case, self._secrets = replay, case, secrets
         self._snapshot = Recording(_in_snapshot(case))
         self._asked: Counter[str] = Counter()
         self._exchanges: list[Exchange] = []
         self._lock = threading.Lock()
+
+    def start(self, context: Context) -> None:
+        context.run(_current.set, self)
+        _playing.add(self)
 
     def finish(self, trace: Trace) -> None:
         _playing.discard(self)
@@ -124,7 +107,7 @@ class Tape:
         otel.get_tracer("samecase").start_span(f"replayed: {name}", attributes=attributes).end()
 
     def _harmless(self, value: Any) -> Any:
-        return without_credentials(self._replay.secrets.scrub(plain(value, repr)))
+        return without_credentials(self._secrets.scrub(plain(value, repr)))
 
 
 def tape_for(*, tool: str | None = None, url: str | None = None) -> Tape | None:

@@ -6,7 +6,7 @@ from rich.console import RenderableType
 from rich.table import Table
 
 from samecase.compare.agreement import Agreement
-from samecase.compare.queue import Exhibit, Queue, Side
+from samecase.compare.queue import Answer, Exhibit, Queue
 from samecase.errors import count
 from samecase.langfuse.results import Queued
 from samecase.model import Verdict
@@ -81,7 +81,7 @@ def render_queue(queue: Queue) -> Iterator[RenderableType]:
 
 
 def _exhibit(exhibit: Exhibit) -> Iterator[RenderableType]:
-    def cell(side: Side | None) -> RenderableType:
+    def cell(side: Answer | None) -> RenderableType:
         if side is None:
             return text("not run", "dim")
         score = "no score" if side.score is None else f"{side.score:g}"

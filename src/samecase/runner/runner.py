@@ -7,19 +7,19 @@ from dataclasses import dataclass
 from functools import partial
 from typing import NamedTuple
 
+from samecase.agents import Agent, Attempt
 from samecase.errors import count
 from samecase.evaluators import Evaluator, RunEvaluator
 from samecase.model import Case, Run, Score, Trace, Trial
-from samecase.runner import failures
-from samecase.runner.agent import Agent, Attempt
+from samecase.privacy.secrets import masked_name
 from samecase.runner.budget import Budget, RunSettings
-from samecase.runner.clock import excuse_retry_waits
 from samecase.runner.outage import Outages
-from samecase.runner.scheduler import Scheduler, Steps
 from samecase.runner.scoring import Scorer
-from samecase.runner.throttle import Throttle
+from samecase.scheduler import failures
+from samecase.scheduler.clock import excuse_retry_waits
+from samecase.scheduler.scheduler import Scheduler, Steps
+from samecase.scheduler.throttle import Throttle
 from samecase.store import Store
-from samecase.store.secrets import masked_name
 from samecase.tracing import PriceList, install
 
 
@@ -28,7 +28,7 @@ class Cancelled(Exception):
 
 
 @dataclass(eq=False)
-class Arm:
+class Side:
     """A run, and the agent that can add trials to it. A stored run may have none."""
 
     run: Run
@@ -45,7 +45,7 @@ class Arm:
 
 
 class Job(NamedTuple):
-    arm: Arm
+    side: Side
     case_id: str
     number: int
 
@@ -81,7 +81,10 @@ class Runner:
         self._store = store
         self._settings = settings
         self._prices = prices
-        self._throttle, self._outages = Throttle(settings), Outages()
+        self._throttle = Throttle(
+            settings.concurrency, settings.requests_per_minute, settings.tokens_per_minute
+        )
+        self._outages = Outages()
         self._scorer = Scorer(evaluators, settings, self._throttle, self._charge, self._watch_judge)
         self._on_progress = on_progress
         self._cancel = cancel or threading.Event()
@@ -153,7 +156,7 @@ class Runner:
         return refusal is None
 
     def _do(self, job: Job, progress: Progress) -> Steps[None]:
-        run, case = job.arm.run, job.arm.run.dataset.cases[job.case_id]
+        run, case = job.side.run, job.side.run.dataset.cases[job.case_id]
         stored = run.trial(job.case_id, job.number)
         traces, is_partial = self._store.traces(run.id, stored) if stored else [], False
         masked = None
@@ -166,11 +169,11 @@ class Runner:
             )
             masked = masked_name(trial.output)
         else:
-            assert job.arm.agent
-            attempt = yield from self._attempt(job.arm.agent, case, traces)
+            assert job.side.agent
+            attempt = yield from self._attempt(job.side.agent, case, traces)
             trial = _trial(job, attempt)
             if not attempt.left_the_recording:
-                self._stop(self._outages.after_attempts(job.arm, attempt))
+                self._stop(self._outages.after_attempts(job.side, attempt))
             is_partial = attempt.left_the_recording
 
         def save() -> None:
@@ -228,8 +231,8 @@ class Runner:
 
 
 def _needs_call(job: Job) -> bool:
-    trial = job.arm.run.trial(job.case_id, job.number)
-    return trial is None or (trial.status == "environment_error" and job.arm.agent is not None)
+    trial = job.side.run.trial(job.case_id, job.number)
+    return trial is None or (trial.status == "environment_error" and job.side.agent is not None)
 
 
 def _trial(job: Job, attempt: Attempt) -> Trial:

@@ -6,10 +6,10 @@ from typing import Any
 
 from samecase.evaluators import Evaluator, Instant
 from samecase.model import Case, Score, Trace, Trial
-from samecase.runner import failures
 from samecase.runner.budget import RunSettings
-from samecase.runner.scheduler import Call, Displaced, Overran, Steps
-from samecase.runner.throttle import Throttle
+from samecase.scheduler import failures
+from samecase.scheduler.scheduler import Call, Displaced, Overran, Steps
+from samecase.scheduler.throttle import Throttle
 from samecase.tracing import Recorder
 
 _NOT_APPLICABLE = Score.not_applicable("the case has no expectation for it")

@@ -1,6 +1,5 @@
 """Runs, trials and traces in SQLite, with snapshots of the cases and prompts behind them."""
 
-from samecase.store.secrets import Secrets
 from samecase.store.store import FILE, PromptVersion, Store
 
-__all__ = ["FILE", "PromptVersion", "Secrets", "Store"]
+__all__ = ["FILE", "PromptVersion", "Store"]

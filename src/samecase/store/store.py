@@ -10,10 +10,10 @@ import msgspec
 from samecase.content import digest
 from samecase.errors import UsageError
 from samecase.model import Case, Dataset, Manifest, Result, Run, Trace, Trial
+from samecase.privacy.secrets import Secrets
 from samecase.store.claims import Claims
 from samecase.store.packing import compress, pack, unpack
 from samecase.store.schema import connect, transaction
-from samecase.store.secrets import Secrets
 
 FILE = "store.sqlite"
 T = TypeVar("T")
@@ -121,6 +121,10 @@ class Store:
         """The newest first."""
         rows = self._db.execute("SELECT manifest FROM runs ORDER BY rowid DESC").fetchall()
         return [_manifest(self._unpack(manifest)) for (manifest,) in rows]
+
+    def current_manifests(self) -> list[Manifest]:
+        """The newest first, without the copies that were kept when a run was revised."""
+        return [manifest for manifest in self.manifests() if not manifest.superseded_by]
 
     def run(self, manifest: Manifest, only: Sequence[str] | None = None) -> Run:
         """`only` names the cases whose trials are wanted."""

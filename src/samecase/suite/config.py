@@ -9,6 +9,7 @@ from typing import Annotated, Any, Literal
 from pydantic import Discriminator, Field, Tag, ValidationError, ValidationInfo, field_validator
 from pydantic_core import ErrorDetails
 
+from samecase.agents.remote import TaskTable
 from samecase.content import excerpt, plain
 from samecase.datasets import read_text
 from samecase.errors import UsageError
@@ -16,7 +17,6 @@ from samecase.evaluators import EvaluatorTable, RunEvaluatorTable, is_union_tag
 from samecase.langfuse import LangfuseTable
 from samecase.model import MEASURES, Rule, Table
 from samecase.model.table import UnknownKey
-from samecase.remote import TaskTable
 from samecase.replay import ReplayTable
 from samecase.runner import RunSettings
 from samecase.tracing import Price

@@ -1,74 +1,34 @@
-"""A variant's params and fingerprint, and the agent that runs it."""
+"""A variant's params, files and fingerprint."""
 
 import os
 from collections.abc import Iterator, Mapping
 from contextlib import closing
 from glob import glob
 from pathlib import Path
-from typing import Any, NamedTuple
+from typing import Any
 
-from msgspec.structs import replace
-
+from samecase.agents import AgentSpec
+from samecase.agents.remote import TaskTable, variables
 from samecase.content import digest, plain
 from samecase.datasets import read_text
 from samecase.errors import UsageError
-from samecase.langfuse import Keys
+from samecase.langfuse import connect
 from samecase.model import Prompt, Variant
-from samecase.remote import RemoteAgent, TaskTable, variables
-from samecase.replay import Replay
-from samecase.runner import Agent, FunctionAgent
-from samecase.store import Secrets
+from samecase.privacy import Secrets
+from samecase.project import Project, file_hash, is_tool
 from samecase.suite.config import SuiteFile
-from samecase.suite.project import Project, file_hash
 
-# Changing what goes into a fingerprint voids every approval, so it takes a new number.
-_RECIPE_VERSION = 1
-_ENVIRONMENTS = {".venv", "venv", "node_modules"}
 _NEVER_SOURCES = {".samecase", "samecase-ledger", "__pycache__", ".git"}
 
 
-class Recipe(NamedTuple):
-    """A variant as it is stored, and the params that the task gets: with their secrets."""
-
-    variant: Variant
-    params: dict[str, Any]
-    remote: TaskTable | None = None
-
-    def with_prompt(self, param: str, text: Any, prompt: Prompt) -> "Recipe":
-        stored, prompts = (
-            self.variant.params | {param: text},
-            self.variant.prompts | {param: prompt},
-        )
-        variant = _fingerprinted(replace(self.variant, params=stored, prompts=prompts))
-        return self._replace(variant=variant, params=self.params | {param: text})
-
-    def paths(self, project: Project) -> dict[str, Path]:
-        """Where each of its files is. A source is under the first root, and a module under any."""
-        names = self.variant.files
-        places = {n: [Path(os.path.normpath(root / n)) for root in project.roots] for n in names}
-        return {n: found for n in names if (found := next(filter(Path.is_file, places[n]), None))}
-
-    def fingerprint_in(self, project: Project) -> str:
-        """What it would be with that project's files."""
-        files = {name: file_hash(path) for name, path in self.paths(project).items()}
-        return _fingerprinted(replace(self.variant, files=files)).fingerprint
-
-    def with_params_of(self, stored: Variant) -> "Recipe":
-        """Today's code with stored params. One that equals today's gets its secrets back."""
-        shown = self.variant.params
-        params = {
-            k: self.params[k] if k in shown and shown[k] == v else v
-            for k, v in stored.params.items()
-        }
-        variant = replace(
-            self.variant, name=stored.name, params=stored.params, prompts=stored.prompts
-        )
-        return self._replace(variant=_fingerprinted(variant), params=params)
-
-
 def read_variant(
-    name: str, own_params: Mapping[str, Any], suite: SuiteFile, project: Project, secrets: Secrets
-) -> Recipe:
+    name: str,
+    own_params: Mapping[str, Any],
+    suite: SuiteFile,
+    project: Project,
+    secrets: Secrets,
+    place: str,
+) -> AgentSpec:
     root = project.roots[0]
     params: dict[str, Any] = plain({**suite.params, **own_params})
     prompts = {}
@@ -99,7 +59,9 @@ def read_variant(
         files=code | sources,
         snapshot=digest(sources) if sources else None,
     )
-    return Recipe(_fingerprinted(variant), params, remote)
+    return AgentSpec(
+        variant=variant.changed(), params=params, place=place, project=project, remote=remote
+    )
 
 
 def is_on_server(value: Any) -> bool:
@@ -109,7 +71,7 @@ def is_on_server(value: Any) -> bool:
 def server_prompt(
     name: str, version: int | None = None, label: str | None = None
 ) -> tuple[Any, Prompt]:
-    with closing(Keys.from_environment().connect()) as server:
+    with closing(connect()) as server:
         from samecase.langfuse.prompts import read_prompt
 
         content, version = read_prompt(server, name, version=version, label=label)
@@ -123,29 +85,6 @@ def _reference(param: str, value: dict[str, Any]) -> dict[str, Any]:
             f'The param {param}: write {{ langfuse = "NAME" }}, with version = N or label = "TEXT".'
         )
     return {"name" if key == "langfuse" else key: given for key, given in value.items()}
-
-
-def load_agent(recipe: Recipe, project: Project, source: str, replay: Replay | None) -> Agent:
-    """Imports the task. `source` names the suite file in errors."""
-    if recipe.remote:
-        return RemoteAgent(recipe.remote, recipe.params, project.roots[0], f"{source}: task")
-    task, setup = recipe.variant.task, recipe.variant.setup
-    return FunctionAgent(
-        (task, project.load(task, f"{source}: task")),
-        (setup, project.load(setup, f"{source}: setup")) if setup else None,
-        recipe.params,
-        replay,
-    )
-
-
-def _fingerprinted(variant: Variant) -> Variant:
-    content = [_RECIPE_VERSION, variant.task, variant.setup, variant.params, variant.files]
-    return replace(variant, fingerprint=digest(content))
-
-
-def is_tool(path: Path) -> bool:
-    """Whether it was installed for the project, and is none of its code."""
-    return not _ENVIRONMENTS.isdisjoint(path.parts)
 
 
 def _scripts(remote: TaskTable, root: Path) -> list[str]:

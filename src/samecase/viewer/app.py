@@ -20,7 +20,7 @@ from starlette.responses import HTMLResponse, PlainTextResponse, RedirectRespons
 from starlette.routing import Mount, Route
 from starlette.staticfiles import StaticFiles
 
-from samecase.api.workspace import Workspace
+from samecase.commands.workspace import Workspace
 from samecase.errors import UsageError
 from samecase.report.pages import STATIC, render
 from samecase.viewer import cases, memory, people, runs

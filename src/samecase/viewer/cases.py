@@ -6,10 +6,10 @@ from typing import NamedTuple
 
 from starlette.datastructures import QueryParams
 
-from samecase.api import contract
-from samecase.api.exhibits import exhibit, telling_trials
-from samecase.api.references import current_manifests
-from samecase.api.workspace import Workspace
+from samecase.commands.contract import unrecorded
+from samecase.commands.dataset.log import history
+from samecase.commands.show import exhibit, telling_trials
+from samecase.commands.workspace import Workspace
 from samecase.errors import UsageError
 from samecase.model import Case, Manifest, Trace, Trial
 from samecase.report.pages.rendering import url
@@ -62,7 +62,7 @@ def matrix(workspace: Workspace, query: QueryParams) -> Page | Redirect:
 
 def prepare(workspace: Workspace) -> None:
     """Reads and ranks the latest runs' cases, which most pages then find in memory."""
-    if current_manifests(workspace):
+    if workspace.store.current_manifests():
         matrix(workspace, QueryParams([("run", id) for id in _latest_runs(workspace)]))
 
 
@@ -88,7 +88,7 @@ def _filters(query: QueryParams) -> dict[str, str]:
 
 
 def _latest_runs(workspace: Workspace) -> list[str]:
-    ids = {manifest.id: manifest for manifest in current_manifests(workspace)}
+    ids = {manifest.id: manifest for manifest in workspace.store.current_manifests()}
     if not ids:
         raise UsageError("Each case will be here with its outputs, once you run `samecase check`.")
     latest = next(iter(ids.values()))
@@ -125,13 +125,13 @@ def dataset(workspace: Workspace, query: QueryParams) -> Page:
     if words := filters.get("q"):
         mentions = finding.mentioning(words)
         found = [case for case in found if mentions(finding.text_of(case))]
-    history = contract.history(workspace).entries
+    entries = history(workspace).entries
     values = {
         "file": workspace.suite.file.dataset,
         "page": leaf(found, query, _ROWS),
         "query": filters,
         "slices": finding.slices(cases),
-        "history": history,
-        "unrecorded": contract.unrecorded(workspace) if history else [],
+        "history": entries,
+        "unrecorded": unrecorded(workspace) if entries else [],
     }
     return Page("dataset", values)

@@ -4,7 +4,7 @@ from collections import OrderedDict
 from collections.abc import Callable, Sequence
 from typing import Any, TypeVar
 
-from samecase.api.workspace import Workspace
+from samecase.commands.workspace import Workspace
 from samecase.model import Dataset, Manifest
 from samecase.store import Store
 

@@ -5,8 +5,7 @@ from typing import Any, NamedTuple
 
 from starlette.datastructures import QueryParams
 
-from samecase.api.references import current_manifests
-from samecase.api.workspace import Workspace
+from samecase.commands.workspace import Workspace
 from samecase.errors import UsageError
 from samecase.model import Manifest
 
@@ -42,7 +41,7 @@ def numbers(query: QueryParams, name: str) -> list[int]:
 def stored_run(workspace: Workspace, name: str) -> Manifest:
     """By id, or a variant's latest. Any site can link here, so `git:REF` and files are not read."""
     by_id = (m for m in workspace.store.manifests() if m.id == name)
-    by_name = (m for m in current_manifests(workspace) if name in (m.variant.name, m.name))
+    by_name = (m for m in workspace.store.current_manifests() if name in (m.variant.name, m.name))
     if found := next(by_id, None) or next(by_name, None):
         return found
     raise UsageError(f"There is no run {name!r} in this store. Choose one under Runs.")

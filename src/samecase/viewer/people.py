@@ -6,13 +6,15 @@ from typing import NamedTuple
 
 from starlette.datastructures import QueryParams
 
-from samecase.api import contract, reviewing
-from samecase.api.exhibits import telling_trials
-from samecase.api.judges import chosen_judge, judged_run, judges
-from samecase.api.judging import latest_decision
-from samecase.api.labels import Label, save_label
-from samecase.api.sampling import to_label
-from samecase.api.workspace import Workspace
+from samecase.commands.gate import latest_decision
+from samecase.commands.judge.choice import chosen_judge, judged_run, judges
+from samecase.commands.judge.sample import to_label
+from samecase.commands.labels import Label, save_label
+from samecase.commands.record import author
+from samecase.commands.review.decide import record_decision
+from samecase.commands.review.queue import awaiting
+from samecase.commands.show import telling_trials
+from samecase.commands.workspace import Workspace
 from samecase.datasets import parse_json
 from samecase.errors import UsageError
 from samecase.evaluators import Judge
@@ -42,7 +44,7 @@ def queue(workspace: Workspace, query: QueryParams) -> Page:
     sides = [decision.baseline.run, decision.candidate.run]
     manifests = [stored[id] for id in sides if id in stored]
     items = []
-    for rule, ids in reviewing.awaiting(workspace, decision):
+    for rule, ids in awaiting(workspace, decision):
         runs = [store.run(manifest, only=ids[:_MOST_CASES]) for manifest in manifests]
         cases = runs[-1].dataset.cases
         shown = [id for id in ids[:_MOST_CASES] if id in cases]
@@ -52,7 +54,7 @@ def queue(workspace: Workspace, query: QueryParams) -> Page:
         "decision": decision,
         "manifests": manifests,
         "items": items,
-        "author": contract.author(workspace, None),
+        "author": author(workspace, None),
     }
     return Page("review", values)
 
@@ -61,7 +63,7 @@ def decide(workspace: Workspace, form: QueryParams) -> Redirect:
     if form.get("decision") not in ("approve", "reject"):
         raise UsageError("Approve or reject.")
     run = chosen_run(workspace, form)
-    reviewing.decide(
+    record_decision(
         workspace,
         approved=form["decision"] == "approve",
         case=_exact(form, "case") or None,

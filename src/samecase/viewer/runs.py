@@ -4,9 +4,9 @@ from functools import partial
 
 from starlette.datastructures import QueryParams
 
-from samecase.api import judging
-from samecase.api.references import current_manifests
-from samecase.api.workspace import Workspace
+from samecase.commands.compare import compare_stored
+from samecase.commands.gate import latest_decision
+from samecase.commands.workspace import Workspace
 from samecase.compare.comparison import Comparison
 from samecase.errors import UsageError
 from samecase.gate import Decision
@@ -25,7 +25,7 @@ def pulse(workspace: Workspace, query: QueryParams) -> str:
 def listing(workspace: Workspace, query: QueryParams) -> Page:
     store = workspace.store
     # The pulse is read first, so that a page is never older than it says.
-    pulse, manifests = store.pulse(), current_manifests(workspace)
+    pulse, manifests = store.pulse(), workspace.store.current_manifests()
     page, ids = leaf(manifests, query, _ROWS), {manifest.id for manifest in manifests}
     latest = store.latest_record("decision", Decision)
     metrics = {
@@ -56,7 +56,7 @@ def listing(workspace: Workspace, query: QueryParams) -> Page:
 def comparison(workspace: Workspace, query: QueryParams) -> Page | Redirect:
     store, asked, by = workspace.store, query.getlist("run"), query.get("by")
     if not query:
-        latest = judging.latest_decision(workspace)
+        latest = latest_decision(workspace)
         return Redirect(url("/compare", run=[latest.baseline.run, latest.candidate.run]))
     if len(asked) != 2:
         raise UsageError("A comparison takes two runs. Tick two in the list of runs.")
@@ -75,9 +75,7 @@ def comparison(workspace: Workspace, query: QueryParams) -> Page | Redirect:
     if decision and not by:
         result: Comparison = decision
     else:
-        compare = partial(
-            judging.compare_stored, workspace, *runs, by=[by] if by else [], common=True
-        )
+        compare = partial(compare_stored, workspace, *runs, by=[by] if by else [], common=True)
         result = memory.of_runs(store, manifests, ("comparison", by), compare)
     values = {
         "result": result,

@@ -1,0 +1,62 @@
+"""What every kind of agent does, and what it gives back."""
+
+from typing import Any, Protocol
+
+from msgspec import Struct
+
+from samecase.model import Case, Status, Trace
+from samecase.scheduler import Displaced, Overran, Steps, failures
+from samecase.tracing import Recorder
+
+
+class Attempt(Struct, kw_only=True):
+    status: Status = "ok"
+    output: Any = None
+    error: str | None = None
+    latency: float | None = None
+    trace: Trace
+    retry_after: float | None = None
+    was_displaced: bool = False
+    """It was lost through another trial's fault, and so uses up no retry."""
+    replayed: float | None = None
+    left_the_recording: bool = False
+    """It asked for what was never recorded. A retry would hide what the agent did."""
+    was_limited: bool = False
+    """A provider asked it to slow down, even if it then succeeded."""
+    was_refused: bool = False
+    """A server found fault with its request, as with an unknown model."""
+    lost_spans: bool = False
+    """Its cost is then unknown, and not nothing."""
+    note: str | None = None
+    """What the user should know about it, beside its outcome."""
+    secrets: dict[str, str] = {}
+    """From another process: the names of those in it, for the store to take them out."""
+
+    @classmethod
+    def failed(
+        cls,
+        error: BaseException,
+        recorder: Recorder,
+        latency: float | None,
+        *,
+        in_setup: bool = False,
+    ) -> "Attempt":
+        text = str(error) if isinstance(error, Overran) else failures.message(error)
+        text = f"setup failed: {text}" if in_setup else text
+        unavailable = failures.as_unavailable(error)
+        return cls(
+            status="environment_error" if unavailable or in_setup else "task_error",
+            error=text,
+            latency=latency,
+            trace=recorder.finish(text),
+            retry_after=unavailable.retry_after if unavailable else None,
+            was_displaced=isinstance(error, Displaced),
+            was_refused=failures.is_refusal(error),
+            was_limited=isinstance(unavailable, failures.RateLimited),
+        )
+
+
+class Agent(Protocol):
+    """A variant that can be run, here or elsewhere."""
+
+    def attempt(self, case: Case, timeout: float) -> Steps[Attempt]: ...

@@ -1,0 +1,110 @@
+"""The command's end of a cluster."""
+
+import logging
+import math
+import os
+import re
+import sys
+import warnings
+from contextlib import ExitStack
+from uuid import uuid4
+
+import msgspec
+from distributed import Client, Future, LocalCluster
+
+from samecase.agents.base import Agent, Attempt
+from samecase.agents.dask import host
+from samecase.agents.dask.shipment import Shipment
+from samecase.agents.process import patience
+from samecase.agents.spec import AgentSpec, to_wire
+from samecase.errors import Unavailable, UsageError, describe
+from samecase.model import Case
+from samecase.scheduler import Call, Steps
+from samecase.tracing import Recorder
+
+LOCAL = "local"
+_CONNECT_SECONDS = 10
+_WORKER_SECONDS = 120
+
+
+class Cluster(ExitStack):
+    def __init__(self, address: str, concurrency: int) -> None:
+        super().__init__()
+        self._is_local = address == LOCAL
+        if not self._is_local and not re.fullmatch(r"((tcp|tls)://)?[^/\s]+:\d{1,5}", address):
+            raise UsageError(
+                f"--cluster {address}: Give local, or an address such as tcp://HOST:8786."
+            )
+        try:
+            where = self.enter_context(_local(concurrency)) if self._is_local else address
+            client = Client(where, timeout=_CONNECT_SECONDS, set_as_default=False)
+            self._client = self.enter_context(client)
+            if not self._is_local and not client.nthreads():
+                print(f"Waiting up to {_WORKER_SECONDS} s for a worker to join.", file=sys.stderr)
+                client.wait_for_workers(1, timeout=_WORKER_SECONDS)
+        except (OSError, TypeError, ValueError) as error:
+            self.close()
+            raise Unavailable(f"The cluster at {address} cannot be used: {error}.") from None
+
+    def agent(self, spec: AgentSpec) -> Agent:
+        shipment = Shipment.in_place(spec) if self._is_local else Shipment.with_files(spec)
+        # As a task's result it outlives any worker, and it is forgotten when this client goes.
+        with warnings.catch_warnings(action="ignore"):  # Dask warns of a task above 10 MB.
+            delivery = self._client.submit(
+                host.Delivery,
+                msgspec.msgpack.encode(shipment, enc_hook=to_wire),
+                key=f"agent-{uuid4().hex}",
+            )
+        return _ClusterAgent(self._client, delivery, spec.variant.task)
+
+
+def _local(concurrency: int) -> LocalCluster:
+    """Its workers are threads of this process, since the agents' own processes do the work."""
+    workers = min(concurrency, os.cpu_count() or 1)
+    return LocalCluster(
+        processes=False,
+        n_workers=workers,
+        threads_per_worker=math.ceil(concurrency / workers),
+        host="127.0.0.1",
+        protocol="tcp://",  # The default, inproc, finds its address by way of a public host's.
+        dashboard_address="127.0.0.1:0",
+        scheduler_kwargs={"dashboard": False},
+        memory_limit=None,
+        silence_logs=logging.CRITICAL,
+    )
+
+
+class _ClusterAgent:
+    """When a shared process ends, each trial in it is tried again alone, to find the guilty one."""
+
+    def __init__(self, client: Client, delivery: Future[host.Delivery], task: str) -> None:
+        self._client, self._delivery, self._task = client, delivery, task
+        self._suspects: set[str] = set()
+        self._has_crashed = False
+
+    def attempt(self, case: Case, timeout: float) -> Steps[Attempt]:
+        alone = self._has_crashed or case.id in self._suspects
+        question = msgspec.json.encode(case), timeout, alone
+
+        def ask() -> bytes:
+            key = f"attempt-{uuid4().hex}"
+            future = self._client.submit(host.attempt, self._delivery, *question, key=key)
+            return bytes(future.result())
+
+        call = Call(ask, is_async=False, timeout=patience(timeout))
+        yield call
+        if call.error:
+            lost = Unavailable(f"the cluster lost it: {describe(call.error)}")
+            return Attempt.failed(lost, Recorder(self._task), None)
+        outcome = msgspec.json.decode(call.value, type=host.Outcome)
+        if not (attempt := outcome.attempt):
+            raise UsageError(outcome.refusal)
+        if outcome.crash and alone:
+            return Attempt.failed(SystemError(outcome.crash), Recorder(self._task), None)
+        if outcome.has_ended and not alone:
+            self._suspects.add(case.id)
+            self._has_crashed |= bool(outcome.crash)
+            attempt.was_displaced = True
+            fate = "crashed" if outcome.crash else "was lost"
+            attempt.note = f"the agent's process {fate}, and the trial ran again in another"
+        return attempt

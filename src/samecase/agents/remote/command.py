@@ -1,0 +1,109 @@
+"""Asks an agent by running it: the case on standard input, the reply on standard output."""
+
+import os
+import shutil
+import signal
+import sys
+import threading
+from collections.abc import Callable, Mapping
+from contextlib import suppress
+from pathlib import Path
+from subprocess import PIPE, Popen
+from tempfile import TemporaryFile
+from typing import Any
+
+import msgspec
+
+from samecase.agents.remote import template
+from samecase.agents.remote.exchange import LONGEST_REPLY, TOO_LONG, AgentError, Question, ending
+from samecase.agents.remote.table import TaskTable
+from samecase.errors import Unavailable, UsageError
+
+_TRY_AGAIN = 75  # EX_TEMPFAIL of sysexits.h
+_CHUNK = 65536
+
+
+class Command:
+    def __init__(
+        self, table: TaskTable, settings: Mapping[str, Any], folder: Path, place: str
+    ) -> None:
+        assert table.command
+        self._body, self._folder = table.body, folder
+        name, self._arguments = template.fill_text(table.command[0], settings), table.command[1:]
+        if not (program := shutil.which(folder / name if "/" in name else name)):
+            raise UsageError(
+                f"{place}: there is no program {table.command[0]!r} that can be run. Give each "
+                'argument its own item: command = ["node", "agent.js"].'
+            )
+        self._program = str(Path(program).absolute())
+
+    def __call__(self, question: Question) -> Callable[[], bytes]:
+        values = question.values
+        environment = os.environ | {
+            "TRACEPARENT": question.traceparent,
+            "OTEL_EXPORTER_OTLP_TRACES_ENDPOINT": f"{question.otlp_endpoint}/v1/traces",
+            "OTEL_EXPORTER_OTLP_TRACES_PROTOCOL": "http/protobuf",
+        }
+        # A file, since a program need not read its input before it writes.
+        with TemporaryFile() as body:
+            body.write(msgspec.json.encode(template.fill(self._body, values)) + b"\n")
+            body.seek(0)
+            process = Popen(
+                [self._program, *(template.fill_text(a, values) for a in self._arguments)],
+                stdin=body,
+                stdout=PIPE,
+                stderr=PIPE,
+                cwd=self._folder,
+                env=environment,
+                start_new_session=True,
+            )
+        running = _Running(process)
+        question.cleanup.callback(running.end)
+        return running.reply
+
+
+class _Running:
+    def __init__(self, process: "Popen[bytes]") -> None:
+        self._process = process
+        self._output = self._last_words = b""
+        self._has_ended = False
+
+    def reply(self) -> bytes:
+        reads = (self._read_output, self._read_errors)
+        readers = [threading.Thread(target=read, daemon=True) for read in reads]
+        for reader in readers:
+            reader.start()
+        code = self._process.wait()
+        self.end()  # A child that it left behind would hold the pipes open.
+        for reader in readers:
+            reader.join()
+        if len(self._output) > LONGEST_REPLY:
+            raise AgentError(TOO_LONG)
+        if code:
+            how = f"exit code {code}" if code > 0 else f"signal {-code}"
+            kind = Unavailable if code == _TRY_AGAIN else AgentError
+            raise kind(f"it ended with {how}{ending(self._last_words)}")
+        return self._output
+
+    def end(self) -> None:
+        """Ends it with all that it started."""
+        if not self._has_ended:
+            with suppress(ProcessLookupError, PermissionError):
+                if sys.platform == "win32":
+                    self._process.kill()
+                else:
+                    os.killpg(self._process.pid, signal.SIGKILL)
+            self._has_ended = True
+
+    def _read_output(self) -> None:
+        assert self._process.stdout
+        with self._process.stdout as pipe:
+            self._output = pipe.read(LONGEST_REPLY + 1)
+            if len(self._output) > LONGEST_REPLY:
+                self.end()
+
+    def _read_errors(self) -> None:
+        assert self._process.stderr
+        with self._process.stderr as pipe:
+            while chunk := pipe.read(_CHUNK):
+                self._last_words = self._last_words[-_CHUNK:] + chunk

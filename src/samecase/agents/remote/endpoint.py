@@ -1,0 +1,86 @@
+"""Asks an agent over HTTP."""
+
+import re
+import string
+from collections.abc import Callable, Mapping
+from functools import partial
+from http.cookiejar import CookieJar, DefaultCookiePolicy
+from typing import Any
+from urllib.parse import quote
+
+import httpx
+import msgspec
+
+from samecase.agents.remote import template
+from samecase.agents.remote.exchange import LONGEST_REPLY, TOO_LONG, AgentError, Question, ending
+from samecase.agents.remote.table import TaskTable
+from samecase.errors import Unavailable, UsageError
+from samecase.scheduler.failures import RateLimited, retry_after
+
+# A 500 is not among them: it is how a server says that the agent crashed.
+_ENVIRONMENT_STATUSES = (401, 403, 408, 502, 503, 504)
+_SAFE_IN_HEADERS = string.punctuation.replace("%", "").replace(";", "").replace(",", "")
+
+
+class Endpoint:
+    def __init__(self, table: TaskTable, settings: Mapping[str, Any], place: str) -> None:
+        self._table = table
+        # No URL holds a space, so here one marks the case's part.
+        probe = template.PLACEHOLDER.sub(
+            lambda match: match[0] if template.source_of(match[1]) in settings else " ",
+            table.url or "",
+        )
+        if not re.match(r"https?://[^/?#\s]+([/?]|$)", template.fill_text(probe, settings)):
+            raise UsageError(
+                f"{place}: url must start with http:// or https:// and a host, and case text may "
+                "only come after a / or ? that follows the host."
+            )
+        # A cookie from one trial must not reach the next.
+        no_cookies = CookieJar(DefaultCookiePolicy(allowed_domains=[]))
+        self._client = httpx.Client(cookies=no_cookies, limits=httpx.Limits(max_connections=None))
+
+    def __call__(self, question: Question) -> Callable[[], bytes]:
+        return partial(self._ask, question)
+
+    def _ask(self, question: Question) -> bytes:
+        table, values = self._table, question.values
+        headers = httpx.Headers({"traceparent": question.traceparent})
+        body = None
+        if table.method != "GET":
+            headers["content-type"] = "application/json"
+            body = msgspec.json.encode(template.fill(table.body, values))
+        for name, value in table.headers.items():
+            headers[name] = template.fill_text(value, values, partial(quote, safe=_SAFE_IN_HEADERS))
+        with self._client.stream(
+            table.method,
+            template.fill_text(table.url or "", values, _quote_for_url),
+            headers=headers,
+            content=body,
+            # The scheduler ends an overrun. The longer limit only frees the thread.
+            timeout=httpx.Timeout(question.timeout + 5, connect=min(10, question.timeout / 2)),
+        ) as response:
+            reply = bytearray()
+            for chunk in response.iter_bytes():
+                reply += chunk
+                if len(reply) > LONGEST_REPLY:
+                    raise AgentError(TOO_LONG)
+        _require_success(response, reply)
+        return bytes(reply)
+
+
+def _quote_for_url(text: str) -> str:
+    # Dots alone would move up the path.
+    return quote(text, safe="") if text.strip(".") else text.replace(".", "%2E")
+
+
+def _require_success(response: httpx.Response, said: bytearray) -> None:
+    status = response.status_code
+    problem = f"the server answered {status}{ending(said)}"
+    if status == httpx.codes.TOO_MANY_REQUESTS:
+        raise RateLimited(problem, retry_after=retry_after(response.headers))
+    if status in _ENVIRONMENT_STATUSES:
+        raise Unavailable(problem, retry_after=retry_after(response.headers))
+    if response.is_redirect:
+        raise Unavailable(f"the server answered {status}. Redirects are not followed: correct url")
+    if not response.is_success:
+        raise AgentError(problem, status if response.is_client_error else None)

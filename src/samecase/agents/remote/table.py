@@ -1,0 +1,89 @@
+"""The table `[task]`."""
+
+import re
+from collections.abc import Iterable
+from typing import Any, Literal, Self
+
+from msgspec import UNSET
+from pydantic import Field, JsonValue, model_validator
+
+from samecase.agents.remote import template
+from samecase.content import digest, pick
+from samecase.errors import UsageError, some, suggest
+from samecase.model import Case, Table
+
+_WHOLE_CASE: JsonValue = {"input": "{{input}}", "context": "{{context}}", "params": "{{params}}"}
+_HTTP_KEYS = {"method", "headers", "otlp_port", "otlp_wait"}
+_CREDENTIAL = re.compile(r"authorization|cookie|key$|token$|secret$", re.IGNORECASE)
+
+
+class TaskTable(Table):
+    """An agent behind an address, or a command. Texts may hold {{placeholders}}."""
+
+    url: str | None = None
+    method: Literal["POST", "PUT", "GET"] = "POST"
+    headers: dict[str, str] = {}
+    command: list[str] | None = Field(
+        None, min_length=1, description="A program and its arguments. No shell reads them."
+    )
+    body: JsonValue = Field(
+        _WHOLE_CASE,
+        description="Sent as JSON: the request's body, or the command's standard input.",
+    )
+    reply: Literal["json", "text"] = "json"
+    output: str | None = Field(None, description="The path of the output in a JSON reply.")
+    otlp_port: int | None = Field(
+        None, ge=1, le=65535, description="The loopback port to which the server exports spans."
+    )
+    otlp_wait: float = Field(10, gt=0, description="Seconds to wait for spans after a reply.")
+
+    @property
+    def name(self) -> str:
+        """What a run keeps of it. A hash, since an address or an argument may hold a secret."""
+        behaviour = self.model_dump(exclude={"otlp_port", "otlp_wait"}, exclude_defaults=True)
+        return f"{'HTTP task' if self.url else 'command'} {digest(behaviour)[:12]}"
+
+    @property
+    def paths(self) -> list[str]:
+        body = None if self.method == "GET" else self.body
+        return list(template.paths([self.url, self.headers, self.command, body]))
+
+    @model_validator(mode="after")
+    def _is_coherent(self) -> Self:
+        if bool(self.url) == bool(self.command):
+            raise ValueError('give either url = "https://…" or command = ["program", "argument"]')
+        if self.command and (keys := sorted(_HTTP_KEYS & self.model_fields_set)):
+            raise ValueError(f"{keys[0]} is for a url, and this is a command. Remove it")
+        if self.output and self.reply == "text":
+            raise ValueError('output is a path in JSON, and reply is "text". Remove one of them')
+        if self.method == "GET" and "body" in self.model_fields_set:
+            raise ValueError("a GET request has no body. Put the case into the url")
+        for source in map(template.source_of, self.paths):
+            if source not in template.SOURCES:
+                hint = suggest(source, template.SOURCES)
+                raise ValueError(f"a placeholder cannot start with {source!r}. {hint}")
+        if "env" in self.paths:
+            raise ValueError("{{env}} would send every variable. Name one: {{env.NAME}}")
+        if any(map(template.is_case_text, template.paths(self.command))):
+            raise ValueError(
+                "case text cannot be an argument, which the program might take for an option or "
+                "for code. Read it from standard input"
+            )
+        for name, value in self.headers.items():
+            if _CREDENTIAL.search(name) and not any(template.paths(value)):
+                raise ValueError(f"take the header {name} from the environment: {{{{env.NAME}}}}")
+        return self
+
+    def require_fit(self, cases: Iterable[Case], place: str) -> None:
+        wanted = list(filter(template.is_case_text, self.paths))
+        values = {case.id: case_values(case) for case in cases}
+        for path in wanted:
+            if lacking := [id for id in values if pick(values[id], path) is UNSET]:
+                raise UsageError(
+                    f"{place}: task: these cases have no {path}: {some(lacking)}. Correct the "
+                    "placeholder, or the cases."
+                )
+
+
+def case_values(case: Case) -> dict[str, Any]:
+    return {"input": case.input, "context": case.context}

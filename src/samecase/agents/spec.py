@@ -1,0 +1,104 @@
+"""All that it takes to run a variant, in this process or in another."""
+
+import os
+from pathlib import Path
+from typing import Any, Self
+
+import msgspec
+from msgspec import Struct
+from msgspec.structs import replace
+
+from samecase.agents.base import Agent
+from samecase.agents.function import FunctionAgent
+from samecase.agents.remote import RemoteAgent, TaskTable
+from samecase.model import Prompt, Table, Variant
+from samecase.project import Project, file_hash
+from samecase.replay import Exchange, Recording, Replay
+
+
+class Checkout(Struct):
+    """Where another commit's agent runs."""
+
+    commit: str
+    work_tree: str
+    """The folder from which none of its modules may come."""
+    cwd: str
+    path: list[str]
+    """Its `sys.path`."""
+
+
+class AgentSpec(Struct, kw_only=True):
+    variant: Variant
+    """As it is stored, without secrets."""
+    params: dict[str, Any]
+    """As the task gets them."""
+    place: str
+    """Names the variant in errors."""
+    project: Project
+    remote: TaskTable | None = None
+    replay: Replay | None = None
+    checkout: Checkout | None = None
+    """`None` for the work tree's agent."""
+    scratch: str | None = None
+    """A folder to remove if the command dies."""
+
+    def load(self) -> Agent:
+        """The agent, in this process. It imports the task."""
+        if self.remote:
+            folder = self.project.roots[0]
+            return RemoteAgent(self.remote, self.params, folder, f"{self.place}: task")
+        task, setup = self.variant.task, self.variant.setup
+        return FunctionAgent(
+            (task, self.project.load(task, f"{self.place}: task")),
+            (setup, self.project.load(setup, f"{self.place}: setup")) if setup else None,
+            self.params,
+            self.replay,
+        )
+
+    def with_prompt(self, param: str, text: Any, prompt: Prompt) -> Self:
+        variant = self.variant.changed(
+            params=self.variant.params | {param: text},
+            prompts=self.variant.prompts | {param: prompt},
+        )
+        return replace(self, variant=variant, params=self.params | {param: text})
+
+    def with_params_of(self, stored: Variant) -> Self:
+        """Today's code with stored params. One that equals today's gets its secrets back."""
+        shown = self.variant.params
+        params = {
+            name: self.params[name] if name in shown and shown[name] == value else value
+            for name, value in stored.params.items()
+        }
+        variant = self.variant.changed(
+            name=stored.name, params=stored.params, prompts=stored.prompts
+        )
+        return replace(self, variant=variant, params=params)
+
+    def paths(self) -> dict[str, Path]:
+        """Where each of its files is. A source is under the first root, and a module under any."""
+        found = {name: self.project.find(name) for name in self.variant.files}
+        return {name: path for name, path in found.items() if path}
+
+    def fingerprint_on_disk(self) -> str:
+        files = {name: file_hash(path) for name, path in self.paths().items()}
+        return self.variant.changed(files=files).fingerprint
+
+
+def to_wire(value: Any) -> Any:
+    """msgspec's `enc_hook` for the parts of a spec that it does not know."""
+    match value:
+        case Table():
+            return value.model_dump(exclude_unset=True)
+        case Project():
+            return [os.path.realpath(root) for root in value.roots]
+        case Recording():
+            return value.exchanges
+    raise NotImplementedError(type(value))
+
+
+def from_wire(kind: type, value: Any) -> Any:
+    if kind is Project:
+        return Project([Path(root) for root in value])
+    if kind is Recording:
+        return Recording(msgspec.convert(value, list[Exchange]))
+    return kind(**value)

@@ -1,0 +1,93 @@
+"""The `dataset` commands."""
+
+from collections.abc import Mapping, Sequence
+from os import PathLike
+from pathlib import Path
+from typing import TYPE_CHECKING, Any
+
+from msgspec import UNSET
+
+from samecase.commands.dataset.diff import diff
+from samecase.commands.dataset.export import export_cases
+from samecase.commands.dataset.log import history
+from samecase.commands.workspace import Workspace
+from samecase.datasets.outcomes import Added, Exported, Imported
+from samecase.ledger.results import History, Recorded
+
+if TYPE_CHECKING:
+    from samecase.datasets.lint import Lint
+
+
+class Cases:
+    """A suite's dataset, as `Suite.dataset`."""
+
+    def __init__(self, path: Path) -> None:
+        self._path = path
+
+    def add(
+        self,
+        from_trace: str | PathLike[str],
+        *,
+        reason: str,
+        expected: Any = UNSET,
+        rubric: str | None = None,
+        trace: str | None = None,
+        id: str | None = None,
+        metadata: Mapping[str, Any] | None = None,
+        by: str | None = None,
+    ) -> Added:
+        """Makes a redacted case of a file's trace, one in Langfuse, or the trial `RUN:CASE`."""
+
+        from samecase.commands.dataset.add import add
+
+        with Workspace(self._path) as workspace:
+            return add(
+                workspace,
+                str(from_trace),
+                trace_id=trace,
+                expected=expected,
+                rubric=rubric,
+                reason=reason,
+                id=id,
+                metadata=dict(metadata or {}),
+                by=by,
+            )
+
+    def log(self, case: str | None = None) -> History:
+        """The ledger's entries, or those that changed one case."""
+        with Workspace(self._path) as workspace:
+            return history(workspace, case)
+
+    def diff(self, start: str | None = None, end: str | None = None) -> Recorded:
+        """The changes between entries, `approved` or `git:REF`; by default, the unrecorded ones."""
+        with Workspace(self._path) as workspace:
+            return diff(workspace, start, end)
+
+    def lint(self) -> "Lint":
+        from samecase.commands.dataset.lint import lint_cases
+
+        with Workspace(self._path) as workspace:
+            return lint_cases(workspace)
+
+    def export(self, file: str | PathLike[str], *, force: bool = False) -> Exported:
+        """Writes the cases as .jsonl, .json, .csv or .tsv."""
+        with Workspace(self._path) as workspace:
+            return export_cases(workspace, file, force=force)
+
+
+def import_dataset(
+    file: str | PathLike[str],
+    out: str | PathLike[str],
+    *,
+    input: str | Sequence[str] = (),
+    expected: str | Sequence[str] = (),
+    id: str | None = None,
+    encoding: str = "utf-8",
+    sheet: str | None = None,
+    force: bool = False,
+) -> Imported:
+    """Writes another tool's dataset, or any table, as native cases. It needs no suite."""
+    from samecase.commands.dataset.import_ import import_file
+
+    named = {"input": input, "expected_output": expected, "id": id or ()}
+    return import_file(file, out, named, encoding=encoding, sheet=sheet, force=force)

@@ -1,0 +1,47 @@
+"""The types that public calls return. Their fields are the keys that `--json` prints."""
+
+from samecase.bundle import Unpacked
+from samecase.compare.agreement import Agreement
+from samecase.compare.comparison import Comparison
+from samecase.compare.details import CaseDetail, RunEntry, Runs, Snapshot
+from samecase.compare.queue import Queue
+from samecase.compare.summary import FirstPass, Summary
+from samecase.datasets.lint import Lint
+from samecase.datasets.outcomes import Added, Exported, Imported
+from samecase.gate import Decision, Plan
+from samecase.langfuse.results import Diagnosis, Pulled, Pushed, Queued, Synced
+from samecase.ledger.results import Approved, History, Recorded
+from samecase.replay.results import Frozen
+from samecase.store import PromptVersion
+from samecase.store.upkeep import Pruned, Verified
+
+__all__ = [
+    "Added",
+    "Agreement",
+    "Approved",
+    "CaseDetail",
+    "Comparison",
+    "Decision",
+    "Diagnosis",
+    "Exported",
+    "FirstPass",
+    "Frozen",
+    "History",
+    "Imported",
+    "Lint",
+    "Plan",
+    "PromptVersion",
+    "Pruned",
+    "Pulled",
+    "Pushed",
+    "Queue",
+    "Queued",
+    "Recorded",
+    "RunEntry",
+    "Runs",
+    "Snapshot",
+    "Summary",
+    "Synced",
+    "Unpacked",
+    "Verified",
+]

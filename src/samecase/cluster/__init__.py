@@ -1,5 +1,0 @@
-"""Attempts on Dask's workers. Scoring, reruns and the store stay with the command."""
-
-from samecase.cluster.client import Cluster
-
-__all__ = ["Cluster"]

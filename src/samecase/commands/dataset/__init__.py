@@ -1,0 +1,1 @@
+"""`dataset import`, `export`, `add`, `lint`, `log` and `diff`."""

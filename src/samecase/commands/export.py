@@ -1,0 +1,39 @@
+"""`export`: a bundle, or one run as a table. `import` is `bundle.unpack`."""
+
+import zipfile
+from pathlib import Path
+from typing import Any
+
+from samecase.bundle import pack
+from samecase.commands.sides import stored_run
+from samecase.commands.workspace import Workspace
+from samecase.datasets import is_results_file, write_file
+from samecase.datasets.exporting import run_as
+from samecase.datasets.outcomes import Exported
+from samecase.datasets.writing import results_rows
+from samecase.errors import UsageError
+
+
+def export(workspace: Workspace, path: Path, run: str | None, *, force: bool) -> Exported:
+    if run is not None:
+        stored = stored_run(workspace, run)
+        write_file(path, run_as(stored, path), replace=force)
+        return Exported(file=str(path), count=stored.planned, noun="trial")
+    if is_results_file(path.name):
+        raise UsageError(f"{path} would hold one run. Say which: --run RUN. A bundle ends in .zip.")
+    if path.exists() and not force and not _is_bundle(path):
+        raise UsageError(f"{path} exists and is no bundle. Name another file, or add --force.")
+    runs, left_out = pack(workspace.suite, workspace.store, path)
+    return Exported(file=str(path), count=runs, noun="run", left_out=left_out)
+
+
+def _is_bundle(path: Path) -> bool:
+    return zipfile.is_zipfile(path) and zipfile.Path(path, "bundle.json").exists()
+
+
+def trial_rows(workspace: Workspace, run: str) -> list[dict[str, Any]]:
+    return [
+        {key: value for key, value in row.items() if key != "metadata"}
+        | {f"metadata.{key}": value for key, value in row["metadata"].items()}
+        for row in results_rows(stored_run(workspace, run), whole=True)
+    ]

@@ -1,0 +1,68 @@
+"""Runs the planned trials of one side or two, for `run`, `score`, `check` and `replay record`."""
+
+from collections.abc import Iterator, Sequence
+
+from samecase.commands.langfuse.best_effort import BestEffortSync
+from samecase.commands.workspace import Workspace
+from samecase.compare.summary import Summary, means_of, summarize
+from samecase.runner import Job, Runner, Side
+
+
+def first_pass(workspace: Workspace, sides: Sequence[Side], *, reruns: bool = False) -> Runner:
+    """Stores the runs, and does what their first pass lacks, and with `reruns` what those do."""
+    stored = [side.run for side in sides if not side.run.is_file]
+    for run in stored:
+        workspace.store.claim(run.id)
+        workspace.store.save_dataset(run.dataset)
+    workspace.store.save_manifests(*(run.manifest for run in stored))
+    runner = workspace.runner(sum(run.planned for run in stored))
+    runner.execute("first pass", _jobs(sides, reruns), sum(1 for _ in _jobs(sides, reruns)))
+    return runner
+
+
+def _jobs(sides: Sequence[Side], reruns: bool) -> Iterator[Job]:
+    """The sides take turns, and turns at going first, so that a bad minute hits them alike."""
+    case_ids = dict.fromkeys(id for side in sides for id in side.run.dataset.cases)
+    orders = (sides, sides[::-1])
+    for number in range(max(side.run.manifest.repeats for side in sides)):
+        for turn, id in enumerate(case_ids, number):
+            for side in orders[turn % 2]:
+                is_planned = id in side.run.dataset.cases and number < side.run.repeats(id)
+                if is_planned and side.lacks(id, number):
+                    yield Job(side, id, number)
+    for side in sides if reruns else ():
+        for trial in list(side.run.all_trials()):
+            is_rerun = trial.number >= side.run.repeats(trial.case_id)
+            if is_rerun and side.lacks(trial.case_id, trial.number):
+                yield Job(side, trial.case_id, trial.number)
+
+
+def finish(workspace: Workspace, runner: Runner, side: Side) -> Summary:
+    """Records how the run's first pass ended."""
+    manifest = side.run.manifest
+    was_complete = manifest.finished and all(s.status != "error" for s in manifest.scores.values())
+    if not was_complete:
+        manifest.scores = {}
+    summary = summarize(side.run)
+    if not was_complete:
+        manifest.finished = summary.finished
+        manifest.means = means_of(summary)
+        if workspace.suite.run_evaluators:
+            manifest.scores = runner.score_run(side.run, workspace.suite.run_evaluators)
+            summary = summarize(side.run)
+        workspace.store.save_manifests(manifest)
+    return summary
+
+
+def complete_run(workspace: Workspace, side: Side, *, reruns: bool = False) -> Summary:
+    """The first pass of one side alone, sent to Langfuse if the suite asks for that."""
+    langfuse, manifest = BestEffortSync(workspace), side.run.manifest
+    (manifest.variant,) = langfuse.before([manifest.variant])
+    for param, prompt in manifest.variant.prompts.items() if manifest.name else ():
+        manifest.name = str(manifest.name).replace(f"{{{param}}}", str(prompt.version))
+    runner = first_pass(workspace, [side], reruns=reruns)
+    summary = finish(workspace, runner, side)
+    summary.calls, summary.stopped = runner.budget.calls, runner.stopped
+    summary.notes = workspace.notes + runner.notes
+    summary.link = langfuse.after([] if manifest.selection.shard else [side.run])
+    return summary

@@ -1,0 +1,1 @@
+"""`judge sample` and `judge calibrate`."""

@@ -1,0 +1,1 @@
+"""`langfuse sync`, `push`, `pull` and `doctor`, and the sync during a run."""

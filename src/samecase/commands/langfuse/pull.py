@@ -1,0 +1,113 @@
+"""`langfuse pull`. Pulling into a file needs no suite."""
+
+from collections.abc import Sequence
+from datetime import UTC, datetime
+from os import PathLike
+from pathlib import Path
+
+import msgspec
+
+from samecase.commands.workspace import Workspace
+from samecase.compare.summary import means_of, summarize
+from samecase.content import as_text
+from samecase.datasets import as_lines, read_cases, write_file
+from samecase.datasets.writing import results_rows
+from samecase.errors import UsageError
+from samecase.langfuse import connected
+from samecase.langfuse.results import Pulled
+from samecase.suite import LoadedSuite
+
+File = str | PathLike[str]
+
+
+def dataset(
+    suite_file: Path,
+    name: str | None,
+    *,
+    version: datetime | None,
+    out: File | None,
+    force: bool,
+) -> Pulled:
+    if name is None or out is None:
+        suite = LoadedSuite(suite_file)
+        name = name or suite.langfuse.dataset or suite.file.name
+        out = out or suite.folder / suite.file.dataset
+    with connected() as server:
+        from samecase.langfuse.pull import pull_dataset
+
+        dataset = pull_dataset(server, name, version and version.astimezone(UTC))
+    path = Path(out)
+    if force or not path.exists() or read_cases(path).version != dataset.version:
+        write_file(path, as_lines(dataset), replace=force)
+    return Pulled(what="dataset", count=len(dataset), file=str(out), version=dataset.version)
+
+
+def prompt(
+    name: str,
+    out: File,
+    *,
+    version: int | None,
+    label: str | None,
+    force: bool,
+) -> Pulled:
+    with connected() as server:
+        from samecase.langfuse.prompts import read_prompt
+
+        content, found = read_prompt(server, name, version=version, label=label)
+    write_file(Path(out), as_text(content).encode(), replace=force)
+    return Pulled(what="prompt", count=1, file=str(out), version=str(found))
+
+
+def experiment(
+    suite_file: Path,
+    experiment: str,
+    *,
+    range: tuple[float, float],
+    out: File | None,
+    force: bool,
+) -> Pulled:
+    if out and Path(out).suffix != ".jsonl":
+        raise UsageError(f"--out {out}: give it a name that ends in .jsonl.")
+    metrics = {} if out else LoadedSuite(suite_file).metrics
+    with connected() as server:
+        from samecase.langfuse.pull import pull_experiment
+
+        run = pull_experiment(server, experiment, metrics, range)
+    summary = summarize(run)
+    run.manifest.finished = summary.finished
+    run.manifest.means = means_of(summary)
+    if out:
+        write_file(Path(out), as_lines(results_rows(run)), replace=force)
+    else:
+        with Workspace(suite_file) as workspace:
+            workspace.store.claim(run.id)
+            workspace.store.save_dataset(run.dataset)
+            workspace.store.replace_run(run.manifest, ((trial, []) for trial in run.all_trials()))
+    return Pulled(
+        what="experiment",
+        count=len(run.dataset),
+        file=str(out) if out else None,
+        run=None if out else run.id,
+        missing=[
+            id
+            for id in run.dataset.cases
+            if any(trial is None or run.unscored(trial) for trial in run.first_pass(id))
+        ],
+    )
+
+
+def traces(
+    out: File,
+    ids: Sequence[str],
+    *,
+    tags: Sequence[str],
+    score: str | None,
+    limit: int | None,
+    force: bool,
+) -> Pulled:
+    with connected() as server:
+        from samecase.langfuse.pull import pull_traces
+
+        traces = list(map(msgspec.json.encode, pull_traces(server, ids, tags, score, limit)))
+    write_file(Path(out), b"".join(line + b"\n" for line in traces), replace=force)
+    return Pulled(what="traces", count=len(traces), file=str(out))

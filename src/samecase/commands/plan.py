@@ -1,0 +1,37 @@
+"""`plan`: what a check would take and detect, from what the store already knows."""
+
+from contextlib import suppress
+
+from samecase.commands.workspace import Workspace
+from samecase.compare.alignment import align
+from samecase.errors import UsageError
+from samecase.gate import Plan, default_rules, validate_rules
+from samecase.gate import plan as plan_check
+from samecase.model import Selection
+
+
+def plan(workspace: Workspace, selection: Selection, max_drop: float | str | None) -> Plan:
+    suite, settings, store = workspace.suite, workspace.settings, workspace.store
+    rules = workspace.validate()
+    if max_drop is not None:
+        asked = default_rules(suite.metrics, max_drop=max_drop)
+        validate_rules(asked, suite.metrics, None, "--max-drop")
+        rules = {name: rule for name, rule in rules.items() if not rule.tolerance} | asked
+    dataset = suite.dataset.select(selection)
+    finished = {m.id: m for m in workspace.store.current_manifests() if m.finished}
+    checked = (m for m in finished.values() if m.against in finished and m.metrics == suite.metrics)
+    compared = None
+    if after := next(checked, None):
+        with suppress(UsageError):  # One of the two may have been revised since.
+            compared = align(store.run(finished[after.against or ""]), store.run(after))[:2]
+    return plan_check(
+        dataset,
+        rules,
+        suite.metrics,
+        repeats=settings.repeats,
+        deterministic=settings.deterministic,
+        concurrency=settings.concurrency,
+        max_calls=settings.call_limit(2 * settings.repeats * len(dataset)),
+        latest=next(map(store.run, finished.values()), None),
+        compared=compared,
+    )

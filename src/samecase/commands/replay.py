@@ -1,0 +1,61 @@
+"""`replay record`: runs variants against their live dependencies, and keeps the replies."""
+
+from collections.abc import Sequence
+
+from samecase.commands.first_pass import finish, first_pass
+from samecase.commands.sides import Runnable, new_side, parse_side, spec_of
+from samecase.commands.workspace import Workspace
+from samecase.errors import UsageError, count, some, suggest
+from samecase.model import Selection
+from samecase.replay import Recording, exchanges_in
+from samecase.replay.results import Frozen
+
+
+def record_replay(
+    workspace: Workspace, variants: Sequence[str], selection: Selection, *, fresh: bool
+) -> Frozen:
+    suite, store = workspace.suite, workspace.store
+    if not (table := suite.file.replay):
+        raise UsageError(
+            f"{suite.path}: add a table [replay] with the `tools` or `hosts` to freeze."
+        )
+    workspace.validate()
+    dataset, path = suite.dataset.select(selection), suite.folder / table.file
+    kept = (e for e in suite.recording.exchanges if not (fresh and e.case in dataset.cases))
+    suite.recording = Recording(kept)
+    workspace.is_recording, known, failed = True, len(suite.recording.exchanges), []
+    # One after the other, so that a request that both make has one reply.
+    for variant in variants or suite.variant_names:
+        if not isinstance(reference := parse_side(variant, suite), Runnable):
+            hint = suggest(variant, suite.variant_names)
+            raise UsageError(f"{suite.path} has no variant {variant!r}. {hint}")
+        side = new_side(workspace, spec_of(workspace, reference), dataset, selection)
+        side.run.manifest.name, side.run.manifest.recording = "recording", None
+        try:
+            finish(workspace, first_pass(workspace, [side]), side)
+        finally:
+            reached = [t for t in side.run.all_trials() if t.status != "environment_error"]
+            attempts = (exchanges_in(store.traces(side.run.id, trial)[-1]) for trial in reached)
+            suite.recording = suite.recording.extended(attempts)
+            suite.recording.write(path)
+        done = {trial.case_id for trial in reached}
+        failed += [id for id in dataset.cases if id not in done and id not in failed]
+
+    requests = [exchange.request for exchange in suite.recording.exchanges]
+    seen = {request.get("tool") or table.host_of(request["url"]) for request in requests}
+    if unseen := [name for name in (*table.tools, *table.hosts) if name not in seen]:
+        workspace.notes.append(
+            f"No call to {some(unseen)} was seen. If the agent did make one, it was not caught and "
+            "stays live: check the name, and that it goes through a supported client or "
+            "@samecase.tool."
+        )
+    if failed:
+        workspace.notes.append(f"{count(len(failed), 'case')} could not be run: {some(failed)}.")
+    return Frozen(
+        file=str(path),
+        version=suite.recording.version,
+        requests=len(requests),
+        added=len(requests) - known,
+        failed=failed,
+        notes=workspace.notes,
+    )

@@ -1,0 +1,88 @@
+"""`--html`, `--markdown` and `--junit`."""
+
+from collections.abc import Mapping
+from contextlib import ExitStack
+from html import escape
+from os import PathLike
+from pathlib import Path
+
+from samecase.commands.show import Shown, exhibit
+from samecase.commands.workspace import Workspace
+from samecase.datasets import write_file
+from samecase.gate import Decision
+from samecase.privacy import Secrets
+
+_MOST_TRACES = 20
+File = str | PathLike[str] | None
+
+
+def write_verdict(
+    decision: Decision,
+    *,
+    html: File,
+    markdown: File,
+    junit: File,
+    suite: File,
+) -> None:
+    from samecase.report.junit import junit as as_junit
+    from samecase.report.markdown import markdown as as_markdown
+
+    name = "results"
+    exhibits: dict[str, list[Shown]] = {}
+    if suite:
+        with Workspace(Path(suite)) as workspace:
+            name = workspace.suite.file.name
+            exhibits = _exhibits(workspace, decision) if html else {}
+    if html:
+        write_file(Path(html), _page(decision, name, exhibits).encode())
+    if markdown:
+        write_file(Path(markdown), as_markdown(decision).encode())
+    if junit:
+        write_file(Path(junit), as_junit(decision, name).encode())
+
+
+def write_failure(status: str, message: str, files: Mapping[str, Path]) -> None:
+    """The reports of a command that reached no verdict. `files` has a path for each format."""
+    from samecase.report import junit, markdown
+
+    formats = {"html": _failure_page, "markdown": markdown.failure, "junit": junit.failure}
+    message = Secrets().scrub(message)
+    with ExitStack() as each:  # One that cannot be written does not leave the others stale.
+        for kind, path in files.items():
+            each.callback(write_file, path, formats[kind](status, message).encode())
+
+
+def _failure_page(status: str, message: str) -> str:
+    """Without the templates, since they may be what failed."""
+    from samecase.report.text import printable
+
+    return (
+        '<!doctype html>\n<html lang="en">\n<meta charset="utf-8">\n'
+        f'<meta name="color-scheme" content="light dark">\n<title>{status} · samecase</title>\n'
+        f'<h1 style="font-family: system-ui">{status.upper()}: nothing was judged</h1>\n'
+        f'<pre style="white-space: pre-wrap">{escape(printable(message))}</pre>\n</html>\n'
+    )
+
+
+def _exhibits(workspace: Workspace, decision: Decision) -> dict[str, list[Shown]]:
+    stored = {manifest.id: manifest for manifest in workspace.store.manifests()}
+    manifests = [stored[s.run] for s in (decision.baseline, decision.candidate) if s.run in stored]
+    rules = sorted(decision.rules, key=lambda rule: rule.verdict.rank)
+    ids = [id for rule in rules for id in rule.cases] + [d.case for d in decision.departures]
+    found = {
+        id: exhibit(workspace.store, manifests, id)
+        for id in list(dict.fromkeys(ids))[:_MOST_TRACES]
+    }
+    return {id: sides for id, sides in found.items() if sides}
+
+
+def _page(decision: Decision, name: str, exhibits: dict[str, list[Shown]]) -> str:
+    from markupsafe import Markup
+
+    from samecase.report.pages import STATIC, render
+
+    anchors = {id: f"#case-{at}" for at, id in enumerate(exhibits, 1)}
+    style = Markup((STATIC / "style.css").read_text(encoding="utf-8"))
+    return render(
+        "report", result=decision, suite=name, exhibits=exhibits, link=anchors.get, style=style
+    )

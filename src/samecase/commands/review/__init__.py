@@ -1,0 +1,1 @@
+"""`review`, `review approve`, `reject`, `push` and `pull`."""

@@ -1,0 +1,75 @@
+"""`show`: a case in one run, or in several with the trials that show their difference best."""
+
+from collections.abc import Iterator, Sequence
+
+from samecase.commands.sides import stored_run
+from samecase.commands.workspace import Workspace
+from samecase.compare.details import CaseDetail, TrialDetail
+from samecase.errors import UsageError, suggest
+from samecase.model import Manifest, Run, Trial
+from samecase.store import Store
+
+Shown = tuple[CaseDetail, TrialDetail]
+
+
+def telling_trials(
+    runs: Sequence[Run], case_id: str, metric: str | None = None
+) -> list[Trial | None]:
+    """The first run's best and each other's worst, on the metric that lost the most."""
+    baseline = runs[0] if len(runs) > 1 else None
+
+    def on(name: str) -> list[Trial | None]:
+        return [run.telling_trial(case_id, name, best=run is baseline) for run in runs]
+
+    def loss(name: str) -> tuple[float, float]:
+        known = runs[-1].manifest.metrics[name]
+        values = [trial.value(name) if trial else None for trial in on(name)]
+        before, after = values[0], values[-1]
+        if after is None:
+            return 0, 0
+        since = known.best if before is None else before
+        return known.harm(after - since) / known.width, known.harm(after - known.best) / known.width
+
+    return on(metric or max(runs[-1].manifest.metrics, key=loss))
+
+
+def exhibit(
+    store: Store, manifests: Sequence[Manifest], case_id: str, numbers: Sequence[int] = ()
+) -> list[Shown]:
+    """For those of the runs that have a trial of the case. `numbers` picks the trials by hand."""
+    runs = [run for m in manifests if (run := store.run(m, only=[case_id])).trials]
+    picked = telling_trials(runs, case_id) if runs else []
+    for at, (run, number) in enumerate(zip(runs, numbers, strict=False)):
+        picked[at] = run.trial(case_id, number) or picked[at]
+    sides = []
+    for run, trial in zip(runs, picked, strict=True):
+        detail = case_detail(store, run, case_id)
+        sides.append((detail, next(one for one in detail.trials if one.trial is trial)))
+    return sides
+
+
+def case_detail(store: Store, run: Run, case_id: str) -> CaseDetail:
+    return CaseDetail(
+        run=run.id,
+        variant=run.manifest.variant.name,
+        case=run.dataset.cases[case_id],
+        metrics=run.manifest.metrics,
+        trials=[
+            TrialDetail(
+                trial=trial,
+                is_rerun=number >= run.repeats(case_id),
+                traces=store.traces(run.id, trial),
+            )
+            for number, trial in sorted(run.trials.get(case_id, {}).items())
+        ],
+    )
+
+
+def details(workspace: Workspace, reference: str, case_id: str | None) -> Iterator[CaseDetail]:
+    """Of one case, or of all."""
+    run = stored_run(workspace, reference)
+    cases = run.dataset.cases
+    if case_id is not None and case_id not in cases:
+        raise UsageError(f"Run {run.id} has no case {case_id!r}. {suggest(case_id, cases)}")
+    for id in cases if case_id is None else [case_id]:
+        yield case_detail(workspace.store, run, id)

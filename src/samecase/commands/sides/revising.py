@@ -1,0 +1,65 @@
+"""Brings a stored run up to date with today's cases and evaluators."""
+
+from copy import copy
+
+from msgspec.structs import replace
+
+from samecase.commands.workspace import Workspace
+from samecase.errors import UsageError
+from samecase.model import Dataset, Run
+
+
+def revise(
+    workspace: Workspace,
+    run: Run,
+    dataset: Dataset,
+    *,
+    repeats: int | None = None,
+    rescore: bool = False,
+) -> Run:
+    """The run on these cases and today's evaluators, with all that still holds for them.
+
+    An output holds while its case's input and context do; a score, while the whole case and its
+    evaluator do. The run as it was is kept under another id.
+    """
+    old, metrics = run.manifest, workspace.suite.metrics
+    repeats = repeats or old.repeats
+    if not rescore and (old.dataset, old.metrics, old.repeats) == (
+        dataset.version,
+        metrics,
+        repeats,
+    ):
+        return run
+    if old.approval:
+        raise UsageError(
+            f"Run {old.id} holds approved scores, which cannot be revised. Start a new check."
+        )
+    manifest = replace(
+        old,
+        dataset=dataset.version,
+        metrics=metrics,
+        repeats=repeats,
+        finished=False,
+        means={},
+        scores={},
+    )
+    updated = Run(manifest, dataset)
+    for trial in run.all_trials():
+        before, now = run.dataset.cases[trial.case_id], dataset.cases.get(trial.case_id)
+        # A rerun was picked for its case's result, and must not become part of a first pass.
+        keeps_its_place = repeats == old.repeats or trial.number < min(repeats, old.repeats)
+        if now and now.question == before.question and keeps_its_place:
+            kept = copy(trial)
+            # A trial that broke off cannot be scored again, and a failure seen in it must stay.
+            is_scored_anew = rescore and trial.status != "environment_error"
+            holds = not is_scored_anew and now.version == before.version
+            kept.scores = {
+                n: s for n, s in trial.scores.items() if holds and old.metrics[n] == metrics.get(n)
+            }
+            updated.add(kept)
+    copies = sum(other.superseded_by == old.id for other in workspace.store.manifests())
+    archived = replace(old, id=f"{old.id}.{copies + 1}", superseded_by=old.id)
+    workspace.store.save_dataset(dataset)
+    workspace.store.revise(updated, archived)
+    workspace.notes.append(f"Run {old.id} as it was before is kept as {archived.id}.")
+    return updated

@@ -1,0 +1,111 @@
+"""The stored results that a side stands for. Nothing here runs an agent."""
+
+from pathlib import Path
+
+from samecase.commands.sides.approved import (
+    approved_run,
+    latest_approval,
+    only_approved,
+    store_approved,
+)
+from samecase.commands.sides.reference import (
+    ApprovalRef,
+    CommitRef,
+    FileRef,
+    Reference,
+    Runnable,
+    VariantRef,
+    parse_side,
+)
+from samecase.commands.workspace import Workspace
+from samecase.datasets import read_results
+from samecase.errors import UsageError, suggest
+from samecase.model import Dataset, Manifest, Run
+
+_SHORTEST_PREFIX = 4
+
+
+def stored_run(workspace: Workspace, side: str) -> Run:
+    return workspace.store.run(find_manifest(workspace, parse_side(side, workspace.suite)))
+
+
+def find_manifest(workspace: Workspace, reference: Reference) -> Manifest:
+    """The run with that id, or the latest one of that variant or commit."""
+    text = reference.text
+    for manifest in workspace.store.manifests():
+        if manifest.id == text:
+            return manifest
+    if isinstance(reference, ApprovalRef):
+        return _approved(workspace, workspace.suite.dataset)
+    manifests = workspace.store.current_manifests()
+    if isinstance(reference, CommitRef) and reference.revision is not None:
+        commit = reference.resolve(workspace.suite.folder)
+        found = [m for m in manifests if m.is_checkout and m.commit == commit]
+        found = [m for m in found if m.variant.name == text or not reference.variant]
+    else:
+        found = [m for m in manifests if text in (m.variant.name, m.name)]
+    if found:
+        return found[0]
+    if isinstance(reference, Runnable):
+        raise UsageError(f"{text} has not been run yet. Run `samecase run {text}`.")
+    found = [m for m in manifests if len(text) >= _SHORTEST_PREFIX and m.id.startswith(text)]
+    if len(found) != 1:
+        hint = suggest(text, [*workspace.suite.variant_names, *(m.id for m in manifests)])
+        raise UsageError(
+            f"{text!r} is no variant, run or results file (.csv, .tsv or .jsonl). {hint}"
+        )
+    return found[0]
+
+
+def stored_pair(workspace: Workspace, baseline: str, candidate: str) -> tuple[Run, Run]:
+    """An approval takes its cases from the run beside it, and a results file its metrics."""
+    suite, store = workspace.suite, workspace.store
+    references = parse_side(baseline, suite), parse_side(candidate, suite)
+    runs: dict[Reference, Run] = {}
+    for reference in sorted(references, key=_reading_order):
+        beside = next(iter(runs.values()), None)
+        match reference:
+            case FileRef(path):
+                metrics = beside.manifest.metrics if beside else suite.metrics
+                runs[reference] = read_results(Path(path), metrics)
+            case ApprovalRef():
+                dataset = beside.dataset if beside else suite.dataset
+                runs[reference] = store.run(_approved(workspace, dataset))
+            case _:
+                runs[reference] = store.run(find_manifest(workspace, reference))
+                _note_if_changed(workspace, reference, runs[reference])
+    return runs[references[0]], runs[references[1]]
+
+
+def _reading_order(reference: Reference) -> tuple[bool, bool]:
+    return isinstance(reference, FileRef), isinstance(reference, ApprovalRef)
+
+
+def _note_if_changed(workspace: Workspace, reference: Reference, run: Run) -> None:
+    suite, name = workspace.suite, reference.text
+    if isinstance(reference, VariantRef) and not suite.needs_server(name):
+        today = suite.spec(name, workspace.store.secrets).variant
+        if today.fingerprint != run.manifest.variant.fingerprint:
+            workspace.notes.append(
+                f"{name} has changed since its latest run, {run.id}, which is used here."
+            )
+
+
+def _approved(workspace: Workspace, dataset: Dataset) -> Manifest:
+    """The run that stood for the approval in the latest check on these cases, or else a new one."""
+    name, _ = latest_approval(workspace)
+    for manifest in workspace.store.current_manifests():
+        if (manifest.approval, manifest.dataset) == (name, dataset.version):
+            return manifest
+    run = only_approved(approved_run(workspace, dataset), common=True)
+    run.manifest.finished = True
+    store_approved(workspace, run)
+    return run.manifest
+
+
+def own_manifest(workspace: Workspace, reference: Reference) -> Manifest:
+    """For a command that adds to the run, or repeats it."""
+    manifest = find_manifest(workspace, reference)
+    if manifest.source:
+        raise UsageError(f"{manifest.id} was pulled from Langfuse. It can be compared and gated.")
+    return manifest

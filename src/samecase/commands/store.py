@@ -1,0 +1,46 @@
+"""`store verify` and `store prune`."""
+
+from datetime import UTC, datetime, timedelta
+
+from samecase.commands.labels import Label
+from samecase.commands.workspace import Workspace
+from samecase.errors import UsageError
+from samecase.gate import Decision
+from samecase.ledger import Approval
+from samecase.store import FILE, upkeep
+from samecase.store.upkeep import Pruned, Verified
+
+
+def verify(workspace: Workspace) -> Verified:
+    return upkeep.verify(workspace.suite.folder / ".samecase" / FILE)
+
+
+def prune(
+    workspace: Workspace, *, keep: int | None, older_than: float | None, dry_run: bool
+) -> Pruned:
+    limits = [limit for limit in (keep, older_than) if limit is not None]
+    if not limits or not all(0 <= limit < 10**5 for limit in limits):
+        raise UsageError("Say what to prune: --keep N, --older-than DAYS, or both.")
+    manifests = workspace.store.manifests()
+    kept = _kept(workspace, keep or 0, timedelta(days=older_than or 0))
+    ids, freed = [manifest.id for manifest in manifests if manifest.id not in kept], 0
+    if ids and not dry_run:
+        freed = upkeep.remove(workspace.store.folder / FILE, set(ids), manifests)
+    return Pruned(removed=ids, kept=len(manifests) - len(ids), freed=freed, dry_run=dry_run)
+
+
+def _kept(workspace: Workspace, newest: int, age: timedelta) -> set[str]:
+    store, since = workspace.store, datetime.now(UTC) - age
+    current = store.current_manifests()
+    kept = [manifest.id for manifest in current[:newest]]
+    kept += [m.id for m in current if m.created and m.created > since]
+    kept += [entry.run.id for entry in workspace.suite.ledger.of(Approval).values()]
+    kept += [label.run for label in store.records("label", Label).values()]
+    needs: dict[str, set[str]] = {m.id: {m.against or m.id} for m in current}
+    for run, decision in store.records("decision", Decision).items():
+        needs.setdefault(run, set()).add(decision.baseline.run)
+    for manifest in store.manifests():
+        needs.setdefault(manifest.superseded_by or manifest.id, set()).add(manifest.id)
+    for run in kept:
+        kept += needs.pop(run, ())
+    return set(kept)

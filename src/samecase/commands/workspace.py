@@ -1,0 +1,103 @@
+"""What one command works with: the suite as it is now, its store, and a runner."""
+
+import threading
+from collections.abc import Callable, Mapping
+from contextlib import ExitStack, closing
+from functools import cached_property
+from importlib.util import find_spec
+from pathlib import Path
+from typing import TYPE_CHECKING, Any, Self
+
+from msgspec.structs import replace
+from pydantic import ValidationError
+
+from samecase.agents import Agent, AgentSpec
+from samecase.agents.process import LastingAgent
+from samecase.errors import UsageError, some
+from samecase.model import Rule
+from samecase.replay import Replay
+from samecase.runner import Progress, Runner, RunSettings
+from samecase.store import Store
+from samecase.suite import LoadedSuite
+from samecase.tracing import PriceList
+
+if TYPE_CHECKING:
+    from samecase.agents.dask import Cluster
+
+
+class Workspace(ExitStack):
+    def __init__(
+        self,
+        path: Path,
+        on_progress: Callable[[Progress], None] = lambda progress: None,
+        cancel: threading.Event | None = None,
+    ) -> None:
+        super().__init__()
+        self.suite = LoadedSuite(path)
+        self.settings = self.suite.file.run
+        self.notes: list[str] = []
+        """What the user should know about this command, beside its result."""
+        self.is_recording = False
+        self.cluster: str | None = None
+        self._on_progress = on_progress
+        self._cancel = cancel
+
+    @cached_property
+    def store(self) -> Store:
+        return self.enter_context(closing(Store(self.suite.folder / ".samecase")))
+
+    @property
+    def replay(self) -> Replay | None:
+        if not (table := self.suite.file.replay):
+            return None
+        return Replay(table, self.suite.recording, is_recording=self.is_recording)
+
+    def agent(self, spec: AgentSpec) -> Agent:
+        spec = replace(spec, replay=self.replay)
+        if self.cluster:
+            if spec.remote and spec.remote.url:
+                raise UsageError("An HTTP task runs on its server already. Leave out --cluster.")
+            return self._cluster.agent(spec)
+        return LastingAgent(spec, self) if spec.checkout else spec.load()
+
+    @cached_property
+    def _cluster(self) -> "Cluster":
+        if not find_spec("distributed"):
+            raise UsageError("--cluster needs Dask. Install it: pip install 'samecase[dask]'.")
+        from samecase.agents.dask import Cluster
+
+        assert self.cluster
+        return self.enter_context(Cluster(self.cluster, self.settings.concurrency))
+
+    def override(self, settings: Mapping[str, Any]) -> Self:
+        """Replaces the suite's `[run]` settings by those that are not `None`."""
+        given = {key: value for key, value in settings.items() if value is not None}
+        try:
+            self.settings = RunSettings(**self.settings.model_dump() | given)
+        except ValidationError as invalid:
+            error = invalid.errors()[0]
+            name = error["loc"][0] if error["loc"] else "settings"
+            raise UsageError(f"{name}: {error['msg'].replace('Input', 'it')}.") from None
+        return self
+
+    def validate(self) -> dict[str, Rule]:
+        """Finds every mistake in the suite that can be found before a call, and gives its rules."""
+        suite = self.suite
+        _ = suite.run_evaluators
+        if not isinstance(task := suite.file.task, str):
+            task.require_fit(suite.dataset, str(suite.path))
+        if absent := suite.absent_judges:
+            unset = some(sorted(set(absent.values())))
+            self.notes.append(f"Without {unset}, these judges are left out: {some(list(absent))}.")
+        return suite.rules(suite.metrics, suite.dataset)
+
+    def runner(self, first_pass: int) -> Runner:
+        return Runner(
+            self.store,
+            self.suite.evaluators,
+            self.settings,
+            PriceList(self.suite.file.prices),
+            first_pass=first_pass,
+            on_progress=self._on_progress,
+            cancel=self._cancel,
+        )

@@ -1,0 +1,7 @@
+"""The user's own code and files: what a function depends on, and importing it as it is now."""
+
+from samecase.project.files import file_hash, is_installed, is_tool
+from samecase.project.libraries import library_versions
+from samecase.project.modules import Project
+
+__all__ = ["Project", "file_hash", "is_installed", "is_tool", "library_versions"]

@@ -1,0 +1,34 @@
+"""What a file of the project is, and what is in it."""
+
+import sys
+from collections.abc import Sequence
+from pathlib import Path
+
+from samecase.content import digest_bytes
+
+
+def file_hash(path: Path) -> str:
+    # Git may check the same text out with either line end.
+    return digest_bytes(path.read_bytes().replace(b"\r\n", b"\n"))
+
+
+def is_installed(path: Path) -> bool:
+    return "site-packages" in path.parts or path.is_relative_to(sys.base_prefix + "/lib")
+
+
+_ENVIRONMENTS = {".venv", "venv", "node_modules"}
+
+
+def is_tool(path: Path) -> bool:
+    """Whether it was installed for the project, and is none of its code."""
+    return not _ENVIRONMENTS.isdisjoint(path.parts)
+
+
+def locate(module: str, roots: Sequence[Path]) -> tuple[str, Path] | None:
+    """A module's path under its root, and its file. samecase is never the user's code."""
+    stem = module.replace(".", "/")
+    if stem.partition("/")[0] in ("", "samecase"):
+        return None
+    names = (f"{stem}/__init__.py", f"{stem}.py")
+    files = ((name, root / name) for root in roots for name in names)
+    return next(((name, path) for name, path in files if path.is_file()), None)

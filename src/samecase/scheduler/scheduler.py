@@ -1,0 +1,233 @@
+"""Runs users' functions concurrently, each within a timeout that holds whatever it does.
+
+Our own logic is written as generators, `Steps`, that yield a `Call` to have it made or a number
+of seconds to wait. They all advance on the caller's thread, so they need no locks. Sync calls go
+to daemon threads and async ones to the `UserLoop`; a call that overruns is left behind.
+"""
+
+import inspect
+import threading
+from collections.abc import Callable, Generator
+from contextvars import Context, copy_context
+from heapq import heappop, heappush
+from queue import Empty, SimpleQueue
+from time import perf_counter
+from typing import TYPE_CHECKING, Any, ClassVar, TypeVar
+
+from samecase.errors import Unavailable
+from samecase.scheduler.clock import Clock, current_clock
+
+if TYPE_CHECKING:
+    from asyncio import Task
+
+    from samecase.scheduler.loop import UserLoop
+
+_TICK = 0.05
+_BATCH = 16
+T = TypeVar("T")
+
+
+class Overran(Exception):
+    """A call took longer than its timeout."""
+
+
+class Displaced(Unavailable):
+    """A call was given up because another blocked the event loop. It deserves a new attempt."""
+
+
+class Call:
+    """One call of a user's function. Once it has been yielded, it has a value or an error."""
+
+    def __init__(
+        self,
+        function: Callable[[], Any],
+        *,
+        is_async: bool,
+        timeout: float,
+        context: Context | None = None,
+    ) -> None:
+        self.function = function
+        self.is_async = is_async
+        self.timeout = timeout
+        self.context = copy_context() if context is None else context
+        self.clock = Clock()
+        self.context.run(current_clock.set, self.clock)
+        self.value: Any = None
+        self.error: BaseException | None = None
+        self.task: Task[None] | None = None
+
+    def overran(self) -> Overran:
+        return Overran(f"timed out after {self.timeout:g} s")
+
+
+Steps = Generator[Call | float, None, T]
+_Outcome = tuple[Call, Any, BaseException | None]
+
+
+def resolved(value: Any) -> Any:
+    """A sync wrapper around an async function returns something that is still to be awaited."""
+    return _user_loop().wait_for(value) if inspect.isawaitable(value) else value
+
+
+def _user_loop() -> "UserLoop":
+    from samecase.scheduler.loop import UserLoop  # asyncio is slow to import.
+
+    return UserLoop.get()
+
+
+class Scheduler:
+    has_left_calls_behind: ClassVar[bool] = False
+    """Whether any call in this process was given up on, and may keep it from ending."""
+
+    def __init__(self) -> None:
+        self.active = 0
+        self._ready: list[tuple[Call, Steps[Any]]] = []
+        self._running: dict[Call, Steps[Any]] = {}
+        self._waiting: list[tuple[float, int, Steps[Any]]] = []
+        self._outcomes: SimpleQueue[_Outcome] = SimpleQueue()
+        self._thread_calls: SimpleQueue[Call | None] = SimpleQueue()
+        self._threads = self._busy_threads = 0
+        self._loop: UserLoop | None = None
+        self._watched_at = perf_counter()
+
+    def complete(self, steps: Steps[T]) -> T:
+        """Runs `steps` alone, to their end."""
+        results: list[T] = []
+
+        def keep_result() -> Steps[None]:
+            results.append((yield from steps))
+
+        self.start(keep_result())
+        while self.active:
+            self.advance()
+        return results[0]
+
+    def start(self, steps: Steps[Any]) -> None:
+        self.active += 1
+        self._resume(steps)
+
+    def advance(self) -> None:
+        """Makes the calls that were asked for, waits up to a tick, and resumes all that can go on.
+
+        The calls that they then ask for start with the next `advance`, so the caller can first
+        save what they did.
+        """
+        self._dispatch()
+        wait = min(_TICK, self._waiting[0][0] - perf_counter()) if self._waiting else _TICK
+        try:
+            self._receive(self._outcomes.get(timeout=max(0.0, wait)))
+            # A few at a time, or the first to finish would stay idle until the last is scored.
+            for _ in range(_BATCH - 1):
+                self._receive(self._outcomes.get_nowait())
+        except Empty:
+            pass
+        now = perf_counter()
+        while self._waiting and self._waiting[0][0] <= now:
+            self._resume(heappop(self._waiting)[2])
+        if now - self._watched_at >= _TICK:
+            self._watch(now - self._watched_at)
+            self._watched_at = now
+
+    def collect(self) -> None:
+        """Resumes the steps whose calls have returned."""
+        while not self._outcomes.empty():
+            self._receive(self._outcomes.get())
+
+    def close(self) -> None:
+        """Gives up on all steps, and lets each clean up."""
+        unfinished = [self._leave_behind(call) for call in list(self._running)]
+        for steps in unfinished + [entry[-1] for entry in self._ready + self._waiting]:
+            steps.close()
+        for _ in range(self._threads):
+            self._thread_calls.put(None)
+
+    def _resume(self, steps: Steps[Any]) -> None:
+        request = next(steps, None)
+        if request is None:
+            self.active -= 1
+        elif isinstance(request, Call):
+            self._ready.append((request, steps))
+        else:
+            heappush(self._waiting, (perf_counter() + request, id(steps), steps))
+
+    def _dispatch(self) -> None:
+        ready, self._ready = self._ready, []
+        if on_loop := [call for call, _ in ready if call.is_async]:
+            if not self._loop or self._loop.is_retired:
+                self._displace()
+                self._loop = _user_loop()
+            self._loop.loop.call_soon_threadsafe(self._start_tasks, self._loop, on_loop)
+        for call, steps in ready:
+            self._running[call] = steps
+            if not call.is_async:
+                self._busy_threads += 1
+                self._thread_calls.put(call)
+        while self._threads < self._busy_threads:
+            self._threads += 1
+            threading.Thread(target=self._work, name="samecase-call", daemon=True).start()
+
+    def _work(self) -> None:
+        while call := self._thread_calls.get():
+            call.clock.restart()
+            try:
+                value = call.context.run(call.function)
+                self._outcomes.put((call, call.context.run(resolved, value), None))
+            except BaseException as error:
+                self._outcomes.put((call, None, error))
+
+    def _start_tasks(self, loop: "UserLoop", calls: list[Call]) -> None:
+        for call in calls:
+            if not loop.is_retired:
+                call.task = loop.start(self._await(call), call.context)
+
+    async def _await(self, call: Call) -> None:
+        call.clock.restart()
+        try:
+            self._outcomes.put((call, await call.function(), None))
+        except BaseException as error:
+            self._outcomes.put((call, None, error))
+
+    def _receive(self, outcome: _Outcome) -> None:
+        call, value, error = outcome
+        self._busy_threads -= not call.is_async
+        if steps := self._running.pop(call, None):
+            call.value, call.error = value, error
+            self._resume(steps)
+
+    def _watch(self, interval: float) -> None:
+        """Ends the calls that overran, and charges none for time in which another held the loop."""
+        loop = self._loop
+        if loop and loop.is_retired:
+            self._displace()
+            loop = None
+        stalled_for = loop.stalled_for() if loop else 0.0
+        holder = loop.holder if loop and stalled_for >= _TICK else None
+        self.collect()
+        for call in list(self._running):
+            is_held_up = call.is_async and stalled_for >= _TICK and call.clock is not holder
+            if is_held_up:
+                call.clock.grace += interval
+            if not is_held_up and call.clock.is_past(call.timeout):
+                self._give_up(call, call.overran())
+                if loop and call.clock is holder:
+                    loop.retire()
+            elif loop and is_held_up and stalled_for > 2 * call.timeout + 1:
+                # Any call that held the loop so long would have overrun by now.
+                self._give_up(call, Unavailable("code outside any trial blocks the event loop"))
+                loop.retire()
+
+    def _displace(self) -> None:
+        self.collect()
+        for call in [call for call in self._running if call.is_async]:
+            self._give_up(call, Displaced("another trial blocked the event loop"))
+
+    def _give_up(self, call: Call, error: Exception) -> None:
+        steps = self._leave_behind(call)
+        call.error = error
+        self._resume(steps)
+
+    def _leave_behind(self, call: Call) -> Steps[Any]:
+        Scheduler.has_left_calls_behind = True
+        if call.task:
+            call.task.get_loop().call_soon_threadsafe(call.task.cancel)
+        return self._running.pop(call)

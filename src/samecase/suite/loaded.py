@@ -1,0 +1,189 @@
+import os
+from functools import cached_property
+from pathlib import Path
+
+from samecase.agents import AgentSpec
+from samecase.content import as_text, digest
+from samecase.datasets import read_cases, read_text
+from samecase.errors import UsageError, some, suggest
+from samecase.evaluators import (
+    BuiltIn,
+    Custom,
+    Evaluator,
+    FunctionEvaluator,
+    Judge,
+    JudgeTable,
+    RunEvaluator,
+)
+from samecase.gate import default_rules, validate_rules
+from samecase.langfuse import Keys, LangfuseTable
+from samecase.ledger import FOLDER, Ledger
+from samecase.model import Contract, Dataset, Metric, Prompt, Rule
+from samecase.privacy import Secrets
+from samecase.project import Project
+from samecase.replay import Recording
+from samecase.suite.config import read_suite_file, suite_path
+from samecase.suite.contract import written_contract
+from samecase.suite.variants import is_on_server, read_variant
+
+
+class LoadedSuite:
+    """A suite's files as they are now. The user's code is imported only when it is asked for."""
+
+    def __init__(self, path: Path) -> None:
+        self.path = suite_path(path)
+        self.file = read_suite_file(self.path)
+        self.folder = self.path.parent
+        self.project = Project.around(self.folder.resolve())
+        self.ledger = Ledger(self.folder)
+        params = {
+            param for own in (self.file.params, *self.file.variants.values()) for param in own
+        }
+        if unknown := sorted(self.langfuse.prompts.keys() - params):
+            hint = suggest(unknown[0], sorted(params))
+            raise UsageError(
+                f"{self.path}: langfuse.prompts: there is no param {unknown[0]!r}. {hint}"
+            )
+
+    @cached_property
+    def dataset(self) -> Dataset:
+        path = self.folder / self.file.dataset
+        if not path.is_file():
+            raise UsageError(f"{self.path}: dataset: there is no file {path}. Correct the path.")
+        return read_cases(path)
+
+    @cached_property
+    def recording(self) -> Recording:
+        table = self.file.replay
+        return Recording.read(self.folder / table.file) if table else Recording()
+
+    @property
+    def recording_version(self) -> str | None:
+        return self.recording.version if self.file.replay else None
+
+    @cached_property
+    def contract(self) -> Contract:
+        contract = written_contract(self.file, self.dataset)
+        for name in self.file.evaluators:
+            if files := self.evaluator_files(name):
+                hashes = {path: hash[:12] for path, hash in files.items()}
+                contract[f"evaluator_code:{name}"] = hashes
+        if self.file.replay:
+            contract[f"recording:{self.file.replay.file}"] = {
+                "version": self.recording.version[:12]
+            }
+        return contract
+
+    def evaluator_files(self, name: str) -> dict[str, str]:
+        """The hash of each file that an evaluator depends on."""
+        table = self.file.evaluators[name]
+        if isinstance(table, JudgeTable) and table.rubric_file:
+            return {table.rubric_file: digest(table.rubric_text(self.folder))}
+        return self.project.files(table.use) if isinstance(table, Custom) else {}
+
+    @property
+    def variant_names(self) -> list[str]:
+        return list(self.file.variants) or ["candidate"]
+
+    def spec(self, name: str, secrets: Secrets) -> AgentSpec:
+        if name not in self.variant_names:
+            hint = suggest(name, self.variant_names)
+            raise UsageError(f"{self.path} has no variant {name!r}. {hint}")
+        params = self.file.variants.get(name, {})
+        return read_variant(name, params, self.file, self.project, secrets, str(self.path))
+
+    def prompt_texts(self) -> dict[str, str]:
+        """Each text among the params of any variant, by its file or else its name."""
+        texts = {}
+        for name in filter(lambda name: not self.needs_server(name), self.variant_names):
+            variant = self.spec(name, Secrets()).variant
+            for param, value in variant.params.items():
+                prompt = variant.prompts.get(param)
+                texts[prompt.path if prompt else f"{name}'s {param}"] = as_text(value)
+        return texts
+
+    def files(self, secrets: Secrets) -> list[Path]:
+        """All that the suite reads, and all that running it again needs."""
+        file = self.file
+        names = [self.path.name, file.dataset, *([file.replay.file] if file.replay else [])]
+        names += [f"{FOLDER}/{entry}" for entry in self.ledger.entries]
+        functions = [file.task, *(table.use for table in file.run_evaluators.values())]
+        names += self.project.files(*(name for name in functions if isinstance(name, str)))
+        for evaluator in file.evaluators:
+            names += self.evaluator_files(evaluator)
+        for name in filter(lambda name: not self.needs_server(name), self.variant_names):
+            variant = self.spec(name, secrets).variant
+            names += [*variant.files, *(prompt.path for prompt in variant.prompts.values())]
+        return sorted(set(filter(None, map(self.project.find, names))))
+
+    @property
+    def langfuse(self) -> LangfuseTable:
+        return self.file.langfuse or LangfuseTable()
+
+    @property
+    def uses_langfuse(self) -> bool:
+        return self.file.langfuse is not None and Keys.are_mentioned()
+
+    def require_langfuse(self) -> None:
+        if self.file.langfuse is None:
+            raise UsageError(f"{self.path}: add a table [langfuse] to allow this. It may be empty.")
+
+    def prompt_name(self, param: str) -> str:
+        return self.langfuse.prompts.get(param) or f"{self.file.name}/{param}"
+
+    def holds_prompt(self, prompt: Prompt) -> bool:
+        """Whether the prompt's file has that text now."""
+        path = self.folder / prompt.path
+        return path.is_file() and digest(read_text(path)) == prompt.hash
+
+    def needs_server(self, variant: str) -> bool:
+        params = self.file.params | self.file.variants.get(variant, {})
+        return any(map(is_on_server, params.values()))
+
+    @cached_property
+    def evaluators(self) -> list[Evaluator]:
+        evaluators: list[Evaluator] = []
+        for name, table in self.file.evaluators.items():
+            place = f"{self.path}: evaluators.{name}"
+            if isinstance(table, JudgeTable):
+                if name not in self.absent_judges:
+                    evaluators.append(judge := Judge(name, table, table.rubric_text(self.folder)))
+                    judge.require_fit(self.dataset, place)
+            elif not isinstance(table, BuiltIn):
+                call, files = self.project.load(table.use, place), self.project.files(table.use)
+                evaluators.append(FunctionEvaluator(name, table, call, files))
+            elif any(map(table.applies_to, self.dataset)):
+                evaluators.append(table.evaluator(name))
+            else:
+                raise UsageError(
+                    f"{place}: no case has {table.needs}, so it could score nothing. Correct the "
+                    f"evaluator, or the cases in {self.file.dataset}."
+                )
+        if not evaluators:
+            raise UsageError(
+                f"{self.path}: no evaluator can run. Set {some(list(self.absent_judges.values()))}."
+            )
+        return evaluators
+
+    @property
+    def absent_judges(self) -> dict[str, str]:
+        """Each judge that is left out, with the variable that it lacks."""
+        tables = self.file.evaluators.items()
+        needs = {n: t.only_with for n, t in tables if isinstance(t, JudgeTable) and t.only_with}
+        return {name: variable for name, variable in needs.items() if not os.environ.get(variable)}
+
+    @cached_property
+    def run_evaluators(self) -> list[RunEvaluator]:
+        return [
+            RunEvaluator(name, t, self.project.load(t.use, f"{self.path}: run_evaluators.{name}"))
+            for name, t in self.file.run_evaluators.items()
+        ]
+
+    @cached_property
+    def metrics(self) -> dict[str, Metric]:
+        return {evaluator.metric.name: evaluator.metric for evaluator in self.evaluators}
+
+    def rules(self, metrics: dict[str, Metric], dataset: Dataset) -> dict[str, Rule]:
+        """The suite's rules, or else the default ones, found fit for these metrics and cases."""
+        validate_rules(self.file.rules, metrics, dataset, str(self.path))
+        return self.file.rules or default_rules(metrics)
