@@ -83,7 +83,7 @@ def rewritten(bundle, changes, *, reseal):
         ({"project//outside": b""}, True, "no place for a file"),
         ({"project/.git/config": b""}, True, "no place for a file"),
         ({"runs.jsonl": b"{}"}, True, "damaged"),
-        ({"bundle.json": b'{"format": 2}'}, False, "Upgrade samecase"),
+        ({"bundle.json": b'{"format": 99}'}, False, "Upgrade samecase"),
     ],
 )
 def test_a_damaged_bundle_is_refused_whole(project, tmp_path, changes, reseal, said):

@@ -116,7 +116,7 @@ def test_an_edited_or_newer_entry_is_refused(project):
     entry.write_text(text.replace("begin", "other"))
     with pytest.raises(UsageError, match="does not match its name"):
         suite.check(locked=True)
-    entry.write_text(text.replace('"format": 1', '"format": 2'))
+    entry.write_text(text.replace('"format": 1', '"format": 99'))
     with pytest.raises(UsageError, match="Upgrade samecase"):
         suite.check(locked=True)
 

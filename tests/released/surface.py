@@ -1,6 +1,6 @@
 """Describes the public surface of whichever samecase is imported.
 
-A type that samecase does not export is named by the way to it, as in `Decision.rules.verdict`, so
+A type that release 0.1.0 did not export is named by the way to it, as in `Decision.rules.verdict`, so
 it may move or be renamed.
 """
 
@@ -17,6 +17,15 @@ import typer
 import samecase
 
 _BUILT_BY_USERS = ("Case", "Score", "Span", "Suite", "Trace", "Trial")
+_RELEASED_TYPES = (
+    *_BUILT_BY_USERS,
+    "CaseDetail",
+    "Comparison",
+    "Decision",
+    "Plan",
+    "Summary",
+    "Verdict",
+)
 
 
 def python_names():
@@ -94,8 +103,7 @@ def _members(path, cls, parents=(), *, with_methods=False):
 def _inside(path, hint, parents):
     found = {}
     if inspect.isclass(hint) and _is_ours(hint):
-        is_exported = getattr(samecase, hint.__name__, None) is hint
-        if not is_exported and hint not in parents:
+        if hint.__name__ not in _RELEASED_TYPES and hint not in parents:
             found |= _members(path, hint, parents)
     for argument in get_args(hint):
         found |= _inside(path, argument, parents)

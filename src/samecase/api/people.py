@@ -16,7 +16,10 @@ from samecase.langfuse.results import Queued
 
 
 class Reviews:
-    """What awaits a person, as `Suite.review`. `run` is a candidate's; by default, the latest."""
+    """What awaits a person, as `Suite.review`.
+
+    `run` names a check, or a candidate for its latest check. By default it is the latest of all.
+    """
 
     def __init__(self, path: Path) -> None:
         self._path = path

@@ -12,7 +12,7 @@ from samecase.commands.baseline import approve
 from samecase.commands.check import Request, check, check_shard
 from samecase.commands.compare import compare_stored
 from samecase.commands.export import export, trial_rows
-from samecase.commands.gate import gate_stored
+from samecase.commands.gate import gate
 from samecase.commands.merge import merge
 from samecase.commands.plan import plan
 from samecase.commands.record import record
@@ -152,10 +152,12 @@ class Suite:
             keys = [by] if isinstance(by, str) else by
             return compare_stored(workspace, baseline, candidate, by=keys, common=common)
 
-    def gate(self, baseline: str, candidate: str, *, common: bool = False) -> Decision:
-        """The verdict from stored results alone."""
+    def gate(
+        self, baseline: str | None = None, candidate: str | None = None, *, common: bool = False
+    ) -> Decision:
+        """The verdict from stored results alone. One argument names a check; none, the latest."""
         with self._open() as workspace:
-            return gate_stored(workspace, baseline, candidate, common=common)
+            return gate(workspace, baseline, candidate, common=common)
 
     def plan(self, *, max_drop: float | str | None = None, **options: Unpack[Options]) -> Plan:
         """What a check would take and detect, with its own tolerances or with `max_drop`."""

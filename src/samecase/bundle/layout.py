@@ -6,11 +6,12 @@ from msgspec import Struct
 
 from samecase.model import Trace, Trial
 
-FORMAT = 1
+FORMAT = 2
 INDEX = "bundle.json"
 PROJECT = "project/"
 RUNS = "runs.jsonl"
 PROMPTS = "prompts.jsonl"
+CHECKS = "checks.jsonl"
 VERDICTS = "verdicts.jsonl"
 
 

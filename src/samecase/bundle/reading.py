@@ -15,8 +15,9 @@ from samecase.bundle.layout import Index, TrialLine
 from samecase.datasets import write_file
 from samecase.errors import UsageError, some
 from samecase.gate import Decision
-from samecase.model import Case, Dataset, Manifest, Result, Trace, Trial
+from samecase.model import Case, Check, Dataset, Manifest, Result, Trace, Trial
 from samecase.store import PromptVersion, Store
+from samecase.store.format_1 import DecisionData, checks_in
 
 MAX_UNPACKED = 8 * 2**30
 _MAX_FILE = 2**30
@@ -45,6 +46,16 @@ class Bundle:
         self.index = _verified(archive, path)
         self.manifests = list(_lines(archive, layout.RUNS, Manifest))
         _require_readable(archive, self.manifests)
+        self.checks = self._read_checks()
+        """Each with its verdict if it has one, the oldest first."""
+
+    def _read_checks(self) -> list[tuple[Check, DecisionData | None]]:
+        decisions = list(_lines(self.archive, layout.VERDICTS, DecisionData))
+        if self.index.format == 1:
+            return checks_in(self.manifests, decisions)
+        by_check = {decision["check"]: decision for decision in decisions}
+        checks = _lines(self.archive, layout.CHECKS, Check)
+        return [(check, by_check[check.id] if check.verdict else None) for check in checks]
 
     def trials(self, manifest: Manifest) -> Iterator[tuple[Trial, list[Trace]]]:
         lines = _lines(self.archive, layout.trials_file(manifest.id), TrialLine)
@@ -155,12 +166,14 @@ def _restore(bundle: Bundle, store: Store) -> int:
     archive, manifests = bundle.archive, bundle.manifests
     for prompt in _lines(archive, layout.PROMPTS, PromptVersion):
         store.save_prompt(prompt.param, prompt.path, prompt.text)
-    verdicts = {d.candidate.run: d for d in _lines(archive, layout.VERDICTS, Decision)}
-    store.save_records("decision", verdicts | store.records("decision", Decision))
     known = {manifest.id for manifest in store.manifests()}
     new = [manifest for manifest in manifests if manifest.id not in known]
     for manifest in new:
         store.claim(manifest.id)
         store.save_dataset(_dataset(archive, manifest.dataset))
         store.replace_run(manifest, bundle.trials(manifest))
+    known = {check.id for check in store.checks()}
+    for check, decision in bundle.checks:
+        if check.id not in known:
+            store.save_check(check, decision)
     return len(new)

@@ -57,7 +57,9 @@ def _evidence(store: Store) -> Iterator[tuple[str, Iterable[bytes]]]:
     manifests = store.manifests()[::-1]
     yield layout.RUNS, [as_lines(manifests)]
     yield layout.PROMPTS, [as_lines(store.prompts())]
-    yield layout.VERDICTS, [as_lines(store.records("decision", dict[str, Any]).values())]
+    checks = store.checks()[::-1]
+    yield layout.CHECKS, [as_lines(checks)]
+    yield layout.VERDICTS, (as_lines([store.decision(c, object)]) for c in checks if c.verdict)
     for version in dict.fromkeys(manifest.dataset for manifest in manifests):
         yield layout.dataset_file(version), [as_lines(store.dataset(version))]
     for manifest in manifests:

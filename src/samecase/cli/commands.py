@@ -74,7 +74,7 @@ def check(
     max_cost: o.MaxCost = None,
     cluster: o.OnCluster = None,
     shard: o.Shard = None,
-    resume: Annotated[bool, Option("--resume", help="Go on with the latest check.")] = False,
+    resume: Annotated[bool, Option("--resume", help="Go on with the check that stopped.")] = False,
     reuse_baseline: Annotated[
         bool, Option("--reuse-baseline", help="Use a stored run with the same fingerprint.")
     ] = False,
@@ -201,8 +201,15 @@ def compare(
 
 @app.command()
 def gate(
-    baseline: o.Baseline,
-    candidate: o.Candidate,
+    baseline: Annotated[
+        str | None,
+        Argument(
+            help=f"{o.SIDE} Alone, a check's id.", metavar="[A]", show_default="the latest check"
+        ),
+    ] = None,
+    candidate: Annotated[
+        str | None, Argument(help="The same, for the new version.", metavar="[B]")
+    ] = None,
     max_drop: o.MaxDrop = None,
     by: Annotated[
         str | None, Option(metavar="COLUMN", help="For results files: also judge each slice.")
@@ -228,8 +235,8 @@ def gate(
     with Reports(html=html, markdown=markdown, junit=junit) as reports:
         if stands_alone := _needs_no_suite(baseline, candidate, suite, **shape):
             decision = gate_files(
-                baseline,
-                candidate,
+                str(baseline),
+                str(candidate),
                 max_drop=o.tolerance(max_drop),
                 by=by,
                 deterministic=deterministic,
@@ -244,11 +251,13 @@ def gate(
     raise Exit(decision.exit_code)
 
 
-def _needs_no_suite(baseline: str, candidate: str, suite: Path | None, **shape: object) -> bool:
+def _needs_no_suite(
+    baseline: str | None, candidate: str | None, suite: Path | None, **shape: object
+) -> bool:
     """Two results files stand alone, unless a suite is named. `shape` is for them only."""
     from samecase.datasets import is_results_file
 
-    stand_alone = suite is None and is_results_file(baseline) and is_results_file(candidate)
+    stand_alone = suite is None and all(is_results_file(s or "") for s in (baseline, candidate))
     if not stand_alone and (given := [name for name, value in shape.items() if value is not None]):
         raise UsageError(
             f"--{given[0].replace('_', '-')} is for two results files with no suite. Here the "
@@ -259,7 +268,7 @@ def _needs_no_suite(baseline: str, candidate: str, suite: Path | None, **shape: 
 
 @app.command()
 def runs(suite: o.SuitePath = None, json: o.Json = False) -> None:
-    """List the stored runs, the newest first."""
+    """List the stored runs and checks, the newest first."""
     o.emit(o.open_suite(suite).runs(), suite, json)
 
 
@@ -283,6 +292,8 @@ def plan(
     where: o.Where = None,
     repeats: o.Repeats = None,
     concurrency: o.Concurrency = None,
+    max_calls: o.MaxCalls = None,
+    max_cost: o.MaxCost = None,
     max_drop: o.MaxDrop = None,
     suite: o.SuitePath = None,
     json: o.Json = False,
@@ -294,6 +305,8 @@ def plan(
         where=o.pairs("--where", where),
         repeats=repeats,
         concurrency=concurrency,
+        max_calls=max_calls,
+        max_cost=max_cost,
     )
     o.emit(result, suite, json)
 

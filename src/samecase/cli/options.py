@@ -13,14 +13,14 @@ if TYPE_CHECKING:
     from samecase.api import Suite
 
 DEFAULT_SUITE = Path("samecase.toml")
-_SIDE = "A variant, a run id, approved, git:REF or a results file."
+SIDE = "A variant, a run id, approved, git:REF or a results file."
 
 SuitePath = Annotated[
     Path | None,
     Option("--suite", help="The suite file or its folder.", show_default="samecase.toml"),
 ]
 Json = Annotated[bool, Option("--json", help="Print one JSON value and nothing else.")]
-Baseline = Annotated[str, Argument(help=_SIDE, metavar="A")]
+Baseline = Annotated[str, Argument(help=SIDE, metavar="A")]
 Candidate = Annotated[str, Argument(help="The same, for the new version.", metavar="B")]
 Cases = Annotated[
     list[str] | None, Option("--case", metavar="ID", help="Only this case. Repeatable.")
@@ -33,7 +33,8 @@ Concurrency = Annotated[int | None, Option(metavar="N", help="Trials in flight a
 MaxCalls = Annotated[int | None, Option(metavar="N", help="Stop after so many calls.")]
 MaxCost = Annotated[float | None, Option(metavar="DOLLARS", help="Stop before spending more.")]
 OnCluster = Annotated[
-    str | None, Option(metavar="local|ADDRESS", help="Run the agent on Dask's workers.")
+    str | None,
+    Option("--dask", "--cluster", metavar="local|ADDRESS", help="Run the agent on Dask's workers."),
 ]
 Shard = Annotated[
     str | None, Option(metavar="I/N", help="Only one of N parts of the cases, for `merge`.")
@@ -49,7 +50,13 @@ Junit = Annotated[Path | None, Option(metavar="FILE", help="Write each rule as a
 Common = Annotated[bool, Option("--common", help="Use only the cases that are identical in both.")]
 MaxDrop = Annotated[str | None, Option(metavar="DROP", help="A tolerance, such as 0.05 or 5%.")]
 Cluster = Annotated[
-    str | None, Option(metavar="COLUMN", help="For results files: it groups related cases.")
+    str | None,
+    Option(
+        "--related-by",
+        "--cluster",
+        metavar="COLUMN",
+        help="For results files: it groups related cases.",
+    ),
 ]
 Range = Annotated[
     tuple[float, float] | None,

@@ -13,13 +13,23 @@ judge = Typer(help="Measure a judge against people.", no_args_is_help=True, rich
 Case = Annotated[str | None, Argument(show_default="all that awaits review")]
 Rule = Annotated[str | None, Option(metavar="NAME", help="This rule. Needed to override a block.")]
 Decider = Annotated[str, Option("--by", metavar="NAME", help="Who decides.")]
+Check = Annotated[
+    str | None,
+    Option(
+        "--check",
+        "--run",
+        metavar="ID",
+        help="A check, or its candidate.",
+        show_default="the latest",
+    ),
+]
 Run = Annotated[str | None, Option(metavar="ID", show_default="the latest")]
 Judge = Annotated[str | None, Option("--judge", metavar="NAME", help="If the suite has several.")]
 
 
 @review.callback(invoke_without_command=True)
 def queue(
-    context: Context, run: Run = None, suite: o.SuitePath = None, json: o.Json = False
+    context: Context, run: Check = None, suite: o.SuitePath = None, json: o.Json = False
 ) -> None:
     """List what awaits a person, or record their decision."""
     if context.invoked_subcommand is None:
@@ -35,7 +45,7 @@ def approve(
     by: Decider,
     case: Case = None,
     rule: Rule = None,
-    run: Run = None,
+    run: Check = None,
     suite: o.SuitePath = None,
     json: o.Json = False,
 ) -> None:
@@ -53,7 +63,7 @@ def reject(
     by: Decider,
     case: Case = None,
     rule: Rule = None,
-    run: Run = None,
+    run: Check = None,
     suite: o.SuitePath = None,
     json: o.Json = False,
 ) -> None:
@@ -66,13 +76,13 @@ def reject(
 
 
 @review.command()
-def push(run: Run = None, suite: o.SuitePath = None, json: o.Json = False) -> None:
+def push(run: Check = None, suite: o.SuitePath = None, json: o.Json = False) -> None:
     """Send the queue to a Langfuse annotation queue."""
     o.emit(o.open_suite(suite).review.push(run), suite, json)
 
 
 @review.command()
-def pull(run: Run = None, suite: o.SuitePath = None, json: o.Json = False) -> None:
+def pull(run: Check = None, suite: o.SuitePath = None, json: o.Json = False) -> None:
     """Record the answers that were given in Langfuse."""
     o.emit(o.open_suite(suite).review.pull(run), suite, json)
 

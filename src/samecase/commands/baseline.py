@@ -61,6 +61,8 @@ def _require_fit(workspace: Workspace, run: Run) -> None:
         problem = f"has cases that have changed since: {some(stale)}. Run it again"
     elif manifest.metrics != suite.metrics:
         problem = f"was scored by other evaluators. Score it again: `samecase score {run.id}`"
+    elif not run.holds_under(workspace.settings.timeout):
+        problem = "was run with another timeout. Run it again"
     elif manifest.recording != suite.recording_version:
         problem = "was run with another recording. Run it again"
     else:

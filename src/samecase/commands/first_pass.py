@@ -5,17 +5,31 @@ from collections.abc import Iterator, Sequence
 from samecase.commands.langfuse.best_effort import BestEffortSync
 from samecase.commands.workspace import Workspace
 from samecase.compare.summary import Summary, means_of, summarize
+from samecase.model import Check
 from samecase.runner import Job, Runner, Side
 
 
-def first_pass(workspace: Workspace, sides: Sequence[Side], *, reruns: bool = False) -> Runner:
-    """Stores the runs, and does what their first pass lacks, and with `reruns` what those do."""
+def first_pass(
+    workspace: Workspace,
+    sides: Sequence[Side],
+    *,
+    check: Check | None = None,
+    reruns: bool = False,
+    runner: Runner | None = None,
+) -> Runner:
+    """Stores the runs, and does what their first pass lacks, and with `reruns` what those do.
+
+    A `runner` that has worked before goes on within its budget.
+    """
+    store = workspace.store
     stored = [side.run for side in sides if not side.run.is_file]
     for run in stored:
-        workspace.store.claim(run.id)
-        workspace.store.save_dataset(run.dataset)
-    workspace.store.save_manifests(*(run.manifest for run in stored))
-    runner = workspace.runner(sum(run.planned for run in stored))
+        store.claim(run.id)
+        store.save_dataset(run.dataset)
+    store.save_manifests(*(run.manifest for run in stored))
+    if check:
+        store.save_check(check)
+    runner = runner or workspace.runner(sum(run.planned for run in stored))
     runner.execute("first pass", _jobs(sides, reruns), sum(1 for _ in _jobs(sides, reruns)))
     return runner
 

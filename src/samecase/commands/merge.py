@@ -1,7 +1,8 @@
 """`merge`: makes whole runs of shards."""
 
 from collections import defaultdict
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterator, Mapping, Sequence
+from datetime import UTC, datetime
 from itertools import pairwise
 from pathlib import Path
 from typing import NamedTuple
@@ -16,13 +17,16 @@ from samecase.compare.conditions import Condition, differing_conditions
 from samecase.compare.summary import FirstPass
 from samecase.content import digest
 from samecase.errors import UsageError, count, some
-from samecase.model import Manifest, Trace, Trial
+from samecase.model import Check, Manifest, Trace, Trial
 from samecase.runner import Side
+from samecase.store import Store
 
 
 class _Part(NamedTuple):
     manifest: Manifest
     bundle: Bundle
+    check: Check | None
+    """For the candidate of a check."""
 
     @property
     def shard(self) -> tuple[int, int]:
@@ -46,7 +50,10 @@ def merge(workspace: Workspace, files: Sequence[Path]) -> FirstPass:
     runner = workspace.runner(first_pass=0)
     runs = [Side(workspace.store.run(_stored(workspace, side, ids))) for side in sides]
     summaries = [finish(workspace, runner, side) for side in runs]
-    return FirstPass(runs=summaries, is_check=any(side.run.manifest.against for side in runs))
+    candidates = [side for side in sides if side[0].check]
+    for side in candidates:
+        _store_check(workspace.store, [part.check for part in side if part.check], ids)
+    return FirstPass(runs=summaries, is_check=bool(candidates))
 
 
 def _sides(bundles: Sequence[Bundle]) -> list[list[_Part]]:
@@ -56,12 +63,13 @@ def _sides(bundles: Sequence[Bundle]) -> list[list[_Part]]:
         found = [m for m in bundle.manifests if m.selection.shard and not m.superseded_by]
         if not found:
             raise UsageError(f"{bundle.path} holds no shard. Export after `check --shard I/N`.")
-        parts |= {manifest.id: _Part(manifest, bundle) for manifest in found}
+        checks = {check.candidate: check for check, _ in bundle.checks}
+        parts |= {m.id: _Part(m, bundle, checks.get(m.id)) for m in found}
     sides: dict[tuple[bool, str], list[_Part]] = defaultdict(list)
     for part in sorted(parts.values(), key=lambda part: part.shard):
-        if (against := part.manifest.against) and against not in parts:
+        if part.check and part.check.baseline not in parts:
             raise UsageError(f"{part} lacks its baseline. Run that shard again.")
-        sides[bool(against), part.manifest.variant.name].append(part)
+        sides[part.check is not None, part.manifest.variant.name].append(part)
     return [sides[key] for key in sorted(sides)]
 
 
@@ -133,7 +141,7 @@ def _stored(workspace: Workspace, side: list[_Part], ids: dict[str, str]) -> Man
         variant=with_prompt_versions(workspace, first.variant),
         dataset=dataset.version,
         selection=selection,
-        against=first.against and ids[first.against],
+        against=None,
         finished=False,
     )
 
@@ -144,3 +152,22 @@ def _stored(workspace: Workspace, side: list[_Part], ids: dict[str, str]) -> Man
     store.save_dataset(dataset)
     store.replace_run(manifest, trials())
     return manifest
+
+
+def _store_check(store: Store, parts: Sequence[Check], ids: Mapping[str, str]) -> None:
+    """The check that `check --resume` then takes."""
+    spent = [part.spent for part in parts]
+    merged = replace(
+        parts[0],
+        id=digest([part.id for part in parts])[:8],
+        created=datetime.now(UTC),
+        baseline=ids[parts[0].baseline],
+        candidate=ids[parts[0].candidate],
+        selection=replace(parts[0].selection, shard=None),
+        locked=any(part.locked for part in parts),
+        state="stopped",
+        reruns_pending=True,
+        calls=sum(part.calls for part in parts),
+        spent=None if None in spent else sum(filter(None, spent), 0.0),
+    )
+    store.save_check(next((check for check in store.checks() if check.id == merged.id), merged))

@@ -19,11 +19,12 @@ def plan(workspace: Workspace, selection: Selection, max_drop: float | str | Non
         rules = {name: rule for name, rule in rules.items() if not rule.tolerance} | asked
     dataset = suite.dataset.select(selection)
     finished = {m.id: m for m in workspace.store.current_manifests() if m.finished}
-    checked = (m for m in finished.values() if m.against in finished and m.metrics == suite.metrics)
+    pairs = ([finished[id] for id in c.runs if id in finished] for c in store.checks())
+    checked = (pair for pair in pairs if len(pair) == 2 and pair[1].metrics == suite.metrics)
     compared = None
-    if after := next(checked, None):
+    if pair := next(checked, None):
         with suppress(UsageError):  # One of the two may have been revised since.
-            compared = align(store.run(finished[after.against or ""]), store.run(after))[:2]
+            compared = align(*map(store.run, pair))[:2]
     return plan_check(
         dataset,
         rules,
@@ -32,6 +33,7 @@ def plan(workspace: Workspace, selection: Selection, max_drop: float | str | Non
         deterministic=settings.deterministic,
         concurrency=settings.concurrency,
         max_calls=settings.call_limit(2 * settings.repeats * len(dataset)),
+        max_cost=settings.max_cost,
         latest=next(map(store.run, finished.values()), None),
         compared=compared,
     )

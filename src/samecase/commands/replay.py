@@ -24,15 +24,17 @@ def record_replay(
     kept = (e for e in suite.recording.exchanges if not (fresh and e.case in dataset.cases))
     suite.recording = Recording(kept)
     workspace.is_recording, known, failed = True, len(suite.recording.exchanges), []
+    variants = variants or suite.variant_names
+    runner = workspace.runner(len(variants) * len(dataset) * workspace.settings.repeats)
     # One after the other, so that a request that both make has one reply.
-    for variant in variants or suite.variant_names:
+    for variant in variants:
         if not isinstance(reference := parse_side(variant, suite), Runnable):
             hint = suggest(variant, suite.variant_names)
             raise UsageError(f"{suite.path} has no variant {variant!r}. {hint}")
         side = new_side(workspace, spec_of(workspace, reference), dataset, selection)
         side.run.manifest.name, side.run.manifest.recording = "recording", None
         try:
-            finish(workspace, first_pass(workspace, [side]), side)
+            finish(workspace, first_pass(workspace, [side], runner=runner), side)
         finally:
             reached = [t for t in side.run.all_trials() if t.status != "environment_error"]
             attempts = (exchanges_in(store.traces(side.run.id, trial)[-1]) for trial in reached)
@@ -49,6 +51,8 @@ def record_replay(
             "stays live: check the name, and that it goes through a supported client or "
             "@samecase.tool."
         )
+    if runner.stopped:
+        workspace.notes.append(f"It stopped early: {runner.stopped}.")
     if failed:
         workspace.notes.append(f"{count(len(failed), 'case')} could not be run: {some(failed)}.")
     return Frozen(

@@ -4,6 +4,7 @@ from collections.abc import Mapping
 
 from samecase.commands.first_pass import complete_run
 from samecase.commands.sides import (
+    ApprovalRef,
     Reference,
     Runnable,
     VariantRef,
@@ -13,6 +14,7 @@ from samecase.commands.sides import (
     resumed_side,
     revive,
     spec_of,
+    stored_run,
     with_stored_params,
 )
 from samecase.commands.workspace import Workspace
@@ -64,7 +66,7 @@ def _started(
             f"This run has the params and cases of {stored.id}, but today's code and sources."
         )
     spec = revived or with_stored_params(workspace, stored.variant)
-    dataset = workspace.store.dataset(stored.dataset).select(selection)
+    dataset = stored_run(workspace, reference.text).dataset.select(selection)
     return new_side(workspace, spec, dataset, selection or stored.selection)
 
 
@@ -77,6 +79,8 @@ def _resumed(
         own = [m for m in own if not m.source and selection.shard in (None, m.selection.shard)]
     else:
         own = [own_manifest(workspace, reference)]
+        if isinstance(reference, ApprovalRef):
+            raise UsageError("An approved run is finished. To run it again, leave out --resume.")
     if not own:
         workspace.notes.append("There was no run to resume, so this is a new one.")
         return None

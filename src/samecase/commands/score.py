@@ -15,6 +15,8 @@ def score(workspace: Workspace, reference: str) -> Summary:
         own_manifest(workspace, parse_side(reference, workspace.suite)),
         workspace.suite.dataset.cases,
     )
+    if stored.approval:
+        raise UsageError(f"{reference} holds approved scores, which cannot be revised.")
     if stored.superseded_by:
         raise UsageError(f"{stored.id} is kept as a record. Score {stored.superseded_by} instead.")
     run = workspace.store.claimed_run(stored)

@@ -5,7 +5,6 @@ from datetime import UTC, datetime, timedelta
 from samecase.commands.labels import Label
 from samecase.commands.workspace import Workspace
 from samecase.errors import UsageError
-from samecase.gate import Decision
 from samecase.ledger import Approval
 from samecase.store import FILE, upkeep
 from samecase.store.upkeep import Pruned, Verified
@@ -25,7 +24,8 @@ def prune(
     kept = _kept(workspace, keep or 0, timedelta(days=older_than or 0))
     ids, freed = [manifest.id for manifest in manifests if manifest.id not in kept], 0
     if ids and not dry_run:
-        freed = upkeep.remove(workspace.store.folder / FILE, set(ids), manifests)
+        checks = [c.id for c in workspace.store.checks() if not set(c.runs).isdisjoint(ids)]
+        freed = upkeep.remove(workspace.store.folder / FILE, set(ids), checks, manifests)
     return Pruned(removed=ids, kept=len(manifests) - len(ids), freed=freed, dry_run=dry_run)
 
 
@@ -36,9 +36,9 @@ def _kept(workspace: Workspace, newest: int, age: timedelta) -> set[str]:
     kept += [m.id for m in current if m.created and m.created > since]
     kept += [entry.run.id for entry in workspace.suite.ledger.of(Approval).values()]
     kept += [label.run for label in store.records("label", Label).values()]
-    needs: dict[str, set[str]] = {m.id: {m.against or m.id} for m in current}
-    for run, decision in store.records("decision", Decision).items():
-        needs.setdefault(run, set()).add(decision.baseline.run)
+    needs: dict[str, set[str]] = {}
+    for check in store.checks():
+        needs.setdefault(check.candidate, set()).add(check.baseline)
     for manifest in store.manifests():
         needs.setdefault(manifest.superseded_by or manifest.id, set()).add(manifest.id)
     for run in kept:

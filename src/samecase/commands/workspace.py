@@ -37,6 +37,8 @@ class Workspace(ExitStack):
         self.settings = self.suite.file.run
         self.notes: list[str] = []
         """What the user should know about this command, beside its result."""
+        self.caveats: list[str] = []
+        """Like notes, but they limit what the result means."""
         self.is_recording = False
         self.cluster: str | None = None
         self._on_progress = on_progress

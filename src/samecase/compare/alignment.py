@@ -21,6 +21,8 @@ def align(baseline: Run, candidate: Run, *, common: bool = False) -> tuple[Run, 
             f"Runs {baseline.id} and {candidate.id} were not answered by the same recording, so "
             "they did not meet the same world. Run both again: `samecase check`."
         )
+    if Condition.TIMEOUT in differing:
+        _require_timeouts_not_to_matter(baseline, candidate)
     # A results file knows only its cases' ids, so the other side's cases and metrics stand.
     are_pulled = baseline.manifest.source and candidate.manifest.source
     by_id = (baseline.is_file or candidate.is_file) and not are_pulled
@@ -88,3 +90,12 @@ def _explain_cases(baseline: Run, candidate: Run, by_id: bool, any_shared: bool)
     elif not relabelled:
         lines.append("They have no case in common. Run both on the same cases.")
     return "\n".join(lines)
+
+
+def _require_timeouts_not_to_matter(baseline: Run, candidate: Run) -> None:
+    """The candidate's timeout is the standard. Another one may have made the baseline fail."""
+    if not baseline.is_file and not baseline.holds_under(timeout := candidate.manifest.timeout):
+        raise UsageError(
+            f"Run {baseline.id} had another timeout than {timeout:g} s, and some of its trials "
+            "would have ended differently. Run both sides again: `samecase check`."
+        )

@@ -12,7 +12,7 @@ _ABSENT = "(absent)"
 
 class Change(Result):
     name: str
-    kind: Literal["prompt", "param", "task", "file", "model", "library", "repeats"]
+    kind: Literal["prompt", "param", "task", "file", "model", "library", "repeats", "timeout"]
     baseline: str
     candidate: str
     diff: str | None = None
@@ -48,6 +48,9 @@ def changes(old: Manifest, new: Manifest, models: tuple[list[str], list[str]]) -
     if old.repeats != new.repeats:
         before, after = str(old.repeats), str(new.repeats)
         found.append(Change(name="repeats", kind="repeats", baseline=before, candidate=after))
+    if old.timeout and new.timeout and old.timeout != new.timeout:
+        before, after = f"{old.timeout:g} s", f"{new.timeout:g} s"
+        found.append(Change(name="timeout", kind="timeout", baseline=before, candidate=after))
     return found
 
 

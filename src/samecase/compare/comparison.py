@@ -144,7 +144,7 @@ def _difference(
 
 def _notes(changed: list[Change], before: Summary, after: Summary, left_out: int) -> list[str]:
     notes = []
-    causes = [change.name for change in changed if change.kind != "repeats"]
+    causes = [change.name for change in changed if change.kind not in ("repeats", "timeout")]
     if len(causes) > 1:
         notes.append(
             f"More than one thing changed ({some(causes)}), so a difference cannot be put down "

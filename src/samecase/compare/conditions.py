@@ -12,6 +12,7 @@ class Condition(StrEnum):
     CASES = "cases"
     EVALUATORS = "evaluators"
     REPEATS = "repeats"
+    TIMEOUT = "timeout"
     RECORDING = "recording"
     LIBRARIES = "library versions"
 
@@ -22,6 +23,7 @@ def conditions(run: Manifest) -> dict[Condition, object]:
         Condition.CASES: run.dataset,
         Condition.EVALUATORS: {name: metric.version for name, metric in run.metrics.items()},
         Condition.REPEATS: run.repeats,
+        Condition.TIMEOUT: run.timeout,
         Condition.RECORDING: run.recording,
         Condition.LIBRARIES: run.libraries,
     }

@@ -2,7 +2,7 @@
 
 from datetime import datetime
 
-from samecase.model import Case, Metric, Prompt, Result, Trace, Trial
+from samecase.model import Case, CheckState, Metric, Prompt, Result, Trace, Trial, Verdict
 from samecase.model.notebook import Rows, Tabular
 
 
@@ -16,6 +16,16 @@ class Snapshot(Result):
     @property
     def exit_code(self) -> int:
         return 4 if self.is_unsent else 0
+
+
+class CheckEntry(Result):
+    check: str
+    created: datetime
+    baseline: str
+    state: CheckState
+    verdict: Verdict | None
+    spent: float | None
+    """Dollars for both sides and the judges; `None` if a price is unknown."""
 
 
 class RunEntry(Result):
@@ -32,12 +42,27 @@ class RunEntry(Result):
     finished: bool
     means: dict[str, float | None]
     """Each metric's mean, once the run is finished."""
+    cost: float | None = None
+    """Dollars for all of its trials and their judges; `None` if unknown."""
+    verdict: Verdict | None = None
+    """The latest in `checks`."""
+    checks: list[CheckEntry] = []
+    """Those in which it is the candidate, the latest first."""
 
 
 class Runs(list[RunEntry], Tabular):
     def rows(self) -> Rows:
         """One for each run."""
-        columns = ("run", "name", "variant", "created", "dataset", "trials", "finished")
+        columns: tuple[str, ...] = (
+            "run",
+            "name",
+            "variant",
+            "created",
+            "dataset",
+            "trials",
+            "finished",
+        )
+        columns += ("verdict", "cost")
         return [
             {column: getattr(run, column) for column in columns}
             | {f"score.{name}": mean for name, mean in run.means.items()}

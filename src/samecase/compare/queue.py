@@ -37,6 +37,7 @@ class Queue(Result):
     verdict: Verdict
     """With every decision so far."""
     items: list[Pending]
+    check: str = ""
     notes: list[str] = []
     entries: list[str] = []
     """The files that this command wrote to the ledger."""

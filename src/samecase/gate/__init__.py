@@ -5,31 +5,30 @@ function of the stored trials alone: `check` supplies what is wanted and asks ag
 replays the same path later.
 """
 
-from samecase.gate.decision import Decision, slice_name, state_conditions
-from samecase.gate.disputes import disputed, weigh_disputes
+from samecase.gate.context import Doubt, GateContext, ScopedReview
+from samecase.gate.decision import Decision, explain, slice_name
 from samecase.gate.evidence import Want
 from samecase.gate.flips import Flip
-from samecase.gate.people import GateContext, apply_standing
+from samecase.gate.outcomes import RuleResult
 from samecase.gate.plan import Plan, plan
 from samecase.gate.rules import default_rules, thin_slices, validate_rules
-from samecase.gate.ruling import RuleResult, Ruling, decide
+from samecase.gate.ruling import Ruling, decide
 
 __all__ = [
     "Decision",
+    "Doubt",
     "Flip",
     "GateContext",
     "Plan",
     "RuleResult",
     "Ruling",
+    "ScopedReview",
     "Want",
-    "apply_standing",
     "decide",
     "default_rules",
-    "disputed",
+    "explain",
     "plan",
     "slice_name",
-    "state_conditions",
     "thin_slices",
     "validate_rules",
-    "weigh_disputes",
 ]

@@ -1,17 +1,24 @@
 """A comparison with its verdict, and the sentence that says what the verdict rests on."""
 
-from collections.abc import Iterator
+from collections.abc import Iterator, Mapping
 
-from samecase.compare.comparison import Comparison, Difference
+from msgspec.structs import asdict
+
+from samecase.compare.comparison import Comparison, Difference, compare
 from samecase.compare.departure import Departure
+from samecase.compare.readings import CANDIDATE
 from samecase.content import as_text, digest
-from samecase.errors import count
+from samecase.errors import count, some
+from samecase.gate.disputes import disputed
 from samecase.gate.flips import Flip
-from samecase.gate.ruling import RuleResult
-from samecase.model import MEASURES, Amendment, Manifest, Metric, Slice, Verdict
+from samecase.gate.outcomes import RuleResult
+from samecase.gate.rules import clusters_of, mark_tolerances
+from samecase.gate.ruling import Ruling
+from samecase.model import MEASURES, Amendment, Manifest, Metric, Rule, Slice, Verdict
 from samecase.model.notebook import Rows
 
 _NOTABLE_CHANGE = 0.05
+_ZERO_TOLERANCE_CASES = 200
 
 
 class Decision(Comparison, kw_only=True):
@@ -25,6 +32,10 @@ class Decision(Comparison, kw_only=True):
     """The changes to cases, evaluators and rules since the baseline."""
     disputes: dict[str, list[str]] = {}
     """For each judge of several models, the cases on which they disagree."""
+    check: str | None = None
+    """The id of its record in the store. Two results files have none."""
+    caveats: list[str] = []
+    """Those of the notes that limit what the verdict means. Reports give them first."""
     locked: bool = False
     calls: int = 0
     """The attempts that this command made, retries and reruns included."""
@@ -35,6 +46,7 @@ class Decision(Comparison, kw_only=True):
 
     def _shown(self) -> Iterator[str | Rows]:
         yield f"{self.verdict.upper()}. {self.conditions}"
+        yield from self.caveats
         yield [
             {
                 "rule": rule.rule,
@@ -45,11 +57,15 @@ class Decision(Comparison, kw_only=True):
             for rule in sorted(self.rules, key=lambda rule: rule.verdict.rank)
         ]
         yield self.rows()
-        yield from self.notes
+        yield from self.other_notes
 
     @property
     def exit_code(self) -> int:
         return self.verdict.exit_code
+
+    @property
+    def other_notes(self) -> list[str]:
+        return [note for note in self.notes if note not in self.caveats]
 
     @property
     def causes(self) -> list[RuleResult]:
@@ -62,7 +78,44 @@ def slice_name(slice: Slice) -> str:
     return ", ".join(f"{k}={'(none)' if v is None else as_text(v)}" for k, v in slice.items())
 
 
-def state_conditions(decision: Decision, baseline: Manifest, candidate: Manifest) -> str:
+def explain(
+    ruling: Ruling, rules: Mapping[str, Rule], *, left_out: int, deterministic: bool
+) -> Decision:
+    """The ruling with the figures behind it."""
+    before, after = ruling.paired.runs
+    by = dict.fromkeys(rule.by for rule in rules.values() if rule.by)
+    comparison = compare(ruling.paired, by=by, clusters=clusters_of(rules), left_out=left_out)
+    mark_tolerances(comparison, rules)
+    decision = Decision(
+        **asdict(comparison),
+        verdict=ruling.verdict,
+        conditions="",
+        rules=ruling.rules,
+        flips=ruling.flips,
+        departures=[],
+        disputes=disputed(before, after),
+    )
+    decision.conditions = _conditions(decision, before.manifest, after.manifest)
+    decision.notes += [
+        f"The judges of {name} disagree on {count(len(cases), 'case')}: {some(cases)}."
+        for name, cases in decision.disputes.items()
+    ]
+    trials = ruling.paired.sheets[CANDIDATE].first_pass
+    if replayed := [trial.replayed for trial in trials if trial.replayed is not None]:
+        decision.notes.append(
+            f"{count(len(replayed), 'trial')} of the candidate had replayed dependencies. Their "
+            f"latency counts those calls as they were recorded: {sum(replayed):.2f} s in all."
+        )
+    if not deterministic and len(before.dataset) >= _ZERO_TOLERANCE_CASES:
+        decision.notes += [
+            f"{name} tolerates nothing. On so many cases, noise alone often makes that a review."
+            for name, rule in rules.items()
+            if rule.tolerance and not rule.tolerance.amount and not rule.where
+        ]
+    return decision
+
+
+def _conditions(decision: Decision, baseline: Manifest, candidate: Manifest) -> str:
     rows = [row for row in decision.metrics if not row.slice]
     findings = [*_scores(rows, baseline.metrics), *_measures(rows)]
     causes = list(dict.fromkeys(rule.rule for rule in decision.causes))

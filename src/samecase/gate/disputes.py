@@ -1,12 +1,12 @@
 """A judge of several models whose votes differ, and what that does to a ruling."""
 
-from collections.abc import Mapping
+from collections.abc import Callable, Sequence
 from copy import copy
 from dataclasses import replace
 
 from samecase.errors import count, some
-from samecase.gate.ruling import Ruling, decide
-from samecase.model import Metric, Rule, Run, Score, Verdict
+from samecase.gate.outcomes import Outcome
+from samecase.model import Metric, Run, Score, Verdict
 
 
 def disputed(*runs: Run) -> dict[str, list[str]]:
@@ -22,32 +22,29 @@ def disputed(*runs: Run) -> dict[str, list[str]]:
 
 
 def weigh_disputes(
-    ruling: Ruling, baseline: Run, candidate: Run, rules: Mapping[str, Rule], *, deterministic: bool
+    outcomes: Sequence[Outcome],
+    baseline: Run,
+    candidate: Run,
+    outcomes_of: Callable[[Run, Run], Sequence[Outcome]],
 ) -> None:
     """A verdict stands only if it holds whichever of the judges was right."""
     if not (cases := disputed(baseline, candidate)):
         return
-    extremes = [
-        decide(
-            _voted(baseline, not kindly),
-            _voted(candidate, kindly),
-            rules,
-            deterministic=deterministic,
-        ).rules
-        for kindly in (False, True)
-    ]
-    for result, harsh, kind in zip(ruling.rules, *extremes, strict=True):
-        if harsh.verdict is not kind.verdict and result.verdict is not Verdict.INVALID:
-            own = cases[result.metric]
+    harshest = outcomes_of(_voted(baseline, kindly=True), _voted(candidate, kindly=False))
+    kindest = outcomes_of(_voted(baseline, kindly=False), _voted(candidate, kindly=True))
+    for outcome, harsh, kind in zip(outcomes, harshest, kindest, strict=True):
+        if harsh.verdict is not kind.verdict and outcome.verdict is not Verdict.INVALID:
+            own = cases[outcome.clause.rule.metric]
             turning = [id for id in own if id in harsh.cases] or own
-            result.verdict, result.cases = Verdict.REVIEW, list(dict.fromkeys(turning + kind.cases))
-            result.reason = (
+            outcome.kind, outcome.verdict = "disputed", Verdict.REVIEW
+            outcome.cases, outcome.extent = list(dict.fromkeys([*turning, *kind.cases])), None
+            outcome.reason = (
                 f"the judges disagree on {count(len(turning), 'case')} ({some(turning, 3)}), and "
                 "the verdict turns on who is right"
             )
 
 
-def _voted(run: Run, kindly: bool) -> Run:
+def _voted(run: Run, *, kindly: bool) -> Run:
     def extreme(score: Score, metric: Metric) -> Score:
         ranked = sorted(score.votes, key=metric.harm)
         return Score(ranked[0 if kindly else -1]) if score.is_disputed else score

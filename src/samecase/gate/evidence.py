@@ -20,13 +20,20 @@ class Want(NamedTuple):
 
 @dataclass(frozen=True, eq=False)
 class Clause:
-    """One condition of one rule on one slice."""
+    """One requirement of one rule on one slice."""
 
     name: str
     rule: Rule
-    condition: Requirement
+    requirement: Requirement
     slice: Slice
     cases: Sequence[str]
+
+
+class Extent(NamedTuple):
+    """How bad a figure over many cases is, and how far noise may move it between two checks."""
+
+    severity: float = 0.0
+    noise: float = 0.0
 
 
 class Finding(NamedTuple):
@@ -37,6 +44,8 @@ class Finding(NamedTuple):
     cases: Sequence[str] = ()
     wanted: frozenset[Want] = frozenset()
     """The trials that would take an undecided clause further."""
+    extent: Extent | None = None
+    """`None` for a finding about the cases that it names, and not about all of them together."""
 
 
 class Settings(NamedTuple):

@@ -5,10 +5,13 @@ from statistics import fmean
 
 from samecase.compare.readings import CANDIDATE
 from samecase.errors import count, some
-from samecase.gate.evidence import Clause, Evidence, Finding
+from samecase.gate.evidence import Clause, Evidence, Extent, Finding
+from samecase.gate.rules import DEFAULT_TOLERANCE
 from samecase.model import Verdict
 from samecase.stats.intervals import statistic
 from samecase.stats.power import MARGIN
+
+_MEASURES_NOISE = 0.2
 
 
 def decide_always(clause: Clause, evidence: Evidence) -> Finding:
@@ -27,11 +30,22 @@ def decide_limit(clause: Clause, evidence: Evidence) -> Finding:
         return Finding(Verdict.INVALID, "")
     value = statistic(list(means.values()), rule.stat)
     figure = f"the {rule.stat} of {metric.name} is {metric.format(value)}"
+    noise = _MEASURES_NOISE * value if metric.is_measure else DEFAULT_TOLERANCE * metric.width
     if rule.min is not None and value < rule.min - MARGIN:
         below = [id for id, mean in means.items() if mean < rule.min]
-        return Finding(Verdict.BLOCK, f"{figure}, below the min of {rule.min:g}", below)
+        return Finding(
+            Verdict.BLOCK,
+            f"{figure}, below the min of {rule.min:g}",
+            below,
+            extent=Extent(-value, noise),
+        )
     if rule.max is not None and value > rule.max + MARGIN:
         above = [id for id, mean in means.items() if mean > rule.max]
-        return Finding(Verdict.BLOCK, f"{figure}, above the max of {rule.max:g}", above)
+        return Finding(
+            Verdict.BLOCK,
+            f"{figure}, above the max of {rule.max:g}",
+            above,
+            extent=Extent(value, noise),
+        )
     limits = [f"{k} {v:g}" for k, v in (("min", rule.min), ("max", rule.max)) if v is not None]
     return Finding(Verdict.PASS, f"{figure} ({', '.join(limits)})")

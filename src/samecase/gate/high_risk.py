@@ -14,19 +14,21 @@ from samecase.stats.power import MARGIN
 SCREENING_TRIALS = 5
 _SIGNIFICANCE = 0.005
 
-Outcome = Literal["held", "known failure", "flaky", "regressed", "unsettled", "crashed", "unscored"]
+Standing = Literal[
+    "held", "known failure", "flaky", "regressed", "unsettled", "crashed", "unscored"
+]
 
 
 def decide_no_regression(clause: Clause, evidence: Evidence, settings: Settings) -> Finding:
-    cases: dict[Outcome, list[str]] = defaultdict(list)
+    cases: dict[Standing, list[str]] = defaultdict(list)
     wanted: set[Want] = set()
     for case_id in clause.cases:
         case = _Case(case_id, evidence)
-        outcome = case.decide(settings)
-        cases[outcome].append(case_id)
+        standing = case.decide(settings)
+        cases[standing].append(case_id)
         wanted |= case.wanted
-        if outcome == "regressed" or outcome == "flaky":
-            evidence.labels[case_id] = outcome
+        if standing == "regressed" or standing == "flaky":
+            evidence.labels[case_id] = standing
 
     def with_counts(ids: list[str]) -> str:
         if not evidence.pairs.is_binary:
@@ -64,37 +66,37 @@ class _Case:
             # A graded score passes if it is no worse than the baseline's first pass.
             self.bar = max(evidence.first_pass(BASELINE, case_id), key=metric.harm)
 
-    def decide(self, settings: Settings) -> Outcome:
+    def decide(self, settings: Settings) -> Standing:
         pairs = self.evidence.pairs
         if not pairs.is_binary and None in pairs.first_pass[self.id][BASELINE]:
             return "unscored"
-        outcome = self._decide_first_pass() if settings.deterministic else self._decide_by_reruns()
+        standing = self._decide_first_pass() if settings.deterministic else self._decide_by_reruns()
         if self.wanted and not settings.rerun:
-            outcome = self._decide_stored()
+            standing = self._decide_stored()
         crashes = (
             any(trial and trial.status == "task_error" for trial in run.first_pass(self.id))
             for run in pairs.runs
         )
-        return "crashed" if outcome in ("known failure", "flaky") and all(crashes) else outcome
+        return "crashed" if standing in ("known failure", "flaky") and all(crashes) else standing
 
     def _tally(self, values: Sequence[float]) -> Tally:
         harm = self.evidence.metric.harm
         return Tally(sum(harm(value - self.bar) <= MARGIN for value in values), len(values))
 
-    def _decide_first_pass(self) -> Outcome:
+    def _decide_first_pass(self) -> Standing:
         before, after = (self._tally(self.evidence.first_pass(side, self.id)) for side in SIDES)
         if after.rate < before.rate:
             return "regressed"
         return "held" if after.rate == 1 else "known failure"
 
-    def _decide_stored(self) -> Outcome:
+    def _decide_stored(self) -> Standing:
         before, after = (self._tally(self.evidence.stored(side, self.id)) for side in SIDES)
         if after.rate < 1 and before.passes:
             return "unsettled"
         self.wanted = frozenset()
         return "held" if after.rate == 1 else "known failure"
 
-    def _decide_by_reruns(self) -> Outcome:
+    def _decide_by_reruns(self) -> Standing:
         evidence = self.evidence
         repeats = [evidence.repeats(side, self.id) for side in SIDES]
         screening = range(repeats[CANDIDATE], max(repeats[CANDIDATE], SCREENING_TRIALS))
@@ -112,12 +114,12 @@ class _Case:
             if self.wanted:
                 break
             before, after = (self._tally(evidence.read(s, self.id, numbers[s])) for s in SIDES)
-            if outcome := _decide_fresh_pairs(before, after):
-                return outcome
+            if standing := _decide_fresh_pairs(before, after):
+                return standing
         return "unsettled"
 
 
-def _decide_fresh_pairs(before: Tally, after: Tally) -> Outcome | None:
+def _decide_fresh_pairs(before: Tally, after: Tally) -> Standing | None:
     gap = before.passes - after.passes
     if before.trials == 4:
         return "regressed" if gap == 4 else None if before.passes else "known failure"

@@ -5,7 +5,7 @@ from collections.abc import Sequence
 from statistics import fmean
 
 from samecase.compare.readings import BASELINE, CANDIDATE, SIDES, SideIndex
-from samecase.gate.evidence import Clause, Evidence, Finding, Settings
+from samecase.gate.evidence import Clause, Evidence, Extent, Finding, Settings
 from samecase.gate.rules import allowance
 from samecase.model import Metric, Rule, Verdict
 from samecase.stats.intervals import Change, difference, log_ratio, statistic
@@ -30,7 +30,7 @@ def decide_numeric(clause: Clause, evidence: Evidence, settings: Settings) -> Fi
         ]
 
     first_pass = means(BASELINE, 1), means(CANDIDATE, 1)
-    verdict = Verdict.REVIEW
+    verdict, extent = Verdict.REVIEW, Extent()
     for passes in _PASSES:
         absent = (evidence.absent(s, i, reruns(s, i, passes)) for i in clause.cases for s in SIDES)
         if wanted := frozenset().union(*absent):
@@ -44,13 +44,14 @@ def decide_numeric(clause: Clause, evidence: Evidence, settings: Settings) -> Fi
             reason = f"the {rule.stat} of {metric.name} is zero, which has no ratio"
             return Finding(Verdict.INVALID, f"{reason}. Give the tolerance as a plain number")
         harm, tolerated = measured
+        extent = Extent(harm.size, tolerated)
         if is_exact:
             verdict = Verdict.BLOCK if harm.size > tolerated + MARGIN else Verdict.PASS
         else:
             verdict = _test(harm, tolerated, settings.clauses, is_last=passes == _PASSES[-1])
         if verdict is not Verdict.REVIEW:
             break
-    return _finding(clause, metric, *first_pass, verdict)._replace(wanted=wanted)
+    return _finding(clause, metric, *first_pass, verdict)._replace(wanted=wanted, extent=extent)
 
 
 def _harm(

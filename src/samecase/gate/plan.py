@@ -1,5 +1,6 @@
 """What a check will take, and what it can detect."""
 
+import math
 from collections.abc import Mapping
 from statistics import fmean
 
@@ -46,10 +47,12 @@ class Plan(Result):
     calls: int
     """Typically."""
     max_calls: int
+    """As many as both `max_calls` and `max_cost` allow."""
     seconds: float | None
     """Like `cost`, for the typical calls at the latest run's pace; `None` if there is none."""
     cost: float | None
     rules: list[Sensitivity]
+    max_cost: float | None = None
 
 
 def plan(
@@ -61,6 +64,7 @@ def plan(
     deterministic: bool,
     concurrency: int,
     max_calls: int,
+    max_cost: float | None,
     latest: Run | None,
     compared: tuple[Run, Run] | None,
 ) -> Plan:
@@ -68,17 +72,21 @@ def plan(
     clauses = [c for name, r in rules.items() for c in clauses_of(name, r, dataset, dataset.cases)]
     first_pass = least = calls = 2 * repeats * len(dataset)
     if not deterministic:
-        high_risk = {id for c in clauses if c.condition == "no_regression" for id in c.cases}
+        high_risk = {id for c in clauses if c.requirement == "no_regression" for id in c.cases}
         least += len(high_risk) * max(0, SCREENING_TRIALS - repeats)
         calls = least + round(_TYPICAL_RERUNS * first_pass)
-    calls = min(calls, max_calls)
 
     trials = [t for t in latest.first_pass_trials() if t.status == "ok"] if latest else []
     latencies = known(trial.latency for trial in trials)
     costs = [t.cost + t.evaluation_cost for t in trials if t.cost is not None and t.models]
+    each = fmean(costs) if costs and len(costs) == len(trials) else None
+    if each and max_cost is not None:
+        max_calls = min(max_calls, math.floor(max_cost / each + power.MARGIN))
+    calls = min(calls, max_calls)
+
     sensitivities = []
     for name, rule in rules.items():
-        own = [c for c in clauses if c.name == name and c.condition == "tolerance" and c.cases]
+        own = [c for c in clauses if c.name == name and c.requirement == "tolerance" and c.cases]
         if own and (metric := metrics.get(rule.metric)):
             ends = dict.fromkeys([own[0], min(own, key=lambda clause: len(clause.cases))])
             sensitivities += [_sensitivity(clause, metric, compared) for clause in ends]
@@ -89,7 +97,8 @@ def plan(
         calls=calls,
         max_calls=max_calls,
         seconds=fmean(latencies) * max(1, calls / concurrency) if latencies else None,
-        cost=fmean(costs) * calls if costs and len(costs) == len(trials) else None,
+        cost=None if each is None else each * calls,
+        max_cost=max_cost,
         rules=sensitivities,
     )
 

@@ -6,7 +6,7 @@ from statistics import fmean
 from samecase.compare.comparison import score_interval
 from samecase.compare.readings import SIDES
 from samecase.errors import count
-from samecase.gate.evidence import Clause, Evidence, Finding
+from samecase.gate.evidence import Clause, Evidence, Extent, Finding
 from samecase.gate.rules import allowance
 from samecase.model import Verdict
 from samecase.stats.intervals import difference, log_ratio, ratio_interval, statistic
@@ -35,4 +35,4 @@ def generalize(finding: Finding, clause: Clause, evidence: Evidence) -> Finding:
         f"{metric.name} is {doubt} on the traffic that they sample (tolerance {rule.tolerance}). "
         "`samecase plan` says how many it takes"
     )
-    return Finding(Verdict.REVIEW, reason)
+    return Finding(Verdict.REVIEW, reason, extent=Extent())

@@ -57,14 +57,16 @@ def clauses_of(
     slices: list[tuple[Slice, Collection[str]]] = [({}, matching.cases)]
     if rule.by:
         slices += [({rule.by: value}, ids) for value, ids in matching.slices(rule.by)]
-    conditions: list[Requirement] = [rule.require] if rule.require else []
+    requirements: list[Requirement] = [rule.require] if rule.require else []
     if rule.has_limit:
-        conditions.append("limit")
+        requirements.append("limit")
     if rule.tolerance:
-        conditions.append("tolerance")
+        requirements.append("tolerance")
     for slice, ids in slices:
         if (cases := [id for id in ids if id in within]) or not slice:
-            yield from (Clause(name, rule, condition, slice, cases) for condition in conditions)
+            yield from (
+                Clause(name, rule, requirement, slice, cases) for requirement in requirements
+            )
 
 
 def validate_rules(
@@ -117,7 +119,7 @@ def thin_slices(rules: Mapping[str, Rule], dataset: Dataset) -> Iterator[tuple[l
             continue
         needed = math.ceil(round(1 / rule.tolerance.amount, 6))
         for clause in clauses_of(name, rule, dataset, dataset.cases):
-            if clause.condition == "tolerance" and len(clause.cases) < needed:
+            if clause.requirement == "tolerance" and len(clause.cases) < needed:
                 where = "".join(f" [{key}={value}]" for key, value in clause.slice.items())
                 yield (
                     list(clause.cases),

@@ -5,13 +5,14 @@ from typing import Self
 
 from msgspec import Struct
 
-from samecase.model import Contract, Manifest, Review, Status, Terms, Trial
+from samecase.model import Contract, Manifest, Review, Seen, Status, Terms, Trial
 
-FORMAT = 1
+FORMAT = 2
+"""The latest. Each kind of entry is written in the earliest format that has all of its fields."""
 
 
 class Entry(Struct, kw_only=True, tag_field="kind", tag=str.lower):
-    format: int = FORMAT
+    format: int = 1
     at: datetime
     by: str
     reason: str
@@ -73,12 +74,15 @@ class Calibration(Entry, kw_only=True):
 
 
 class Reviewed(Entry, kw_only=True, tag="review"):
+    format: int = 2
     fingerprint: str
     """The candidate's. The decision ends when the agent changes."""
     approved: bool
     rules: list[str]
     case: str | None
     overrides: bool
+    seen: list[Seen] | None = None
+    """The findings that an approval covers. Format 1 has none."""
 
     @property
     def review(self) -> Review:

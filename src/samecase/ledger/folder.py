@@ -102,6 +102,8 @@ def _laid_out(fields: dict[str, Any]) -> str:
         return f"{{\n{lines}\n{indent}}}"
 
     def field(value: Any) -> str:
+        if value and isinstance(value, list) and isinstance(value[0], dict):
+            return "[\n" + ",\n".join(f"    {as_json(item)}" for item in value) + "\n  ]"
         if value and isinstance(value, dict):
             return block({key: as_json(item) for key, item in value.items()}, "  ")
         return as_json(value)

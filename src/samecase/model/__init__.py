@@ -1,8 +1,10 @@
 """The nouns. They hold data and answer questions about it; they never run, store or draw."""
 
 from samecase.model.cases import Case, Dataset, Selection, Slice
-from samecase.model.contract import Amendment, Contract, How, Review, Terms
+from samecase.model.checks import Check, CheckState
+from samecase.model.contract import Amendment, Contract, How, Terms
 from samecase.model.result import Result
+from samecase.model.reviews import Review, Seen, SeenCase
 from samecase.model.rules import Rule, Tolerance, Verdict
 from samecase.model.runs import Manifest, Prompt, Run, Status, Trial, Variant
 from samecase.model.scores import MEASURES, Metric, Score
@@ -13,6 +15,8 @@ __all__ = [
     "MEASURES",
     "Amendment",
     "Case",
+    "Check",
+    "CheckState",
     "Contract",
     "Dataset",
     "How",
@@ -24,6 +28,8 @@ __all__ = [
     "Rule",
     "Run",
     "Score",
+    "Seen",
+    "SeenCase",
     "Selection",
     "Slice",
     "Span",

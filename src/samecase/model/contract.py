@@ -30,16 +30,3 @@ class Amendment(Struct, kw_only=True):
     def __str__(self) -> str:
         what = f"{self.part.replace('_', ' ')} {self.name} {self.how}"
         return f"{what} ({self.detail})" if self.detail else what
-
-
-class Review(Struct, kw_only=True, omit_defaults=True):
-    """A person's decision on one candidate."""
-
-    approved: bool
-    rules: list[str]
-    case: str | None = None
-    """`None` for the whole of each rule."""
-    overrides: bool = False
-    """Whether it may lift a block."""
-    reason: str
-    by: str

@@ -18,6 +18,13 @@ PIN_IT = "An HTTP or command task needs `sources` or a param `version`: add one"
 Status = Literal["ok", "task_error", "environment_error"]
 
 
+_TIMED_OUT = "timed out after"
+
+
+def timed_out(seconds: float) -> str:
+    return f"{_TIMED_OUT} {seconds:g} s"
+
+
 class Prompt(Struct, frozen=True):
     """The snapshot of a parameter whose value comes from a file, or from Langfuse."""
 
@@ -88,6 +95,12 @@ class Trial(Struct, gc=False):
         score = self.scores.get(metric)
         return score.value if score else None
 
+    def holds_under(self, timeout: float) -> bool:
+        """Whether it would have ended the same way with this timeout."""
+        if (self.error or "").startswith(_TIMED_OUT):
+            return (self.error or "").startswith(timed_out(timeout))
+        return (self.latency or 0.0) - (self.replayed or 0.0) <= timeout
+
 
 class Manifest(Struct, kw_only=True, omit_defaults=True):
     """What a run was asked to do, and under which conditions."""
@@ -97,6 +110,8 @@ class Manifest(Struct, kw_only=True, omit_defaults=True):
     dataset: str
     metrics: dict[str, Metric]
     repeats: int = 1
+    timeout: float | None = None
+    """Unknown for runs of format 1, and for results from elsewhere."""
     name: str | None = None
     selection: Selection = Selection()
     created: datetime | None = None
@@ -115,9 +130,8 @@ class Manifest(Struct, kw_only=True, omit_defaults=True):
     finished: bool = False
     """Whether every planned trial was scored."""
     against: str | None = None
-    """For the candidate of a check: the baseline's run."""
     reruns_pending: bool = False
-    """For the candidate of a check: whether it stopped while the gate still wanted trials."""
+    """These two are set only in runs of format 1, where they stood in for a `Check`."""
     source: str | None = None
     """For a run that was pulled from Langfuse: its link."""
     superseded_by: str | None = None
@@ -190,6 +204,12 @@ class Run:
             return value is None, harm if best else -harm, trial.number
 
         return min(self.trials.get(case_id, {}).values(), key=rank, default=None)
+
+    def holds_under(self, timeout: float | None) -> bool:
+        """Whether another timeout would have made no difference to it."""
+        if timeout is None or timeout == self.manifest.timeout:
+            return True
+        return all(trial.holds_under(timeout) for trial in self.all_trials())
 
     def unscored(self, trial: Trial) -> list[str]:
         """The metrics for which the trial has neither a value nor "not applicable"."""

@@ -46,14 +46,14 @@ def render(result: Comparison) -> Iterator[RenderableType]:
     for side, summary in (("baseline", result.baseline), ("candidate", result.candidate)):
         if summary.failures:
             yield section(f"Errors in the {side}", render_failures(summary))
-    if result.notes:
-        yield section("Notes", *map(text, result.notes))
+    if notes := result.other_notes if isinstance(result, Decision) else result.notes:
+        yield section("Notes", *map(text, notes))
     if isinstance(result, Decision) and result.calls:
         reruns = result.baseline.reruns + result.candidate.reruns
         work = [count(result.calls, "call"), count(reruns, "rerun")]
         if result.spent != 0:
             work.append("cost unknown" if result.spent is None else f"${result.spent:,.4f}")
-        runs = f"runs {result.baseline.run} and {result.candidate.run}"
+        runs = f"check {result.check}, runs {result.baseline.run} and {result.candidate.run}"
         yield text(f"\n{', '.join(work)}; {runs}", "dim")
 
 
@@ -96,6 +96,7 @@ def headline(decision: Decision) -> str:
 def _verdict(decision: Decision) -> Iterator[RenderableType]:
     label = text(decision.verdict.upper(), f"bold {STYLES[decision.verdict]}")
     yield grid([(label, text(headline(decision), "bold"))])
+    yield from (text(caveat, "yellow") for caveat in decision.caveats)
     yield text(f"\n{decision.conditions}")
 
 

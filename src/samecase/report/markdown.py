@@ -39,6 +39,7 @@ def markdown(decision: Decision) -> str:
     ]
     blocks = [
         _heading(decision.verdict, _plain(headline(decision))),
+        *(f"**{_plain(caveat)}**" for caveat in decision.caveats),
         _plain(decision.conditions, 1500),
         *_section("The contract has changed", amendments),
         *_section("Rules", _rules(decision)),
@@ -116,6 +117,6 @@ def _metrics(decision: Decision) -> Iterator[str]:
 
 
 def _notes(decision: Decision) -> Iterator[str]:
-    yield from decision.notes
+    yield from decision.other_notes
     for name in decision.candidate.metrics:
         yield from gaps(decision, metric_of(decision.candidate, name))

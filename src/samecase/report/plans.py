@@ -23,6 +23,13 @@ def render(plan: Plan) -> Iterator[RenderableType]:
     if seconds is not None and seconds < 120:
         time = f"about {max(1, seconds):.0f} s"
     cost = _UNKNOWN if plan.cost is None else f"about {MEASURES['cost'].format(plan.cost)}"
+    if plan.max_cost is not None:
+        cost += f", and at most {MEASURES['cost'].format(plan.max_cost)} (max_cost)"
+    if plan.max_calls < plan.least_calls:
+        calls = (
+            f"at least {plan.least_calls:,}, but the budget allows only {plan.max_calls:,}. The "
+            "check would stop with no verdict on the agent: raise max_calls or max_cost"
+        )
     yield fields([("calls", text(calls)), ("time", text(time)), ("cost", text(cost))])
     for rule in plan.rules:
         where = f", in its smallest slice ({slice_name(rule.slice)})" if rule.slice else ""

@@ -9,7 +9,7 @@ from samecase.compare.details import RunEntry
 from samecase.compare.summary import FirstPass, MetricSummary, Summary
 from samecase.errors import count, some
 from samecase.model import MEASURES, Metric
-from samecase.report.text import brief, fields, grid, section, table, text
+from samecase.report.text import STYLES, brief, fields, grid, section, table, text
 from samecase.stats.labels import Confusion
 
 _MOST_LABELS = 8
@@ -170,7 +170,8 @@ def render_list(runs: Sequence[RunEntry]) -> Iterator[RenderableType]:
         yield text("There are no runs yet. `samecase check` makes the first two.")
         return
     metric = next((name for run in runs for name in run.means), "")
-    made = table("run", "started (UTC)", "variant", "dataset", "trials", metric[:20], left=4)
+    headers = ("run", "started (UTC)", "variant", "dataset", "trials", "cost", metric[:14])
+    made = table(*headers, left=4)
     made.columns[0].no_wrap = made.columns[1].no_wrap = made.columns[3].no_wrap = True
     for run in runs:
         mean = run.means.get(metric)
@@ -180,8 +181,33 @@ def render_list(runs: Sequence[RunEntry]) -> Iterator[RenderableType]:
             text(" ".join([run.variant, *(f"v{version}" for version in run.prompts.values())])),
             text(run.dataset[:8], "dim"),
             text(f"{run.trials:,}"),
+            text(_dollars(run.cost)),
             text("-" if mean is None else f"{mean:.3f}")
             if run.finished
             else text("unfinished", "magenta"),
         )
     yield made
+    if any(run.checks for run in runs):
+        yield text("")
+        yield _checks(runs)
+
+
+def _checks(runs: Sequence[RunEntry]) -> RenderableType:
+    made = table("check", "started (UTC)", "baseline", "candidate", "verdict", "spent", left=5)
+    made.columns[0].no_wrap = made.columns[1].no_wrap = True
+    checks = [(check, run) for run in runs for check in run.checks]
+    for check, run in sorted(checks, key=lambda pair: pair[0].created, reverse=True):
+        words = [check.verdict, None if check.state == "finished" else "unfinished"]
+        made.add_row(
+            text(check.check, "bold"),
+            text(f"{check.created:%Y-%m-%d %H:%M}"),
+            text(check.baseline),
+            text(run.run),
+            text(", ".join(filter(None, words)) or "-", STYLES[check.verdict or "invalid"]),
+            text(_dollars(check.spent or None)),
+        )
+    return made
+
+
+def _dollars(amount: float | None) -> str:
+    return "-" if amount is None else MEASURES["cost"].format(amount)

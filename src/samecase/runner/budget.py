@@ -40,6 +40,11 @@ class Budget:
         self.has_seen_a_model = False
         self._trials = 0
 
+    @property
+    def spent(self) -> float | None:
+        """`None` if a price is unknown."""
+        return None if self.unpriced else self.cost
+
     def charge(self, traces: Iterable[Trace]) -> float:
         cost = 0.0
         for trace in traces:

@@ -15,6 +15,7 @@ from time import perf_counter
 from typing import TYPE_CHECKING, Any, ClassVar, TypeVar
 
 from samecase.errors import Unavailable
+from samecase.model.runs import timed_out
 from samecase.scheduler.clock import Clock, current_clock
 
 if TYPE_CHECKING:
@@ -57,7 +58,7 @@ class Call:
         self.task: Task[None] | None = None
 
     def overran(self) -> Overran:
-        return Overran(f"timed out after {self.timeout:g} s")
+        return Overran(timed_out(self.timeout))
 
 
 Steps = Generator[Call | float, None, T]

@@ -7,60 +7,28 @@ from contextlib import contextmanager
 from pathlib import Path
 
 from samecase.errors import UsageError
+from samecase.store.migrations import MIGRATIONS
 
 _WAIT_SECONDS = 60
-
-# The format's version is the number of migrations applied. A released one is never edited.
-_MIGRATIONS = [
-    """
-    CREATE TABLE blobs (hash TEXT PRIMARY KEY, data BLOB NOT NULL);
-    CREATE TABLE datasets (version TEXT PRIMARY KEY, cases BLOB NOT NULL);
-    CREATE TABLE prompts (
-        param TEXT NOT NULL,
-        version INTEGER NOT NULL,
-        hash TEXT NOT NULL,
-        path TEXT NOT NULL,
-        text TEXT NOT NULL,
-        PRIMARY KEY (param, version),
-        UNIQUE (param, hash)
-    );
-    CREATE TABLE records (
-        kind TEXT NOT NULL,
-        key TEXT NOT NULL,
-        value BLOB NOT NULL,
-        UNIQUE (kind, key)
-    );
-    CREATE TABLE runs (id TEXT NOT NULL UNIQUE, manifest BLOB NOT NULL);
-    CREATE TABLE trials (
-        run TEXT NOT NULL,
-        case_id TEXT NOT NULL,
-        number INTEGER NOT NULL,
-        trial BLOB NOT NULL,
-        traces BLOB NOT NULL,
-        UNIQUE (run, case_id, number)
-    )
-    """,
-]
 
 
 def connect(path: Path) -> sqlite3.Connection:
     db = sqlite3.connect(path, timeout=_WAIT_SECONDS, isolation_level=None)
     version = _version(db)
-    if version > len(_MIGRATIONS):
+    if version > len(MIGRATIONS):
         raise UsageError(
             f"{path} was written by a newer samecase (format {version}; this one reads up to "
-            f"{len(_MIGRATIONS)}). Upgrade samecase. The store was not changed."
+            f"{len(MIGRATIONS)}). Upgrade samecase. The store was not changed."
         )
     _use_wal(db)
     # A commit then survives the death of the process without waiting for the disk.
     db.execute("PRAGMA synchronous = NORMAL")
-    if version < len(_MIGRATIONS):
+    if version < len(MIGRATIONS):
         with transaction(db):
             # Another command may have migrated it while this one waited for the lock.
-            for migration in _MIGRATIONS[_version(db) :]:
-                for statement in migration.split(";"):
-                    db.execute(statement)
-            db.execute(f"PRAGMA user_version = {len(_MIGRATIONS)}")
+            for migrate in MIGRATIONS[_version(db) :]:
+                migrate(db)
+            db.execute(f"PRAGMA user_version = {len(MIGRATIONS)}")
     return db
 
 

@@ -9,7 +9,7 @@ import msgspec
 
 from samecase.content import digest
 from samecase.errors import UsageError
-from samecase.model import Case, Dataset, Manifest, Result, Run, Trace, Trial
+from samecase.model import Case, Check, Dataset, Manifest, Result, Run, Trace, Trial
 from samecase.privacy.secrets import Secrets
 from samecase.store.claims import Claims
 from samecase.store.packing import compress, pack, unpack
@@ -34,6 +34,7 @@ class Outcome(msgspec.Struct, gc=False):
 
     case_id: str
     number: int
+    status: str
     scores: dict[str, _Value]
 
 
@@ -172,6 +173,7 @@ class Store:
         """Changes when a trial, a run or a verdict is added, and when a run finishes."""
         query = (
             "SELECT (SELECT max(rowid) FROM trials), (SELECT max(rowid) FROM records), "
+            "(SELECT max(rowid) FROM checks), "
             "count(*), total(length(manifest)) FROM runs"
         )
         return digest(self._db.execute(query).fetchone())
@@ -203,7 +205,30 @@ class Store:
             self._write_staged()
         self._staged.clear()
 
-    # Records: small values by kind and key, such as verdicts and what has been sent.
+    # Checks
+
+    def save_check(self, check: Check, decision: object = None) -> None:
+        """Makes it the latest. Without a `decision`, it keeps the one that it has."""
+        row = check.id, self._pack(check), None if decision is None else self._pack(decision)
+        with self._writing():
+            self._db.execute(
+                "INSERT OR REPLACE INTO checks "
+                "VALUES (?1, ?2, coalesce(?3, (SELECT decision FROM checks WHERE id = ?1)))",
+                row,
+            )
+
+    def checks(self) -> list[Check]:
+        """The latest first."""
+        rows = self._db.execute("SELECT record FROM checks ORDER BY rowid DESC").fetchall()
+        return [msgspec.json.decode(self._unpack(record), type=Check) for (record,) in rows]
+
+    def decision(self, check: Check, type: type[T]) -> T:
+        """Of a check that has a verdict."""
+        query = "SELECT decision FROM checks WHERE id = ?"
+        (decision,) = self._db.execute(query, [check.id]).fetchone()
+        return msgspec.json.decode(self._unpack(decision), type=type)
+
+    # Records: small values by kind and key, such as labels and what has been sent.
 
     def save_records(self, kind: str, values: Mapping[str, object]) -> None:
         if rows := [(kind, key, self._pack(value)) for key, value in values.items()]:
@@ -215,11 +240,6 @@ class Store:
         query = "SELECT key, value FROM records WHERE kind = ? ORDER BY rowid"
         rows = self._db.execute(query, [kind]).fetchall()
         return {key: msgspec.json.decode(self._unpack(value), type=type) for key, value in rows}
-
-    def latest_record(self, kind: str, type: type[T]) -> T | None:
-        query = "SELECT key FROM records WHERE kind = ? ORDER BY rowid DESC LIMIT 1"
-        row = self._db.execute(query, [kind]).fetchone()
-        return self.record(kind, row[0], type) if row else None
 
     def record(self, kind: str, key: str, type: type[T]) -> T | None:
         query = "SELECT value FROM records WHERE kind = ? AND key = ?"

@@ -11,14 +11,19 @@ import msgspec
 
 from samecase.content import digest_bytes
 from samecase.errors import UsageError, count, describe
-from samecase.model import Case, Dataset, Manifest, Result, Trace, Trial
+from samecase.model import Case, Check, Dataset, Manifest, Result, Trace, Trial
 from samecase.store.claims import Claims
 from samecase.store.packing import hashes_in, unpack
 from samecase.store.schema import connect, transaction
 
 _MOST_PROBLEMS = 100
 _DAMAGE = (msgspec.MsgspecError, zlib.error, LookupError, ValueError, TypeError, AttributeError)
-_PACKED = {"runs": ["manifest"], "records": ["value"], "trials": ["trial", "traces"]}
+_PACKED = {
+    "runs": ["manifest"],
+    "checks": ["record", "decision"],
+    "records": ["value"],
+    "trials": ["trial", "traces"],
+}
 
 
 class Verified(Result):
@@ -66,17 +71,18 @@ class _Inspection:
     def problems(self) -> Iterator[str]:
         for (finding,) in self._db.execute("PRAGMA integrity_check"):
             yield from [f"the database: {finding}"] if finding != "ok" else ()
-        checks = {
+        inspections = {
             "text {0}": ("SELECT hash, data FROM blobs", self._blob),
             "dataset {0}": ("SELECT version, cases FROM datasets", self._dataset),
             "run {0}": ("SELECT id, manifest FROM runs", self._run),
+            "check {0}": ("SELECT id, record, decision FROM checks", self._check),
             "record {0} {1}": ("SELECT kind, key, value FROM records", self._record),
             "run {0}, case {1}, trial {2}": ("SELECT * FROM trials", self._trial),
         }
-        for place, (query, check) in checks.items():
+        for place, (query, inspect) in inspections.items():
             for row in self._db.execute(query):
                 try:
-                    problem = check(*row)  # type: ignore[operator]
+                    problem = inspect(*row)  # type: ignore[operator]
                 except _DAMAGE as error:
                     problem = f"it cannot be read ({describe(error)})"
                 if problem:
@@ -99,6 +105,12 @@ class _Inspection:
         self._result.runs += 1
         manifest = self._runs[id] = msgspec.json.decode(self._unpack(packed), type=Manifest)
         return None if manifest.dataset in self._cases else "its dataset is missing"
+
+    def _check(self, id: str, record: bytes, decision: bytes | None) -> str | None:
+        check = msgspec.json.decode(self._unpack(record), type=Check)
+        if decision is not None:
+            msgspec.json.decode(self._unpack(decision))
+        return "its verdict is missing" if check.verdict and decision is None else None
 
     def _record(self, kind: str, key: str, packed: bytes) -> None:
         msgspec.json.decode(self._unpack(packed))
@@ -123,7 +135,9 @@ class _Inspection:
         raise LookupError(f"the text {hash[:8]} is missing")
 
 
-def remove(path: Path, runs: Collection[str], among: Collection[Manifest]) -> int:
+def remove(
+    path: Path, runs: Collection[str], checks: Collection[str], among: Collection[Manifest]
+) -> int:
     """Removes them, with the cases and texts that only they used. Gives the bytes freed."""
     datasets = {m.dataset for m in among} - {m.dataset for m in among if m.id not in runs}
     with closing(connect(path)) as db:
@@ -135,6 +149,7 @@ def remove(path: Path, runs: Collection[str], among: Collection[Manifest]) -> in
                 raise UsageError("Another command is adding to a run. Prune when it has ended.")
             ids = [[run] for run in runs]
             db.executemany("DELETE FROM trials WHERE run = ?", ids)
+            db.executemany("DELETE FROM checks WHERE id = ?", [[check] for check in checks])
             db.executemany("DELETE FROM runs WHERE id = ?", ids)
             db.executemany(
                 "DELETE FROM records WHERE key = ?1 OR kind GLOB 'langfuse/sent/*/' || ?1", ids
@@ -143,7 +158,7 @@ def remove(path: Path, runs: Collection[str], among: Collection[Manifest]) -> in
             unused = {hash for (hash,) in db.execute("SELECT hash FROM blobs")}
             for table, columns in _PACKED.items():
                 for row in db.execute(f"SELECT {', '.join(columns)} FROM {table}"):
-                    unused.difference_update(*map(hashes_in, row))
+                    unused.difference_update(*map(hashes_in, filter(None, row)))
             db.executemany("DELETE FROM blobs WHERE hash = ?", [[hash] for hash in unused])
         # This needs room for a copy. Without it, later runs reuse the pages.
         with suppress(sqlite3.OperationalError):

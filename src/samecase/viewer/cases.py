@@ -92,7 +92,8 @@ def _latest_runs(workspace: Workspace) -> list[str]:
     if not ids:
         raise UsageError("Each case will be here with its outputs, once you run `samecase check`.")
     latest = next(iter(ids.values()))
-    return [id for id in (latest.against, latest.id) if id and id in ids]
+    pairs = (check.runs for check in workspace.store.checks() if check.candidate == latest.id)
+    return [id for id in next(pairs, [latest.id]) if id in ids]
 
 
 def trace(workspace: Workspace, query: QueryParams) -> Page:

@@ -6,7 +6,6 @@ from typing import NamedTuple
 
 from starlette.datastructures import QueryParams
 
-from samecase.commands.gate import latest_decision
 from samecase.commands.judge.choice import chosen_judge, judged_run, judges
 from samecase.commands.judge.sample import to_label
 from samecase.commands.labels import Label, save_label
@@ -14,11 +13,12 @@ from samecase.commands.record import author
 from samecase.commands.review.decide import record_decision
 from samecase.commands.review.queue import awaiting
 from samecase.commands.show import telling_trials
+from samecase.commands.verdict import find_check
 from samecase.commands.workspace import Workspace
 from samecase.datasets import parse_json
 from samecase.errors import UsageError
 from samecase.evaluators import Judge
-from samecase.gate import RuleResult
+from samecase.gate import Decision, RuleResult
 from samecase.model import Case, Trial
 from samecase.report.pages.rendering import url
 from samecase.viewer.page import Page, Redirect, chosen_run, numbers
@@ -31,6 +31,15 @@ def _exact(form: QueryParams, name: str) -> str:
     return str(parse_json(form.get(name, '""'), name))
 
 
+def _chosen_check(workspace: Workspace, query: QueryParams) -> str | None:
+    """A check's id or a candidate's. Any site can link here, so nothing else is passed on."""
+    if not (id := query.get("check")):
+        return chosen_run(workspace, query)
+    if all(check.id != id for check in workspace.store.checks()):
+        raise UsageError(f"There is no check {id!r} in this store. Choose one under Runs.")
+    return id
+
+
 class Awaiting(NamedTuple):
     rule: RuleResult
     cases: list[tuple[Case, list[Trial | None]]]
@@ -39,12 +48,13 @@ class Awaiting(NamedTuple):
 
 def queue(workspace: Workspace, query: QueryParams) -> Page:
     """From the verdict as it is stored. Judging again is slow, and would make it the latest."""
-    store, decision = workspace.store, latest_decision(workspace, chosen_run(workspace, query))
+    store = workspace.store
+    decision = store.decision(find_check(workspace, _chosen_check(workspace, query)), Decision)
     stored = {manifest.id: manifest for manifest in store.manifests()}
     sides = [decision.baseline.run, decision.candidate.run]
     manifests = [stored[id] for id in sides if id in stored]
     items = []
-    for rule, ids in awaiting(workspace, decision):
+    for rule, ids in awaiting(decision.rules):
         runs = [store.run(manifest, only=ids[:_MOST_CASES]) for manifest in manifests]
         cases = runs[-1].dataset.cases
         shown = [id for id in ids[:_MOST_CASES] if id in cases]
@@ -62,7 +72,7 @@ def queue(workspace: Workspace, query: QueryParams) -> Page:
 def decide(workspace: Workspace, form: QueryParams) -> Redirect:
     if form.get("decision") not in ("approve", "reject"):
         raise UsageError("Approve or reject.")
-    run = chosen_run(workspace, form)
+    check = _chosen_check(workspace, form)
     record_decision(
         workspace,
         approved=form["decision"] == "approve",
@@ -70,11 +80,11 @@ def decide(workspace: Workspace, form: QueryParams) -> Redirect:
         rule=_exact(form, "rule"),
         reason=form.get("reason", ""),
         by=form.get("by", ""),
-        run=run,
+        run=check,
         # A page from before must not override what has become a block since.
         only_if_awaited=True,
     )
-    return Redirect(url("/review", run=run))
+    return Redirect(url("/review", run=form.get("run"), check=form.get("check")))
 
 
 def next_to_label(workspace: Workspace, query: QueryParams) -> Page:

@@ -1,16 +1,17 @@
 """The list of runs, and the comparison of two."""
 
+from collections import defaultdict
 from functools import partial
 
 from starlette.datastructures import QueryParams
 
 from samecase.commands.compare import compare_stored
-from samecase.commands.gate import latest_decision
+from samecase.commands.verdict import find_check
 from samecase.commands.workspace import Workspace
 from samecase.compare.comparison import Comparison
 from samecase.errors import UsageError
 from samecase.gate import Decision
-from samecase.model import MEASURES
+from samecase.model import MEASURES, Check
 from samecase.report.pages.rendering import url
 from samecase.viewer import finding, memory, verdicts
 from samecase.viewer.page import Page, Redirect, chosen_runs, leaf
@@ -27,7 +28,10 @@ def listing(workspace: Workspace, query: QueryParams) -> Page:
     # The pulse is read first, so that a page is never older than it says.
     pulse, manifests = store.pulse(), workspace.store.current_manifests()
     page, ids = leaf(manifests, query, _ROWS), {manifest.id for manifest in manifests}
-    latest = store.latest_record("decision", Decision)
+    checks: dict[str, list[Check]] = defaultdict(list)
+    for check in (every := store.checks()):
+        checks[check.candidate].append(check)
+    latest = next((check for check in every if check.verdict and check.candidate in ids), None)
     metrics = {
         name: metric
         for run in page.rows
@@ -39,11 +43,10 @@ def listing(workspace: Workspace, query: QueryParams) -> Page:
         "pulse": pulse,
         "page": page,
         "ids": ids,
-        "baselines": {manifest.against for manifest in manifests},
-        "latest": latest if latest and latest.candidate.run in ids else None,
-        "verdicts": {
-            run.id: store.record("decision", run.id, verdicts.Outline) for run in page.rows
-        },
+        "baselines": {check.baseline for check in every},
+        "latest": latest and store.decision(latest, Decision),
+        "checks": checks,
+        "address": verdicts.address,
         "metrics": metrics | measures,
         "trials": store.trial_counts(),
         "planned": {
@@ -56,12 +59,11 @@ def listing(workspace: Workspace, query: QueryParams) -> Page:
 def comparison(workspace: Workspace, query: QueryParams) -> Page | Redirect:
     store, asked, by = workspace.store, query.getlist("run"), query.get("by")
     if not query:
-        latest = latest_decision(workspace)
-        return Redirect(url("/compare", run=[latest.baseline.run, latest.candidate.run]))
+        return Redirect(verdicts.address(find_check(workspace, None)))
     if len(asked) != 2:
         raise UsageError("A comparison takes two runs. Tick two in the list of runs.")
     # A verdict's baseline may be a results file, which is no stored run.
-    decision = verdicts.between(store, *asked)
+    decision = verdicts.between(store, asked[0], asked[1], query.get("check"))
     if "ticked" in query or not decision:
         ids = [manifest.id for manifest in chosen_runs(workspace, query)]
         if "ticked" in query or ids != asked:

@@ -2,27 +2,24 @@
 
 from collections.abc import Sequence
 
-from msgspec import Struct
-
 from samecase.gate import Decision
-from samecase.model import Manifest, Verdict
+from samecase.model import Check, Manifest
+from samecase.report.pages.rendering import url
 from samecase.store import Store
 
 
-class _Side(Struct):
-    run: str
+def between(
+    store: Store, baseline: str, candidate: str, check: str | None = None
+) -> Decision | None:
+    """Of the check with that id, or else of the latest one of these two runs."""
+    for each in store.checks():
+        if each.verdict and each.runs == (baseline, candidate) and check in (None, each.id):
+            return store.decision(each, Decision)
+    return None
 
 
-class Outline(Struct):
-    """As much of a decision as a list of runs needs."""
-
-    verdict: Verdict
-    baseline: _Side
-
-
-def between(store: Store, baseline: str, candidate: str) -> Decision | None:
-    decision = store.record("decision", candidate, Decision)
-    return decision if decision and decision.baseline.run == baseline else None
+def address(check: Check) -> str:
+    return url("/compare", run=list(check.runs), check=check.id)
 
 
 def is_outdated(decision: Decision, manifests: Sequence[Manifest]) -> bool:

@@ -106,8 +106,11 @@ class Mirror:
         )
 
     def _verdict(self, run: Run) -> tuple[str, str] | None:
-        decision = self._workspace.store.record("decision", run.id, Decision)
-        return (decision.verdict.value, decision.conditions) if decision else None
+        store = self._workspace.store
+        for check in store.checks():
+            if check.candidate == run.id and check.verdict:
+                return check.verdict.value, store.decision(check, Decision).conditions
+        return None
 
 
 @contextmanager

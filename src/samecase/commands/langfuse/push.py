@@ -5,12 +5,17 @@ from collections.abc import Sequence
 from samecase.commands.langfuse.mirror import connected_mirror
 from samecase.commands.sides import find_manifest, parse_side
 from samecase.commands.workspace import Workspace
+from samecase.errors import UsageError
 from samecase.langfuse.results import Pushed
 
 
 def push(workspace: Workspace, runs: Sequence[str]) -> Pushed:
     with connected_mirror(workspace) as mirror:
         named = [find_manifest(workspace, parse_side(run, workspace.suite)) for run in runs]
+        stored = {manifest.id: manifest for manifest in workspace.store.manifests()}
+        named = [stored[manifest.id] for manifest in named if manifest.id in stored]
+        if runs and not named:
+            raise UsageError("This store does not have the approved run. Name a stored run.")
         manifests = [m for m in named or workspace.store.current_manifests()[::-1] if not m.source]
         synced = mirror.sync([])
         results = [mirror.push(manifest, again=bool(runs)) for manifest in manifests]

@@ -39,7 +39,7 @@ def pull_reviews(workspace: Workspace, run: str | None) -> Queue:
                 rule=None,
                 reason=answer["comment"],
                 by=f"Langfuse user {answer.get('authorUserId') or '(unknown)'}",
-                run=queue.candidate,
+                run=queue.check,
             )
             entries += queue.entries
     queue.entries = entries

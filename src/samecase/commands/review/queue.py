@@ -1,52 +1,46 @@
 """`review`: what awaits a person."""
 
-from typing import NamedTuple
+from collections.abc import Iterable, Sequence
 
-from samecase.commands.gate import gate_stored, latest_decision
-from samecase.commands.sides import stored_pair
+from samecase.commands.verdict import Hearing, checked_runs, find_check
 from samecase.commands.workspace import Workspace
 from samecase.compare.queue import Answer, Exhibit, Pending, Queue
 from samecase.errors import UsageError
-from samecase.gate import Decision, RuleResult
-from samecase.ledger import Reviewed
+from samecase.gate import RuleResult
 from samecase.model import Run, Trial, Verdict
 
 
-class Docket(NamedTuple):
-    decision: Decision
-    baseline: Run
-    candidate: Run
+def hear(workspace: Workspace, name: str | None) -> Hearing:
+    """The latest check, the one with that id, or the latest one of that candidate."""
+    check = find_check(workspace, name)
+    runs = checked_runs(workspace, check)
+    if runs[1].is_file:
+        raise UsageError(f"{check.candidate} has no fingerprint that a decision could be tied to.")
+    return Hearing.of_stored(workspace, check, runs)
 
 
-def docket(workspace: Workspace, run: str | None, *, record: bool = False) -> Docket:
-    stored = latest_decision(workspace, run)
-    sides = stored.baseline.run, stored.candidate.run
-    if not stored.candidate.fingerprint:
-        raise UsageError(f"{sides[1]} has no fingerprint that a decision could be tied to.")
-    decision = gate_stored(workspace, *sides, common=True, locked=stored.locked, record=record)
-    return Docket(decision, *stored_pair(workspace, *sides))
-
-
-def awaiting(workspace: Workspace, decision: Decision) -> list[tuple[RuleResult, list[str]]]:
-    """Each rule that awaits a person, with those of its cases that nobody has decided."""
-    entries = workspace.suite.ledger.of(Reviewed).values()
-    reviews = [e.review for e in entries if e.fingerprint == decision.candidate.fingerprint]
-    decided = {(rule, review.case) for review in reviews for rule in review.rules}
+def awaiting(results: Iterable[RuleResult]) -> list[tuple[RuleResult, list[str]]]:
+    """Each rule that awaits a person, with those of its cases that nobody has approved."""
     return [
-        (rule, [id for id in rule.cases if (rule.rule, id) not in decided])
-        for rule in decision.rules
+        (rule, [id for id in rule.cases if id not in rule.approved_cases])
+        for rule in results
         if rule.verdict is Verdict.REVIEW
     ]
 
 
-def review_queue(workspace: Workspace, run: str | None = None, *, record: bool = False) -> Queue:
-    """Unless asked to `record` it, looking at an old verdict does not make it the latest."""
-    decision, baseline, candidate = docket(workspace, run, record=record)
+def review_queue(workspace: Workspace, name: str | None = None) -> Queue:
+    hearing = hear(workspace, name)
+    return queue_of(hearing, hearing.ruling().rules)
+
+
+def queue_of(hearing: Hearing, results: Sequence[RuleResult]) -> Queue:
+    baseline, candidate = hearing.runs
     return Queue(
         baseline=baseline.id,
         candidate=candidate.id,
-        fingerprint=decision.candidate.fingerprint or "",
-        verdict=decision.verdict,
+        fingerprint=candidate.manifest.variant.fingerprint,
+        verdict=Verdict.worst(result.verdict for result in results),
+        check=hearing.check.id,
         items=[
             Pending(
                 rule=rule.rule,
@@ -55,7 +49,7 @@ def review_queue(workspace: Workspace, run: str | None = None, *, record: bool =
                 reason=rule.reason,
                 cases=[_exhibit(id, rule.metric, baseline, candidate) for id in cases],
             )
-            for rule, cases in awaiting(workspace, decision)
+            for rule, cases in awaiting(results)
         ],
     )
 

@@ -1,5 +1,6 @@
 """Parses a side, and opens it: a variant, a run, an approval, a commit or a results file."""
 
+from samecase.commands.sides.approved import read_approved
 from samecase.commands.sides.opening import (
     new_side,
     open_side,
@@ -34,6 +35,7 @@ __all__ = [
     "open_side",
     "own_manifest",
     "parse_side",
+    "read_approved",
     "resumed_side",
     "reused_side",
     "revise",

@@ -1,6 +1,7 @@
 """The run that `approved` stands for, made from the ledger's entry."""
 
 import os
+from collections.abc import Iterator
 from datetime import UTC, datetime
 
 from msgspec.structs import replace
@@ -10,7 +11,7 @@ from samecase.commands.workspace import Workspace
 from samecase.datasets import read_text
 from samecase.errors import UsageError, count, some
 from samecase.ledger import Approval, ApprovedTrial, case_terms
-from samecase.model import Dataset, Run, Score, Trial, Variant
+from samecase.model import Dataset, Run, Score, Trace, Trial, Variant
 
 
 def latest_approval(workspace: Workspace) -> tuple[str, Approval]:
@@ -19,9 +20,9 @@ def latest_approval(workspace: Workspace) -> tuple[str, Approval]:
     return list(approvals.items())[-1]
 
 
-def approved_run(workspace: Workspace, dataset: Dataset) -> Run:
+def approved_run(workspace: Workspace, name: str, dataset: Dataset) -> Run:
     """A new run on these cases, with the approved trials that still hold. It is not stored yet."""
-    name, approval = latest_approval(workspace)
+    approval = _entry(workspace, name)
     suite, old = workspace.suite, approval.run
     manifest = replace(
         old,
@@ -30,6 +31,7 @@ def approved_run(workspace: Workspace, dataset: Dataset) -> Run:
         dataset=dataset.version,
         metrics=suite.metrics,
         recording=suite.recording_version,
+        timeout=workspace.settings.timeout,
         name=None,
         created=datetime.now(UTC),
         approval=name,
@@ -37,10 +39,15 @@ def approved_run(workspace: Workspace, dataset: Dataset) -> Run:
         means={},
     )
     run = Run(manifest, dataset)
+    is_longer = workspace.settings.timeout > approval.contract["settings:run"]["timeout"]
     if (old.metrics, old.recording) == (manifest.metrics, manifest.recording):
         for case in dataset:
             holds = approval.contract.get(f"case:{case.id}") == case_terms(case)
-            for number, kept in enumerate(approval.trials.get(case.id, []) if holds else []):
+            trials = approval.trials.get(case.id, []) if holds else []
+            # A task that failed under a shorter timeout might not fail now.
+            if is_longer and any(kept.status == "task_error" for kept in trials):
+                continue
+            for number, kept in enumerate(trials):
                 run.add(_trial(case.id, number, kept, tuple(approval.models)))
     return run
 
@@ -62,25 +69,49 @@ def only_approved(run: Run, *, common: bool) -> Run:
     return Run(replace(run.manifest, dataset=dataset.version), dataset, run.trials)
 
 
+def read_approved(workspace: Workspace, name: str, dataset: Dataset) -> Run:
+    """The run that stood for the approval in the latest check on these cases.
+
+    If there is none, it is made from the entry alone and is not stored.
+    """
+    store = workspace.store
+    for manifest in store.current_manifests():
+        if (manifest.approval, manifest.dataset) == (name, dataset.version):
+            return store.run(manifest)
+    run = only_approved(approved_run(workspace, name, dataset), common=True)
+    run.manifest.id, run.manifest.finished = _entry(workspace, name).run.id, True
+    for trial, _ in _with_outputs(workspace, run):
+        run.add(trial)
+    return run
+
+
 def store_approved(workspace: Workspace, run: Run) -> None:
-    """Where this store has the run that was approved, its outputs and traces come along."""
-    store, (_, approval) = workspace.store, latest_approval(workspace)
-    same = (
-        m
-        for m in store.manifests()
-        if m.id == approval.run.id and m.dataset == approval.run.dataset
-    )
-    original = next(map(store.run, same), None)
+    store = workspace.store
     store.claim(run.id)
     store.save_dataset(run.dataset)
-    for trial in list(run.all_trials()):
-        whole = original and original.trial(trial.case_id, trial.number)
-        if original and whole and ApprovedTrial.of(whole) == ApprovedTrial.of(trial):
-            run.add(store.stage(run.id, whole, store.traces(original.id, whole)))
-        else:
-            store.stage(run.id, trial, [])
+    for trial, traces in _with_outputs(workspace, run):
+        run.add(store.stage(run.id, trial, traces))
     store.save_manifests(run.manifest)
     store.commit()
+
+
+def _with_outputs(workspace: Workspace, run: Run) -> Iterator[tuple[Trial, list[Trace]]]:
+    """Where this store has the run that was approved, its outputs and traces come along."""
+    store, approved = workspace.store, _entry(workspace, run.manifest.approval or "").run
+    same = (m for m in store.manifests() if (m.id, m.dataset) == (approved.id, approved.dataset))
+    original = next(map(store.run, same), None)
+    for trial in list(run.all_trials()):
+        whole = original and original.trial(trial.case_id, trial.number)
+        if whole and ApprovedTrial.of(whole) == ApprovedTrial.of(trial):
+            yield whole, store.traces(approved.id, whole)
+        else:
+            yield trial, []
+
+
+def _entry(workspace: Workspace, name: str) -> Approval:
+    if not (entry := workspace.suite.ledger.of(Approval).get(name)):
+        raise UsageError(f"The ledger no longer has the approval {name}. Restore it from git.")
+    return entry
 
 
 def _trial(case_id: str, number: int, kept: ApprovedTrial, models: tuple[str, ...]) -> Trial:

@@ -26,7 +26,7 @@ from samecase.commands.sides.revising import revise
 from samecase.commands.sides.specs import revive, spec_of
 from samecase.commands.sides.stored import find_manifest
 from samecase.commands.workspace import Workspace
-from samecase.compare.conditions import differing_conditions
+from samecase.compare.conditions import Condition, differing_conditions
 from samecase.datasets import read_results
 from samecase.errors import UsageError, age
 from samecase.git import head_commit
@@ -34,6 +34,7 @@ from samecase.model import Dataset, Manifest, Run, Selection
 from samecase.model.runs import PIN_IT
 from samecase.project import library_versions
 from samecase.runner import Side
+from samecase.store import Store
 
 
 def open_side(
@@ -67,6 +68,7 @@ def new_side(workspace: Workspace, spec: AgentSpec, dataset: Dataset, selection:
         dataset=dataset.version,
         metrics=suite.metrics,
         repeats=workspace.settings.repeats,
+        timeout=workspace.settings.timeout,
         selection=selection,
         created=datetime.now(UTC),
         commit=spec.checkout.commit if spec.checkout else head_commit(suite.folder),
@@ -96,11 +98,11 @@ def stored_side(workspace: Workspace, manifest: Manifest) -> Side:
 
 def reused_side(workspace: Workspace, new: Side) -> Side:
     """A finished run with the same conditions as the new one, or else that one."""
-    wanted = new.run.manifest
+    store, wanted = workspace.store, new.run.manifest
     if not wanted.variant.is_pinned:
         raise UsageError(f"A stored run could be of any version of the agent. {PIN_IT}.")
     for manifest in workspace.store.current_manifests():
-        if manifest.finished and not differing_conditions(manifest, wanted):
+        if manifest.finished and not manifest.approval and _may_stand_in(store, manifest, wanted):
             assert manifest.created
             workspace.notes.append(
                 f"The baseline is the stored run {manifest.id}, which has the same fingerprint and "
@@ -110,6 +112,13 @@ def reused_side(workspace: Workspace, new: Side) -> Side:
             return Side(workspace.store.claimed_run(manifest), new.agent)
     workspace.notes.append("No finished run has the baseline's fingerprint, so it was run anew.")
     return new
+
+
+def _may_stand_in(store: Store, stored: Manifest, wanted: Manifest) -> bool:
+    differing = differing_conditions(stored, wanted)
+    if differing == [Condition.TIMEOUT] and stored.timeout is None:
+        return store.run(stored).holds_under(wanted.timeout)
+    return not differing
 
 
 def resumed_side(
@@ -140,8 +149,8 @@ def resumed_side(
 
 
 def _approved_side(workspace: Workspace, dataset: Dataset, *, common: bool) -> Side:
-    run = approved_run(workspace, dataset)
     name, entry = latest_approval(workspace)
+    run = approved_run(workspace, name, dataset)
     said = f"The baseline is run {entry.run.id}, approved by {entry.by} on {entry.at:%Y-%m-%d}"
     workspace.notes.append(f"{said}: {entry.reason}" if entry.reason else f"{said}.")
     agent = None

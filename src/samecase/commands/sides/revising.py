@@ -24,11 +24,11 @@ def revise(
     """
     old, metrics = run.manifest, workspace.suite.metrics
     repeats = repeats or old.repeats
-    if not rescore and (old.dataset, old.metrics, old.repeats) == (
-        dataset.version,
-        metrics,
-        repeats,
-    ):
+    # Scoring again runs no agent, so it keeps the timeout under which the agent ran.
+    timeout = old.timeout if rescore else workspace.settings.timeout
+    is_same = (old.dataset, old.metrics, old.repeats) == (dataset.version, metrics, repeats)
+    if is_same and not rescore and run.holds_under(timeout):
+        old.timeout = timeout
         return run
     if old.approval:
         raise UsageError(
@@ -39,6 +39,7 @@ def revise(
         dataset=dataset.version,
         metrics=metrics,
         repeats=repeats,
+        timeout=timeout,
         finished=False,
         means={},
         scores={},
@@ -48,7 +49,8 @@ def revise(
         before, now = run.dataset.cases[trial.case_id], dataset.cases.get(trial.case_id)
         # A rerun was picked for its case's result, and must not become part of a first pass.
         keeps_its_place = repeats == old.repeats or trial.number < min(repeats, old.repeats)
-        if now and now.question == before.question and keeps_its_place:
+        is_on_time = timeout is None or timeout == old.timeout or trial.holds_under(timeout)
+        if now and now.question == before.question and keeps_its_place and is_on_time:
             kept = copy(trial)
             # A trial that broke off cannot be scored again, and a failure seen in it must stay.
             is_scored_anew = rescore and trial.status != "environment_error"

@@ -3,10 +3,8 @@
 from pathlib import Path
 
 from samecase.commands.sides.approved import (
-    approved_run,
     latest_approval,
-    only_approved,
-    store_approved,
+    read_approved,
 )
 from samecase.commands.sides.reference import (
     ApprovalRef,
@@ -26,7 +24,10 @@ _SHORTEST_PREFIX = 4
 
 
 def stored_run(workspace: Workspace, side: str) -> Run:
-    return workspace.store.run(find_manifest(workspace, parse_side(side, workspace.suite)))
+    reference = parse_side(side, workspace.suite)
+    if isinstance(reference, ApprovalRef):
+        return _approved(workspace, workspace.suite.dataset)
+    return workspace.store.run(find_manifest(workspace, reference))
 
 
 def find_manifest(workspace: Workspace, reference: Reference) -> Manifest:
@@ -36,7 +37,7 @@ def find_manifest(workspace: Workspace, reference: Reference) -> Manifest:
         if manifest.id == text:
             return manifest
     if isinstance(reference, ApprovalRef):
-        return _approved(workspace, workspace.suite.dataset)
+        return _approved(workspace, workspace.suite.dataset).manifest
     manifests = workspace.store.current_manifests()
     if isinstance(reference, CommitRef) and reference.revision is not None:
         commit = reference.resolve(workspace.suite.folder)
@@ -70,7 +71,7 @@ def stored_pair(workspace: Workspace, baseline: str, candidate: str) -> tuple[Ru
                 runs[reference] = read_results(Path(path), metrics)
             case ApprovalRef():
                 dataset = beside.dataset if beside else suite.dataset
-                runs[reference] = store.run(_approved(workspace, dataset))
+                runs[reference] = _approved(workspace, dataset)
             case _:
                 runs[reference] = store.run(find_manifest(workspace, reference))
                 _note_if_changed(workspace, reference, runs[reference])
@@ -91,21 +92,14 @@ def _note_if_changed(workspace: Workspace, reference: Reference, run: Run) -> No
             )
 
 
-def _approved(workspace: Workspace, dataset: Dataset) -> Manifest:
-    """The run that stood for the approval in the latest check on these cases, or else a new one."""
-    name, _ = latest_approval(workspace)
-    for manifest in workspace.store.current_manifests():
-        if (manifest.approval, manifest.dataset) == (name, dataset.version):
-            return manifest
-    run = only_approved(approved_run(workspace, dataset), common=True)
-    run.manifest.finished = True
-    store_approved(workspace, run)
-    return run.manifest
-
-
 def own_manifest(workspace: Workspace, reference: Reference) -> Manifest:
     """For a command that adds to the run, or repeats it."""
     manifest = find_manifest(workspace, reference)
     if manifest.source:
         raise UsageError(f"{manifest.id} was pulled from Langfuse. It can be compared and gated.")
     return manifest
+
+
+def _approved(workspace: Workspace, dataset: Dataset) -> Run:
+    name, _ = latest_approval(workspace)
+    return read_approved(workspace, name, dataset)

@@ -1,0 +1,97 @@
+"""`check`: the first pass, then whatever the gate asks for, then the verdict."""
+
+from collections.abc import Iterable
+
+from samecase.commands.check.request import Request
+from samecase.commands.check.resuming import check_to_resume, resume
+from samecase.commands.check.starting import start
+from samecase.commands.contract import require_appended, require_recorded
+from samecase.commands.first_pass import finish, first_pass
+from samecase.commands.langfuse.best_effort import BestEffortSync
+from samecase.commands.sides import Runnable, parse_side
+from samecase.commands.verdict import Hearing
+from samecase.commands.workspace import Workspace
+from samecase.compare.alignment import align
+from samecase.compare.summary import FirstPass
+from samecase.errors import UsageError
+from samecase.gate import Decision, Want
+from samecase.model import Check, Rule, Verdict
+from samecase.runner import Job, Runner, Side
+
+__all__ = ["Request", "check", "check_shard"]
+
+Sides = tuple[Side, Side]
+
+
+def check(workspace: Workspace, request: Request) -> Decision:
+    record, sides, rules = _open(workspace, request)
+    runs = sides[0].run, sides[1].run
+    hearing = Hearing(workspace, record, runs, rules)
+    langfuse = BestEffortSync(workspace)
+    variants = langfuse.before([run.manifest.variant for run in runs])
+    runs[0].manifest.variant, runs[1].manifest.variant = variants
+
+    runner = first_pass(workspace, sides, check=record, reruns=True)
+    for side in sides:
+        if not side.run.is_file:
+            finish(workspace, runner, side)
+    while not runner.stopped and (jobs := _reruns(hearing.ruling().wanted, sides)):
+        runner.execute("reruns", jobs, len(jobs))
+    record.reruns_pending = runner.stopped is not None
+
+    workspace.notes += runner.notes
+    decision = hearing.decision()
+    decision.calls, decision.spent = runner.budget.calls, runner.budget.spent
+    decision.stopped = runner.stopped
+    record.verdict = decision.verdict
+    _close(record, runner, is_done=decision.verdict is not Verdict.INVALID)
+    workspace.store.save_check(record, decision)
+    decision.link = langfuse.after(runs)
+    return decision
+
+
+def check_shard(workspace: Workspace, request: Request) -> FirstPass:
+    """Only the first pass: which cases to rerun depends on all of them."""
+    named = [parse_side(s, workspace.suite) for s in (request.baseline, request.candidate) if s]
+    if request.reuse_baseline or not all(isinstance(side, Runnable) for side in named):
+        raise UsageError(
+            "A shard runs both of its sides. Against stored results, shard the candidate alone "
+            "with `samecase run --shard I/N`, merge, and then check."
+        )
+    record, sides, _ = _open(workspace, request)
+    runner = first_pass(workspace, sides, check=record)
+    summaries = [finish(workspace, runner, side) for side in sides]
+    summaries[1].stopped = runner.stopped
+    summaries[1].notes = workspace.caveats + workspace.notes + runner.notes
+    _close(record, runner, is_done=all(summary.finished for summary in summaries))
+    workspace.store.save_check(record)
+    return FirstPass(runs=summaries, is_check=True)
+
+
+def _open(workspace: Workspace, request: Request) -> tuple[Check, Sides, dict[str, Rule]]:
+    """Refuses now all that would be refused after the attempts."""
+    record = check_to_resume(workspace, request) if request.resume else None
+    if request.locked or (record and record.locked):
+        require_recorded(workspace)
+    rules = workspace.validate()
+    if record:
+        sides = resume(workspace, record, request)
+    else:
+        record, sides = start(workspace, request)
+    if record.locked:
+        require_appended(workspace, sides[0].run.manifest)
+    align(sides[0].run, sides[1].run, common=record.common)
+    record.state, record.reruns_pending = "started", True
+    return record, sides, rules
+
+
+def _reruns(wanted: Iterable[Want], sides: Sides) -> list[Job]:
+    in_turns = sorted(wanted, key=lambda want: (want.case_id, want.number, want.side))
+    return [Job(sides[side], id, number) for side, id, number in in_turns if sides[side].agent]
+
+
+def _close(record: Check, runner: Runner, *, is_done: bool) -> None:
+    spent = runner.budget.spent
+    record.state = "finished" if is_done and not runner.stopped else "stopped"
+    record.calls += runner.budget.calls
+    record.spent = None if spent is None or record.spent is None else record.spent + spent

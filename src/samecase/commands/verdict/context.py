@@ -1,0 +1,103 @@
+"""What the ledger and the store say of a candidate, beside its own trials."""
+
+from collections import defaultdict
+from collections.abc import Iterator, Mapping
+
+from samecase.commands.workspace import Workspace
+from samecase.compare.conditions import Condition, differing_conditions
+from samecase.errors import count
+from samecase.gate import Doubt, GateContext, ScopedReview
+from samecase.ledger import Calibration, Ledger, Reviewed, case_terms
+from samecase.model import Check, Manifest, Rule, Run
+from samecase.store import Store
+
+_ANOTHER_AGENT = {Condition.AGENT, Condition.RECORDING, Condition.LIBRARIES}
+
+
+def gate_context(
+    workspace: Workspace, check: Check, candidate: Run, rules: Mapping[str, Rule]
+) -> GateContext:
+    return GateContext(
+        distrusted=_distrusted(workspace, candidate.manifest, locked=check.locked),
+        reviews=list(_reviews(workspace.suite.ledger, candidate)),
+        breaches=_breaches(workspace.store, check, candidate, rules),
+        doubts=list(_doubts(workspace, check, candidate)),
+    )
+
+
+def _distrusted(workspace: Workspace, candidate: Manifest, *, locked: bool) -> dict[str, str]:
+    distrusted: dict[str, str] = {}
+    entries = workspace.suite.ledger.of(Calibration).values()
+    calibrations = {entry.version: entry for entry in entries}
+    for name in (name for name, metric in candidate.metrics.items() if metric.use == "judge"):
+        entry = calibrations.get(candidate.metrics[name].version)
+        if entry is None:
+            workspace.notes.append(
+                f"The judge {name} is not calibrated in this version, so nobody knows how often it "
+                "is right: `samecase judge calibrate`."
+            )
+            if locked:
+                distrusted[name] = f"the judge {name} is not calibrated"
+        elif not entry.accepted:
+            distrusted[name] = f"the judge {name} failed its calibration"
+        elif entry.sensitivity and entry.specificity:
+            workspace.notes.append(
+                f"The judge {name} shows about {entry.sensitivity + entry.specificity - 1:.0%} of "
+                "a true difference, if it errs alike on both sides."
+            )
+    return distrusted
+
+
+def _reviews(ledger: Ledger, candidate: Run) -> Iterator[ScopedReview]:
+    names = list(ledger.entries)
+    for name, entry in ledger.of(Reviewed).items():
+        if entry.fingerprint != candidate.manifest.variant.fingerprint:
+            continue
+        unchanged = set()
+        if entry.seen is None:
+            then = ledger.contract(names[: names.index(name)])
+            unchanged = {
+                c.id for c in candidate.dataset if then.get(f"case:{c.id}") == case_terms(c)
+            }
+        yield ScopedReview(entry.review, entry.seen, unchanged)
+
+
+def _breaches(
+    store: Store, check: Check, candidate: Run, rules: Mapping[str, Rule]
+) -> dict[str, dict[str, str]]:
+    """The failures under `always` that earlier runs of the same agent showed.
+
+    A crash is left out: its cause, such as a missing key, is often outside the agent.
+    """
+    now = candidate.manifest
+    floors = {now.metrics[rule.metric] for rule in rules.values() if rule.require == "always"}
+    found: dict[str, dict[str, str]] = defaultdict(dict)
+    if not floors or candidate.is_file or not now.variant.is_pinned:
+        return found
+    for run in store.manifests():
+        is_earlier = run.id != now.id and run.created and run.created <= check.created
+        differing = set(differing_conditions(run, now))
+        if not is_earlier or run.approval or differing & _ANOTHER_AGENT:
+            continue
+        metrics, then = floors & set(run.metrics.values()), store.dataset(run.dataset).cases
+        for trial in store.outcomes(run.id) if metrics else ():
+            for metric in metrics:
+                score, case = (
+                    trial.scores.get(metric.name),
+                    candidate.dataset.cases.get(trial.case_id),
+                )
+                has_failed = score and score.value not in (None, metric.best)
+                if has_failed and trial.status != "task_error" and case == then[trial.case_id]:
+                    found[metric.name].setdefault(trial.case_id, run.id)
+    return found
+
+
+def _doubts(workspace: Workspace, check: Check, candidate: Run) -> Iterator[Doubt]:
+    if check.locked:
+        recorded = workspace.suite.ledger.contract().get("settings:run", {}).get("repeats", 1)
+        if (repeats := min(map(candidate.repeats, candidate.dataset.cases))) < recorded:
+            yield Doubt(
+                f"repeats {repeats}",
+                f"each case ran {count(repeats, 'time')}, and the recorded contract asks for "
+                f"{recorded}. Run the check with {recorded} repeats",
+            )

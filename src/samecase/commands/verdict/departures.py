@@ -1,0 +1,34 @@
+"""Where the traces of the cases that got worse leave the baseline's."""
+
+from collections.abc import Iterator
+
+from samecase.compare.departure import Departure, departure
+from samecase.gate import Decision
+from samecase.model import Metric, Run, Trial
+from samecase.store import Store
+
+
+def departures(
+    decision: Decision, baseline: Run, candidate: Run, store: Store
+) -> Iterator[Departure]:
+    """One for each case, on the metric that matters most: that of a failed rule comes first."""
+    failed = sorted(decision.rules, key=lambda rule: rule.verdict.rank)
+    suspects = [(id, rule.metric) for rule in failed for id in rule.cases]
+    suspects += [(f.case, f.metric) for f in decision.flips if f.label == "regressed"]
+    explained = set()
+    for case_id, name in suspects:
+        metric = candidate.manifest.metrics.get(name)
+        if not metric or case_id in explained:
+            continue
+        before = baseline.telling_trial(case_id, name, best=True)
+        after = candidate.telling_trial(case_id, name, best=False)
+        if before and after and _is_worse(before, after, metric):
+            explained.add(case_id)
+            traces = store.traces(baseline.id, before), store.traces(candidate.id, after)
+            if all(traces):  # Approved scores come without any.
+                yield departure(metric, (before, traces[0][-1]), (after, traces[1][-1]))
+
+
+def _is_worse(before: Trial, after: Trial, metric: Metric) -> bool:
+    old, new = before.value(metric.name), after.value(metric.name)
+    return old is not None and new is not None and metric.harm(new - old) > 0

@@ -1,0 +1,103 @@
+"""Puts a check before the gate."""
+
+from collections.abc import Mapping
+from itertools import islice
+from typing import Self
+
+from samecase.commands.contract import amendments_since
+from samecase.commands.verdict.caveats import caveats
+from samecase.commands.verdict.context import gate_context
+from samecase.commands.verdict.departures import departures
+from samecase.commands.workspace import Workspace
+from samecase.compare.alignment import align
+from samecase.errors import UsageError
+from samecase.gate import Decision, Ruling, decide, explain
+from samecase.model import Check, Rule, Run, Verdict
+
+_MOST_DEPARTURES = 200
+
+
+class Hearing:
+    """A check's two runs with their rules and context. The runs may still gain trials."""
+
+    def __init__(
+        self,
+        workspace: Workspace,
+        check: Check,
+        runs: tuple[Run, Run],
+        rules: Mapping[str, Rule],
+    ) -> None:
+        require_whole(*runs)
+        self.check, self.runs = check, runs
+        self._workspace, self._rules = workspace, rules
+        self._deterministic = workspace.settings.deterministic
+        self._context = gate_context(workspace, check, runs[1], rules)
+
+    @classmethod
+    def of_stored(cls, workspace: Workspace, check: Check, runs: tuple[Run, Run]) -> Self:
+        """With today's rules, found fit for the runs' own metrics and cases."""
+        before, after = runs
+        is_whole = not after.is_file and not after.manifest.selection
+        dataset = after.dataset if is_whole else workspace.suite.dataset
+        if before.is_file and after.is_file:
+            # The suite's cases have the metadata that its rules go by.
+            before.dataset = before.dataset.described_by(dataset)
+        return cls(workspace, check, runs, workspace.suite.rules(after.manifest.metrics, dataset))
+
+    def ruling(self) -> Ruling:
+        """While reruns are pending, it cannot pass on the trials that happen to be there."""
+        return self._decide()[0]
+
+    def decision(self) -> Decision:
+        workspace, check = self._workspace, self.check
+        ruling, left_out = self._decide()
+        decision = explain(
+            ruling, self._rules, left_out=left_out, deterministic=self._deterministic
+        )
+        decision.check, decision.locked = check.id, check.locked
+        baseline, candidate = self.runs
+        if not (baseline.is_file or candidate.is_file):
+            found = departures(decision, baseline, candidate, workspace.store)
+            decision.departures = list(islice(found, _MOST_DEPARTURES))
+        decision.amendments = amendments_since(workspace, baseline.manifest)
+        decision.caveats = [*workspace.caveats, *caveats(workspace, check, *ruling.paired.runs)]
+        advice = remedy(decision, was_cut_short=check.reruns_pending)
+        notes = [*decision.caveats, *decision.notes, *advice, *workspace.notes]
+        decision.notes = list(dict.fromkeys(notes))
+        return decision
+
+    def _decide(self) -> tuple[Ruling, int]:
+        before, after, left_out = align(*self.runs, common=self.check.common)
+        ruling = decide(
+            before,
+            after,
+            self._rules,
+            self._context,
+            deterministic=self._deterministic,
+            rerun=self.check.reruns_pending,
+        )
+        return ruling, left_out
+
+
+def require_whole(*runs: Run) -> None:
+    for run in runs:
+        if shard := run.manifest.selection.shard:
+            raise UsageError(
+                f"Run {run.id} is only shard {shard[0]}/{shard[1]}. To go on, give --shard. "
+                "For a verdict, export every shard and `samecase merge` them."
+            )
+
+
+def remedy(decision: Decision, *, was_cut_short: bool = False) -> list[str]:
+    """How to settle what more trials would decide, if there is any such thing."""
+    before, after = decision.baseline, decision.candidate
+    if decision.verdict is Verdict.BLOCK or not any(rule.undecided for rule in decision.rules):
+        return []
+    if was_cut_short:
+        return ["The check stopped before it was done. To go on: `samecase check --resume`."]
+    if not (before.fingerprint and after.fingerprint):
+        return [
+            "Nothing in a results file can be rerun. To settle it, add repeats (a column `trial`), "
+            "run the agent through `samecase check`, or pass --deterministic if one trial is proof."
+        ]
+    return [f"More trials would settle it: `samecase check {before.run} {after.run}`."]

@@ -1,0 +1,34 @@
+"""What bears on a verdict from outside the two runs."""
+
+from collections.abc import Collection, Mapping, Sequence
+from typing import NamedTuple
+
+from samecase.model import Review, Seen
+
+
+class Doubt(NamedTuple):
+    """Something that was not observed as it should have been. No rule passes by itself then."""
+
+    kind: str
+    reason: str
+    cases: Sequence[str] = ()
+
+
+class ScopedReview(NamedTuple):
+    """A person's decision, with what it reaches."""
+
+    review: Review
+    seen: Sequence[Seen] | None
+    """`None` for a ledger entry of format 1, which did not keep it."""
+    unchanged: Collection[str] = ()
+    """For such an entry: the cases that are as the ledger recorded them before it."""
+
+
+class GateContext(NamedTuple):
+    distrusted: Mapping[str, str] = {}
+    """Why, for each judge that may not decide alone."""
+    reviews: Sequence[ScopedReview] = ()
+    """Those for this candidate's fingerprint, the oldest first."""
+    breaches: Mapping[str, Mapping[str, str]] = {}
+    """By metric and case: an earlier run in which this same agent failed."""
+    doubts: Sequence[Doubt] = ()

@@ -1,0 +1,94 @@
+"""What keeps a rule from passing, or from deciding alone, whatever its own trials say."""
+
+from collections.abc import Iterable, Iterator, Mapping, Sequence
+from dataclasses import replace
+
+from samecase.compare.readings import BASELINE, Paired, Sheet
+from samecase.errors import count, some
+from samecase.gate.context import Doubt
+from samecase.gate.evidence import Clause, Extent, Finding
+from samecase.gate.outcomes import Outcome
+from samecase.model import Verdict
+
+_TOLERATED_BASELINE_CRASHES = 0.2
+
+
+def with_earlier_breaches(outcome: Outcome, breaches: Mapping[str, Mapping[str, str]]) -> Outcome:
+    """A failure under `always` is not undone by a luckier run of the same agent."""
+    clause = outcome.clause
+    runs = breaches.get(clause.rule.metric, {}) if clause.requirement == "always" else {}
+    is_failed = outcome.kind == "always" and bool(outcome.cases)
+    failed = set(outcome.cases) if is_failed else set()
+    if not runs or not (earlier := [id for id in clause.cases if id in runs and id not in failed]):
+        return outcome
+    where = some([f"{id} in run {runs[id]}" for id in earlier], 3)
+    lead = outcome.reason if is_failed else f"{clause.rule.metric} must always pass"
+    reason = f"{lead}. This same agent failed earlier on {where}, and that still counts"
+    cases = [*outcome.cases, *earlier] if is_failed else earlier
+    return Outcome.of(clause, Finding(Verdict.BLOCK, reason, cases))
+
+
+def with_distrust(outcome: Outcome, distrusted: Mapping[str, str]) -> list[Outcome]:
+    """What a judge that is not trusted says is for a person to confirm, even a pass."""
+    clause = outcome.clause
+    why = distrusted.get(clause.rule.metric)
+    if why is None or clause.rule.on_fail == "warn" or outcome.verdict is Verdict.INVALID:
+        return [outcome]
+    lead = f"{why}, so a person must decide"
+    doubt = Outcome(
+        clause=clause, kind="distrusted", verdict=Verdict.REVIEW, reason=lead, extent=Extent()
+    )
+    says = f"it says {outcome.verdict}: {outcome.reason}"
+    if outcome.verdict is Verdict.PASS:
+        return [replace(doubt, reason=f"{lead}; {says}")]
+    return [doubt, replace(outcome, verdict=Verdict.REVIEW, reason=says)]
+
+
+def doubted(clauses: Iterable[Clause], doubts: Sequence[Doubt]) -> Iterator[Outcome]:
+    """Each doubt on each rule, so that no report of single rules can miss it."""
+    unsliced = {clause.name: clause for clause in clauses if not clause.slice}
+    for clause in unsliced.values():
+        is_warning = clause.rule.on_fail == "warn"
+        for doubt in doubts:
+            yield Outcome(
+                clause=clause,
+                kind=doubt.kind,
+                verdict=Verdict.PASS if is_warning else Verdict.REVIEW,
+                reason=doubt.reason,
+                cases=doubt.cases,
+                extent=None if doubt.cases else Extent(),
+                warning=is_warning,
+            )
+
+
+def invalidate(outcomes: Iterable[Outcome], paired: Paired) -> None:
+    """If the evaluation itself failed, only a block stands."""
+    unfinished = _unfinished(*paired.sheets)
+    crashing = _crashing(paired.sheets[BASELINE])
+    for outcome in outcomes:
+        against_baseline = outcome.clause.requirement in ("no_regression", "tolerance")
+        fault = unfinished or (against_baseline and crashing)
+        if fault and outcome.verdict is not Verdict.BLOCK:
+            outcome.verdict, outcome.reason = Verdict.INVALID, fault
+            outcome.wanted, outcome.reviews = frozenset(), []
+            outcome.warning = outcome.overridden = False
+
+
+def _unfinished(*sheets: Sheet) -> str | None:
+    planned = sum(sheet.run.planned for sheet in sheets)
+    done = sum(len(sheet.first_pass) for sheet in sheets)
+    if done == planned:
+        return None
+    return f"the first pass is unfinished: {done:,} of {planned:,} trials ran"
+
+
+def _crashing(sheet: Sheet) -> str | None:
+    """If both sides crash, as with an unset secret, that does not count as equal results."""
+    baseline = sheet.run
+    crashes = [trial for trial in sheet.first_pass if trial.status == "task_error"]
+    if len(crashes) <= _TOLERATED_BASELINE_CRASHES * baseline.planned:
+        return None
+    return (
+        f"the baseline crashed in {len(crashes):,} of {count(baseline.planned, 'trial')}, so it "
+        f"is nothing to compare with ({crashes[0].error})"
+    )

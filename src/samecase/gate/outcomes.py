@@ -1,0 +1,110 @@
+"""What a finding means once its rule's `on_fail` and `on_error` apply."""
+
+from collections import defaultdict
+from collections.abc import Collection, Iterable, Sequence
+from dataclasses import dataclass, field
+
+from samecase.content import as_json
+from samecase.gate.evidence import Clause, Extent, Finding, Want
+from samecase.model import Result, Review, Slice, Verdict
+
+
+class RuleResult(Result):
+    """One rule on one slice."""
+
+    rule: str
+    metric: str
+    slice: Slice
+    verdict: Verdict
+    cases: list[str]
+    """The cases behind a verdict other than pass, the clearest first."""
+    reason: str
+    warning: bool = False
+    """The rule did not hold, and passes because it has `on_fail = "warn"`."""
+    undecided: bool = False
+    """More trials could have decided it."""
+    reviews: list[Review] = []
+    """The decisions of people that gave it its verdict."""
+    overridden: bool = False
+    """It failed, and a person let it pass."""
+
+    approved_cases: list[str] = []
+    """Those of `cases` that a person has approved, while others still await one."""
+
+    @property
+    def label(self) -> str:
+        """The verdict as reports give it, where a warning must not look like a plain pass."""
+        return "warn" if self.warning else self.verdict.value
+
+
+@dataclass(kw_only=True)
+class Outcome:
+    """One finding on one clause. A rule's result on a slice is the worst of its outcomes."""
+
+    clause: Clause
+    kind: str
+    """The clause's requirement, or what else was found, such as `missing` or `crash`."""
+    verdict: Verdict
+    reason: str
+    cases: Sequence[str] = ()
+    wanted: frozenset[Want] = frozenset()
+    extent: Extent | None = None
+    warning: bool = False
+    reviews: list[Review] = field(default_factory=list)
+    overridden: bool = False
+    approved_cases: Collection[str] = ()
+    may_be_lifted: bool = False
+    """For a block: whether the wanted trials could show that an override covers it."""
+
+    @classmethod
+    def of(cls, clause: Clause, finding: Finding) -> "Outcome":
+        outcome = cls(clause=clause, kind=clause.requirement, **finding._asdict())
+        if finding.verdict is Verdict.INVALID:
+            outcome.kind, outcome.verdict = "missing", Verdict(clause.rule.on_error)
+        elif finding.verdict is not Verdict.PASS and clause.rule.on_fail == "warn":
+            outcome.verdict, outcome.warning = Verdict.PASS, True
+        elif finding.verdict is Verdict.BLOCK:
+            outcome.verdict = Verdict(clause.rule.on_fail)
+        if finding.verdict is Verdict.BLOCK:
+            outcome.wanted = frozenset()
+        return outcome
+
+
+def deciding(outcomes: Iterable[Outcome]) -> list[list[Outcome]]:
+    """For each rule and slice, the outcomes that give it its verdict."""
+    groups: dict[tuple[str, str], list[Outcome]] = defaultdict(list)
+    for outcome in outcomes:
+        groups[outcome.clause.name, as_json(outcome.clause.slice)].append(outcome)
+
+    def weight(outcome: Outcome) -> tuple[int, bool, bool]:
+        return outcome.verdict.rank, not outcome.reviews, not outcome.warning
+
+    return [
+        [outcome for outcome in group if weight(outcome) == min(map(weight, group))]
+        for group in groups.values()
+    ]
+
+
+def rule_result(outcomes: Sequence[Outcome]) -> RuleResult:
+    """Of outcomes with one verdict. A person must see all that they are asked to approve."""
+    first = outcomes[0]
+    is_quiet = first.verdict is Verdict.PASS and not (first.warning or first.reviews)
+    reasons = dict.fromkeys(outcome.reason for outcome in ([first] if is_quiet else outcomes))
+    cases = dict.fromkeys(id for outcome in outcomes for id in outcome.cases)
+    awaited = {id for o in outcomes for id in o.cases if id not in o.approved_cases}
+    reviews = {id(review): review for outcome in outcomes for review in outcome.reviews}
+    return RuleResult(
+        rule=first.clause.name,
+        metric=first.clause.rule.metric,
+        slice=first.clause.slice,
+        verdict=first.verdict,
+        cases=list(cases),
+        reason="; ".join(reasons),
+        warning=first.warning,
+        undecided=first.verdict is not Verdict.BLOCK
+        and not reviews
+        and any(outcome.wanted for outcome in outcomes),
+        reviews=list(reviews.values()),
+        overridden=any(outcome.overridden for outcome in outcomes),
+        approved_cases=[id for id in cases if id not in awaited],
+    )

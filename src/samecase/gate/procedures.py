@@ -1,0 +1,78 @@
+"""Gives each clause to its procedure, once for each way of filling in the missing scores."""
+
+from collections.abc import Sequence
+
+from samecase.compare.readings import CANDIDATE, Pairs
+from samecase.errors import count, some
+from samecase.gate.binary import decide_binary
+from samecase.gate.evidence import Clause, Evidence, Finding, Settings
+from samecase.gate.floors import decide_always, decide_limit
+from samecase.gate.high_risk import decide_no_regression
+from samecase.gate.numeric import decide_numeric
+from samecase.gate.population import generalize
+from samecase.model import Verdict
+
+
+def decide_clauses(
+    clauses: list[Clause], pairs: Pairs, settings: Settings
+) -> tuple[list[Evidence], dict[Clause, Finding]]:
+    """A verdict stands only if it holds whatever the missing scores would have been."""
+    worst = Evidence(pairs, "worst")
+    at_worst = _decide(clauses, worst, settings)
+    if not worst.filled:
+        return [worst], at_worst
+    best = Evidence(pairs, "best")
+    at_best = _decide(clauses, best, settings)
+    findings = {}
+    for clause in clauses:
+        low, high = at_worst[clause], at_best[clause]
+        wanted = low.wanted | high.wanted
+        missing = [id for id in clause.cases if id in worst.filled or id in best.filled]
+        if low.verdict is not high.verdict or (low.verdict is Verdict.INVALID and not low.reason):
+            reason = _explain_missing(pairs, missing)
+            findings[clause] = Finding(Verdict.INVALID, reason, missing, wanted)
+        elif missing and low.verdict is not Verdict.INVALID:
+            # Quote the filling that is least favourable to the verdict given.
+            found = low if low.verdict is Verdict.PASS else high
+            bound = "worst" if found is low else "best"
+            caveat = f"with the missing scores of {count(len(missing), 'case')} at their {bound}"
+            findings[clause] = found._replace(reason=f"{found.reason} ({caveat})", wanted=wanted)
+        else:
+            findings[clause] = low._replace(wanted=wanted)
+    return [worst, best], findings
+
+
+def _decide(clauses: list[Clause], evidence: Evidence, settings: Settings) -> dict[Clause, Finding]:
+    findings: dict[Clause, Finding] = {}
+    binary = []
+    for clause in clauses:
+        if not clause.cases:
+            findings[clause] = Finding(Verdict.INVALID, "it applies to none of these cases")
+        elif clause.requirement == "always":
+            findings[clause] = decide_always(clause, evidence)
+        elif clause.requirement == "limit":
+            findings[clause] = decide_limit(clause, evidence)
+        elif clause.requirement == "no_regression":
+            findings[clause] = decide_no_regression(clause, evidence, settings)
+        elif evidence.pairs.is_binary and clause.rule.stat == "mean":
+            binary.append(clause)
+        else:
+            findings[clause] = decide_numeric(clause, evidence, settings)
+    findings |= decide_binary(binary, evidence, settings)
+    return {
+        clause: generalize(found, clause, evidence) if clause.requirement == "tolerance" else found
+        for clause, found in findings.items()
+    }
+
+
+def _explain_missing(pairs: Pairs, missing: Sequence[str]) -> str:
+    name = pairs.metric.name
+    where = f"{count(len(missing), 'case')} ({some(missing, 3)})"
+    if not pairs.metric.is_measure:
+        return f"{name} is missing for {where}, and the verdict depends on what it would have been"
+    remedy = {
+        "cost": "It takes a traced model call, and a price: add an unknown one under [prices]",
+        "tokens": "It takes a traced model call that reports its tokens",
+    }
+    hint = f". {remedy[name]}" if name in remedy and not pairs.runs[CANDIDATE].is_file else ""
+    return f"{name} is unknown for {where}{hint}"

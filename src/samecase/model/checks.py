@@ -1,0 +1,41 @@
+from datetime import datetime
+from typing import Literal
+
+from msgspec import Struct
+
+from samecase.model.cases import Selection
+from samecase.model.rules import Verdict
+
+CheckState = Literal["started", "stopped", "finished"]
+"""A check that was killed stays `started`. One that ran out of budget, or lacks scores, stops."""
+
+
+class Check(Struct, kw_only=True, omit_defaults=True):
+    """Two runs with the options under which they were compared. Several checks may share a run."""
+
+    id: str
+    created: datetime
+    command: Literal["check", "gate"] = "check"
+    baseline: str
+    """Like `candidate`, a run's id or the path of a results file."""
+    candidate: str
+    names: tuple[str, str]
+    """What the user called the two sides."""
+    approval: str | None = None
+    """For a baseline that is read from the ledger, and has no run of its own: its entry."""
+    selection: Selection = Selection()
+    common: bool = False
+    locked: bool = False
+    reuse_baseline: bool = False
+    state: CheckState = "started"
+    reruns_pending: bool = False
+    """Whether it ended before the gate had all the trials that it wanted."""
+    verdict: Verdict | None = None
+    calls: int = 0
+    """The attempts of every command that worked on it."""
+    spent: float | None = 0.0
+    """Their dollars, judges included; `None` if a price is unknown."""
+
+    @property
+    def runs(self) -> tuple[str, str]:
+        return self.baseline, self.candidate

@@ -1,0 +1,45 @@
+"""People's decisions, and what they had in front of them."""
+
+from msgspec import Struct
+
+from samecase.model.cases import Slice
+
+
+class Review(Struct, kw_only=True, omit_defaults=True):
+    """A person's decision on one candidate."""
+
+    approved: bool
+    rules: list[str]
+    case: str | None = None
+    """`None` for the whole of each rule."""
+    overrides: bool = False
+    """Whether it may lift a block."""
+    reason: str
+    by: str
+
+
+class SeenCase(Struct, omit_defaults=True):
+    version: str
+    """A hash of the case."""
+    outputs: list[str] = []
+    """The status and a hash of each different output that fell short."""
+    is_steady: bool = False
+    """Whether several trials gave the one output, or the suite says that they would."""
+    example: str | None = None
+    """The start of an output that may vary, redacted, for reports to show beside a later one."""
+
+
+class Seen(Struct, kw_only=True, omit_defaults=True):
+    """One finding, as a person saw it when they approved it."""
+
+    rule: str
+    slice: Slice = {}
+    kind: str
+    evaluator: str
+    """The metric's name and version."""
+    was_block: bool = False
+    cases: dict[str, SeenCase] = {}
+    selection: str | None = None
+    """For a finding about many cases together: a hash of them all."""
+    severity: float = 0.0
+    """For the same: how bad it was, on the finding's own scale."""

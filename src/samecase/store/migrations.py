@@ -1,0 +1,79 @@
+"""Each step takes the database from one format to the next. A released step is never edited."""
+
+import sqlite3
+import zlib
+from contextlib import suppress
+from typing import TypeVar
+
+import msgspec
+
+from samecase.model import Manifest
+from samecase.store.format_1 import DecisionData, checks_in
+from samecase.store.packing import pack, unpack
+
+T = TypeVar("T")
+
+_TABLES = """
+CREATE TABLE blobs (hash TEXT PRIMARY KEY, data BLOB NOT NULL);
+CREATE TABLE datasets (version TEXT PRIMARY KEY, cases BLOB NOT NULL);
+CREATE TABLE prompts (
+    param TEXT NOT NULL,
+    version INTEGER NOT NULL,
+    hash TEXT NOT NULL,
+    path TEXT NOT NULL,
+    text TEXT NOT NULL,
+    PRIMARY KEY (param, version),
+    UNIQUE (param, hash)
+);
+CREATE TABLE records (
+    kind TEXT NOT NULL,
+    key TEXT NOT NULL,
+    value BLOB NOT NULL,
+    UNIQUE (kind, key)
+);
+CREATE TABLE runs (id TEXT NOT NULL UNIQUE, manifest BLOB NOT NULL);
+CREATE TABLE trials (
+    run TEXT NOT NULL,
+    case_id TEXT NOT NULL,
+    number INTEGER NOT NULL,
+    trial BLOB NOT NULL,
+    traces BLOB NOT NULL,
+    UNIQUE (run, case_id, number)
+)
+"""
+
+
+def _create_tables(db: sqlite3.Connection) -> None:
+    for statement in _TABLES.split(";"):
+        db.execute(statement)
+
+
+def _add_checks(db: sqlite3.Connection) -> None:
+    def blob(hash: str) -> bytes:
+        return bytes(db.execute("SELECT data FROM blobs WHERE hash = ?", [hash]).fetchone()[0])
+
+    def read(query: str, kind: type[T]) -> list[T]:
+        """A damaged row stays where it is, for `store verify` to report."""
+        values = []
+        for (packed,) in db.execute(query).fetchall():
+            with suppress(msgspec.DecodeError, zlib.error, TypeError, ValueError):
+                values.append(msgspec.json.decode(unpack(packed, blob), type=kind))
+        return values
+
+    db.execute("CREATE TABLE checks (id TEXT NOT NULL UNIQUE, record BLOB NOT NULL, decision BLOB)")
+    manifests = read("SELECT manifest FROM runs ORDER BY rowid", Manifest)
+    decisions = read(
+        "SELECT value FROM records WHERE kind = 'decision' ORDER BY rowid", DecisionData
+    )
+    blobs: dict[str, bytes] = {}
+    for check, decision in checks_in(manifests, decisions):
+        record = pack(msgspec.json.encode(check), blobs)
+        verdict = decision and pack(msgspec.json.encode(decision), blobs)
+        db.execute("INSERT INTO checks VALUES (?, ?, ?)", [check.id, record, verdict])
+        if decision:
+            db.execute("DELETE FROM records WHERE kind = 'decision' AND key = ?", [check.candidate])
+    db.executemany("INSERT OR IGNORE INTO blobs VALUES (?, ?)", blobs.items())
+
+
+MIGRATIONS = [_create_tables, _add_checks]
+"""The format's version is the number of those that have been applied."""
