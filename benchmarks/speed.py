@@ -78,6 +78,12 @@ class Workload:
         shutil.rmtree(self.folder / ".samecase", ignore_errors=True)
         return self.command("run", "--concurrency", self.concurrency)
 
+    def check(self, *, isolate):
+        shutil.rmtree(self.folder / ".samecase", ignore_errors=True)
+        suite = SUITE.format(task=self.task) + f"run.isolate = {json.dumps(isolate)}"
+        (self.folder / "samecase.toml").write_text(suite)
+        return self.command("check", "--concurrency", self.concurrency)
+
     def command(self, *arguments):
         return measure(self.folder, SAMECASE, *arguments)
 
@@ -116,6 +122,17 @@ def waiting(folder, rounds):
         row(name, ours.wall, bare.wall, "s", "asyncio", "1.10")
         rest = ours.wall - our_start.wall, bare.wall - bare_start.wall
         row("The same, less a run of one case", *rest, "s", "asyncio")
+
+
+def isolation(folder, rounds):
+    """2,000 cases on two sides."""
+    for task in ("wait_async", "wait_sync"):
+        load = Workload(folder, 2000, task, concurrency=64)
+        apart, together = in_turns(
+            rounds, lambda w=load: w.check(isolate=True), lambda w=load: w.check(isolate=False)
+        )
+        name = f"`check`, 4,000 calls of 100 ms, {task.removeprefix('wait_')}, wall"
+        row(name, apart.wall, together.wall, "s", "`isolate = false`", "1.15")
 
 
 def large(folder, rounds):
@@ -158,7 +175,7 @@ def graph(folder, rounds):
 
 
 if __name__ == "__main__":
-    parts = {part.__name__: part for part in (no_op, waiting, large, start_up, graph)}
+    parts = {part.__name__: part for part in (no_op, waiting, isolation, large, start_up, graph)}
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("--only", choices=parts, action="append")
     parser.add_argument("--rounds", type=int, default=3)

@@ -124,7 +124,7 @@ def test_a_worker_refuses_code_that_is_not_the_runs(project):
     """
     project.make(agent, 1)
     done = project.cli("run", "--cluster", "local")
-    assert (done.code, "a worker's files have the fingerprint" in flat(done.err)) == (2, True)
+    assert (done.code, "its files have changed" in flat(done.err)) == (2, True)
 
 
 def test_a_commit_and_the_work_tree_do_not_mix_on_one_worker(project):

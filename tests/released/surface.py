@@ -102,9 +102,9 @@ def _members(path, cls, parents=(), *, with_methods=False):
 
 def _inside(path, hint, parents):
     found = {}
-    if inspect.isclass(hint) and _is_ours(hint):
-        if hint.__name__ not in _RELEASED_TYPES and hint not in parents:
-            found |= _members(path, hint, parents)
+    is_ours = inspect.isclass(hint) and _is_ours(hint)
+    if is_ours and hint.__name__ not in _RELEASED_TYPES and hint not in parents:
+        found |= _members(path, hint, parents)
     for argument in get_args(hint):
         found |= _inside(path, argument, parents)
     return found

@@ -4,7 +4,7 @@ from typing import Any, Protocol
 
 from msgspec import Struct
 
-from samecase.model import Case, Status, Trace
+from samecase.model import Case, Score, Status, Trace
 from samecase.scheduler import Displaced, Overran, Steps, failures
 from samecase.tracing import Recorder
 
@@ -31,6 +31,11 @@ class Attempt(Struct, kw_only=True):
     """What the user should know about it, beside its outcome."""
     secrets: dict[str, str] = {}
     """From another process: the names of those in it, for the store to take them out."""
+    crash: str | None = None
+    """How the agent's process ended, if by the agent's own doing."""
+    scores: dict[str, Score] = {}
+    """Of the evaluators that ran in the agent's process."""
+    evaluation_traces: list[Trace] = []
 
     @classmethod
     def failed(

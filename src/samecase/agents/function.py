@@ -14,7 +14,7 @@ from samecase.functions import Function, Item
 from samecase.model import Case
 from samecase.replay import Replay
 from samecase.replay.player import Player
-from samecase.scheduler import failures
+from samecase.scheduler import failures, user_loop
 from samecase.scheduler.clock import Clock, current_clock
 from samecase.scheduler.scheduler import Call, Steps, resolved
 from samecase.tracing import Recorder
@@ -66,6 +66,11 @@ class FunctionAgent:
         self._is_async = self._task.is_async or bool(
             setup and inspect.isasyncgenfunction(inspect.unwrap(setup[1]))
         )
+
+    def warm_up(self) -> None:
+        """Starts what the first attempts would otherwise wait for. It does not call the task."""
+        if self._is_async:
+            user_loop()
 
     def attempt(self, case: Case, timeout: float) -> Steps[Attempt]:
         course, recorder = _Course(), Recorder(self._task.name)

@@ -39,14 +39,23 @@ class AgentSpec(Struct, kw_only=True):
     replay: Replay | None = None
     checkout: Checkout | None = None
     """`None` for the work tree's agent."""
+    environment: dict[str, str] | None = None
+    """The variables for a process that runs it. `None` passes on those of this process."""
     scratch: str | None = None
     """A folder to remove if the command dies."""
+
+    @property
+    def functions(self) -> list[str]:
+        """The task and its setup, as `module:function`."""
+        return [] if self.remote else list(filter(None, [self.variant.task, self.variant.setup]))
 
     def load(self) -> Agent:
         """The agent, in this process. It imports the task."""
         if self.remote:
             folder = self.project.roots[0]
-            return RemoteAgent(self.remote, self.params, folder, f"{self.place}: task")
+            return RemoteAgent(
+                self.remote, self.params, folder, f"{self.place}: task", self.environment
+            )
         task, setup = self.variant.task, self.variant.setup
         return FunctionAgent(
             (task, self.project.load(task, f"{self.place}: task")),

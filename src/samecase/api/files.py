@@ -20,11 +20,16 @@ def compare_files(
     candidate: File,
     *,
     by: Sequence[str] = (),
+    related_by: str | None = None,
     cluster: str | None = None,
     range: Range = (0, 1),
     common: bool = False,
 ) -> Comparison:
-    """The paired differences. `cluster` names the column that groups related cases."""
+    """The paired differences.
+
+    `related_by` names the column that groups related cases. `cluster` is its earlier name.
+    """
+    cluster = related_by or cluster
     runs = read_pair(Path(baseline), Path(candidate), range, cluster)
     return compare.compare_files(*runs, by=by, cluster=cluster, common=common)
 
@@ -36,11 +41,13 @@ def gate_files(
     max_drop: float | str | None = None,
     by: str | None = None,
     deterministic: bool = False,
+    related_by: str | None = None,
     cluster: str | None = None,
     range: Range = (0, 1),
     common: bool = False,
 ) -> Decision:
     """The verdict of the default rule: no score may fall by more than `max_drop`."""
+    cluster = related_by or cluster
     runs = read_pair(Path(baseline), Path(candidate), range, cluster)
     return gate.gate_files(
         *runs, max_drop=max_drop, by=by, deterministic=deterministic, cluster=cluster, common=common

@@ -48,8 +48,10 @@ class Options(TypedDict, total=False):
     concurrency: int | None
     max_calls: int | None
     max_cost: float | None
-    cluster: str | None
+    dask: str | None
     """`local`, or the address of a Dask scheduler."""
+    cluster: str | None
+    """The earlier name of `dask`."""
 
 
 class RunOptions(Options, total=False):
@@ -223,7 +225,7 @@ class Suite:
             raise TypeError(f"unexpected keyword argument {min(unknown)!r}")
         settings = ("repeats", "concurrency", "max_calls", "max_cost")
         workspace = Workspace(self.path, self._on_progress(), self._cancel)
-        workspace.cluster = options.get("cluster")
+        workspace.cluster = options.get("dask") or options.get("cluster")
         return workspace.override({key: options.get(key) for key in settings})
 
     def _on_progress(self) -> Callable[[Progress], None]:

@@ -72,7 +72,7 @@ def check(
     concurrency: o.Concurrency = None,
     max_calls: o.MaxCalls = None,
     max_cost: o.MaxCost = None,
-    cluster: o.OnCluster = None,
+    dask: o.Dask = None,
     shard: o.Shard = None,
     resume: Annotated[bool, Option("--resume", help="Go on with the check that stopped.")] = False,
     reuse_baseline: Annotated[
@@ -100,7 +100,7 @@ def check(
         "concurrency": concurrency,
         "max_calls": max_calls,
         "max_cost": max_cost,
-        "cluster": cluster,
+        "dask": dask,
         "resume": resume,
         "reuse_baseline": reuse_baseline,
         "locked": locked,
@@ -131,7 +131,7 @@ def run(
     concurrency: o.Concurrency = None,
     max_calls: o.MaxCalls = None,
     max_cost: o.MaxCost = None,
-    cluster: o.OnCluster = None,
+    dask: o.Dask = None,
     shard: o.Shard = None,
     resume: Annotated[
         bool, Option("--resume", help="Go on with the latest unfinished run, or its errors.")
@@ -155,7 +155,7 @@ def run(
         concurrency=concurrency,
         max_calls=max_calls,
         max_cost=max_cost,
-        cluster=cluster,
+        dask=dask,
         resume=resume,
         prompts={param: int(version) for param, version in versions.items()},
         name=name,
@@ -181,7 +181,7 @@ def compare(
         list[str] | None, Option(metavar="KEY", help="Also for each value of this metadata key.")
     ] = None,
     common: o.Common = False,
-    cluster: o.Cluster = None,
+    related_by: o.RelatedBy = None,
     range: o.Range = None,
     suite: o.SuitePath = None,
     json: o.Json = False,
@@ -190,9 +190,14 @@ def compare(
     own_stdout()
     from samecase.api import compare_files
 
-    if _needs_no_suite(baseline, candidate, suite, cluster=cluster, range=range):
+    if _needs_no_suite(baseline, candidate, suite, related_by=related_by, range=range):
         comparison = compare_files(
-            baseline, candidate, by=by or (), cluster=cluster, range=range or (0, 1), common=common
+            baseline,
+            candidate,
+            by=by or (),
+            related_by=related_by,
+            range=range or (0, 1),
+            common=common,
         )
     else:
         comparison = o.open_suite(suite).compare(baseline, candidate, by=by or (), common=common)
@@ -218,7 +223,7 @@ def gate(
         bool, Option("--deterministic", help="For results files: one trial of a case is proof.")
     ] = False,
     common: o.Common = False,
-    cluster: o.Cluster = None,
+    related_by: o.RelatedBy = None,
     range: o.Range = None,
     html: o.Html = None,
     markdown: o.Markdown = None,
@@ -230,7 +235,7 @@ def gate(
     own_stdout()
     from samecase.api import gate_files
 
-    shape = {"max_drop": o.tolerance(max_drop), "by": by, "cluster": cluster, "range": range}
+    shape = {"max_drop": o.tolerance(max_drop), "by": by, "related_by": related_by, "range": range}
     shape["deterministic"] = deterministic or None
     with Reports(html=html, markdown=markdown, junit=junit) as reports:
         if stands_alone := _needs_no_suite(baseline, candidate, suite, **shape):
@@ -240,7 +245,7 @@ def gate(
                 max_drop=o.tolerance(max_drop),
                 by=by,
                 deterministic=deterministic,
-                cluster=cluster,
+                related_by=related_by,
                 range=range or (0, 1),
                 common=common,
             )

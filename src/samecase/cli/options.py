@@ -32,7 +32,7 @@ Repeats = Annotated[int | None, Option(metavar="N", help="Trials of each case.")
 Concurrency = Annotated[int | None, Option(metavar="N", help="Trials in flight at once.")]
 MaxCalls = Annotated[int | None, Option(metavar="N", help="Stop after so many calls.")]
 MaxCost = Annotated[float | None, Option(metavar="DOLLARS", help="Stop before spending more.")]
-OnCluster = Annotated[
+Dask = Annotated[
     str | None,
     Option("--dask", "--cluster", metavar="local|ADDRESS", help="Run the agent on Dask's workers."),
 ]
@@ -49,7 +49,7 @@ Markdown = Annotated[Path | None, Option(metavar="FILE", help="Write a pull requ
 Junit = Annotated[Path | None, Option(metavar="FILE", help="Write each rule as a JUnit test.")]
 Common = Annotated[bool, Option("--common", help="Use only the cases that are identical in both.")]
 MaxDrop = Annotated[str | None, Option(metavar="DROP", help="A tolerance, such as 0.05 or 5%.")]
-Cluster = Annotated[
+RelatedBy = Annotated[
     str | None,
     Option(
         "--related-by",

@@ -62,7 +62,7 @@ def finish(workspace: Workspace, runner: Runner, side: Side) -> Summary:
         manifest.finished = summary.finished
         manifest.means = means_of(summary)
         if workspace.suite.run_evaluators:
-            manifest.scores = runner.score_run(side.run, workspace.suite.run_evaluators)
+            manifest.scores = runner.score_run(side, workspace.suite.run_evaluators)
             summary = summarize(side.run)
         workspace.store.save_manifests(manifest)
     return summary
@@ -77,6 +77,6 @@ def complete_run(workspace: Workspace, side: Side, *, reruns: bool = False) -> S
     runner = first_pass(workspace, [side], reruns=reruns)
     summary = finish(workspace, runner, side)
     summary.calls, summary.stopped = runner.budget.calls, runner.stopped
-    summary.notes = workspace.notes + runner.notes
+    summary.notes = workspace.caveats + workspace.notes + runner.notes
     summary.link = langfuse.after([] if manifest.selection.shard else [side.run])
     return summary

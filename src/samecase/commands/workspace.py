@@ -8,13 +8,11 @@ from importlib.util import find_spec
 from pathlib import Path
 from typing import TYPE_CHECKING, Any, Self
 
-from msgspec.structs import replace
 from pydantic import ValidationError
 
-from samecase.agents import Agent, AgentSpec
-from samecase.agents.process import LastingAgent
 from samecase.errors import UsageError, some
 from samecase.model import Rule
+from samecase.project import Visit
 from samecase.replay import Replay
 from samecase.runner import Progress, Runner, RunSettings
 from samecase.store import Store
@@ -33,6 +31,7 @@ class Workspace(ExitStack):
         cancel: threading.Event | None = None,
     ) -> None:
         super().__init__()
+        self.visit = Visit()
         self.suite = LoadedSuite(path)
         self.settings = self.suite.file.run
         self.notes: list[str] = []
@@ -41,8 +40,14 @@ class Workspace(ExitStack):
         """Like notes, but they limit what the result means."""
         self.is_recording = False
         self.cluster: str | None = None
+        self.isolates = False
+        """Whether the work tree's Python task gets a process for each side."""
         self._on_progress = on_progress
         self._cancel = cancel
+
+    def __enter__(self) -> Self:
+        self.enter_context(self.visit)
+        return self
 
     @cached_property
     def store(self) -> Store:
@@ -54,18 +59,10 @@ class Workspace(ExitStack):
             return None
         return Replay(table, self.suite.recording, is_recording=self.is_recording)
 
-    def agent(self, spec: AgentSpec) -> Agent:
-        spec = replace(spec, replay=self.replay)
-        if self.cluster:
-            if spec.remote and spec.remote.url:
-                raise UsageError("An HTTP task runs on its server already. Leave out --cluster.")
-            return self._cluster.agent(spec)
-        return LastingAgent(spec, self) if spec.checkout else spec.load()
-
     @cached_property
-    def _cluster(self) -> "Cluster":
+    def dask(self) -> "Cluster":
         if not find_spec("distributed"):
-            raise UsageError("--cluster needs Dask. Install it: pip install 'samecase[dask]'.")
+            raise UsageError("--dask needs Dask. Install it: pip install 'samecase[dask]'.")
         from samecase.agents.dask import Cluster
 
         assert self.cluster

@@ -44,6 +44,18 @@ def with_distrust(outcome: Outcome, distrusted: Mapping[str, str]) -> list[Outco
     return [doubt, replace(outcome, verdict=Verdict.REVIEW, reason=says)]
 
 
+def crashes(candidate: Sheet) -> Iterator[Doubt]:
+    """A crash of the interpreter would end a whole server, so no tolerance covers it."""
+    if present := [trial for trial in candidate.with_reruns if trial.crash]:
+        at_fault = [trial for trial in present if trial.status == "task_error"]
+        cases = list(dict.fromkeys(trial.case_id for trial in at_fault or present))
+        during = "on" if at_fault else "while it ran"
+        reason = (
+            f"the candidate crashed {during} {some(cases, 3)}: {(at_fault or present)[0].crash}"
+        )
+        yield Doubt("crash", reason, cases)
+
+
 def doubted(clauses: Iterable[Clause], doubts: Sequence[Doubt]) -> Iterator[Outcome]:
     """Each doubt on each rule, so that no report of single rules can miss it."""
     unsliced = {clause.name: clause for clause in clauses if not clause.slice}

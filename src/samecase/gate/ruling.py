@@ -7,7 +7,7 @@ from functools import cached_property
 from samecase.compare.readings import BASELINE, CANDIDATE, Paired, Pairs
 from samecase.gate.context import GateContext
 from samecase.gate.disputes import weigh_disputes
-from samecase.gate.doubts import doubted, invalidate, with_distrust, with_earlier_breaches
+from samecase.gate.doubts import crashes, doubted, invalidate, with_distrust, with_earlier_breaches
 from samecase.gate.evidence import Clause, Evidence, Finding, Settings, Want
 from samecase.gate.flips import Flip, list_flips
 from samecase.gate.outcomes import Outcome, RuleResult, deciding, rule_result
@@ -80,7 +80,7 @@ def decide(
     weigh_disputes(outcomes, baseline, candidate, with_votes)
     outcomes = [with_earlier_breaches(outcome, context.breaches) for outcome in outcomes]
     outcomes = [each for o in outcomes for each in with_distrust(o, context.distrusted)]
-    outcomes += doubted(clauses, context.doubts)
+    outcomes += doubted(clauses, [*crashes(paired.sheets[CANDIDATE]), *context.doubts])
     reviewer = Reviewer(context.reviews, candidate, decide_clause, deterministic=deterministic)
     open = [each for outcome in outcomes for each in reviewer.with_approvals(outcome)]
     invalidate(open, paired)

@@ -90,6 +90,8 @@ class Trial(Struct, gc=False):
     scores: Mapping[str, Score] = {}
     replayed: float | None = None
     """The part of `latency` that was not waited for, but taken from a recording."""
+    crash: str | None = None
+    """How the agent's process crashed during one of its attempts, whichever case was at fault."""
 
     def value(self, metric: str) -> float | None:
         score = self.scores.get(metric)
@@ -118,6 +120,8 @@ class Manifest(Struct, kw_only=True, omit_defaults=True):
     commit: str | None = None
     is_checkout: bool = False
     """Whether the agent was that commit's, and not the work tree's."""
+    is_callers: bool = False
+    """Whether the calling program may have patched the agent, which no fingerprint shows."""
     recording: str | None = None
     """The version of the recording that answered the agent's dependencies."""
     approval: str | None = None

@@ -2,6 +2,7 @@
 
 import os
 import re
+from collections.abc import Mapping
 from typing import Any, TypeVar
 from urllib.parse import quote
 
@@ -38,7 +39,10 @@ class Secrets:
         if variables == self._variables:
             return
         self._variables = variables.copy()
-        for name, value in os.environ.copy().items():
+        self.read_variables(os.environ.copy())
+
+    def read_variables(self, variables: Mapping[str, str]) -> None:
+        for name, value in variables.items():
             if _SECRET_NAME.search(name):
                 self.add(name, value)
 

@@ -3,5 +3,6 @@
 from samecase.project.files import file_hash, is_installed, is_tool
 from samecase.project.libraries import library_versions
 from samecase.project.modules import Project
+from samecase.project.visit import Visit
 
-__all__ = ["Project", "file_hash", "is_installed", "is_tool", "library_versions"]
+__all__ = ["Project", "Visit", "file_hash", "is_installed", "is_tool", "library_versions"]

@@ -8,6 +8,7 @@ from pathlib import Path
 from types import CodeType
 
 from samecase.project.files import file_hash, locate
+from samecase.project.visit import WatchedSpec
 
 
 class _FreshLoader(SourceFileLoader):
@@ -48,7 +49,7 @@ class _Finder:
             return None
         spec = PathFinder.find_spec(name, path or [str(root) for root in self._roots])
         if spec and spec.origin and isinstance(spec.loader, SourceFileLoader):
-            spec.loader = _FreshLoader(name, spec.origin)
+            spec.loader, spec.__class__ = _FreshLoader(name, spec.origin), WatchedSpec
         return spec
 
     def _forget_modules(self) -> None:

@@ -14,6 +14,8 @@ from typing import Any
 from samecase.errors import UsageError, describe, suggest
 from samecase.project.files import file_hash, is_installed, locate
 from samecase.project.finder import finder
+from samecase.project.stand_ins import patched_name
+from samecase.project.visit import Visit
 
 
 def _split(reference: str) -> tuple[str, str]:
@@ -50,20 +52,49 @@ class Project:
         return locate(_split(reference)[0], self.roots) is not None
 
     def files(self, *references: str) -> dict[str, str]:
-        """The hash of each of the project's modules that these functions import, however deep.
+        """The hash of each of the project's modules that these functions import, however deep."""
+        found = filter(None, self.imports(*references).values())
+        return {name: file_hash(path) for name, path in sorted(found)}
+
+    def imports(self, *references: str) -> dict[str, tuple[str, Path] | None]:
+        """Each name that they import, with its path and file if it is a module of the project.
 
         It reads import statements and runs nothing, so the answer is the same in every process.
         """
         queue = [_split(reference)[0] for reference in references]
-        seen, files = set(), {}
+        imports: dict[str, tuple[str, Path] | None] = {}
         for module in queue:
-            if module not in seen:
-                seen.add(module)
+            if module and module not in imports:
+                found = imports[module] = locate(module, self.roots)
                 queue.append(module.rpartition(".")[0])
-                if found := locate(module, self.roots):
-                    files[found[0]] = file_hash(found[1])
+                if found:
                     queue += _imports(module, found[1])
-        return dict(sorted(files.items()))
+        return imports
+
+    def share_state(self, one: str, others: Sequence[str]) -> bool:
+        """Whether the first function could read a module's state that the others fill."""
+        if not self.holds(one):
+            return _package(one) in map(_package, others)
+        theirs = self.imports(*others)
+        shared = (found for name, found in self.imports(one).items() if found and name in theirs)
+        return any(_has_code(path) for _, path in shared)
+
+    def why_only_here(self, references: Sequence[str], visit: Visit) -> str | None:
+        """Why a new process would not run these functions as the calling program has them."""
+        finder.serve(self.roots)
+        imports = self.imports(*references)
+        own = [name for name, found in imports.items() if found]
+        entries = [_split(reference)[0] for reference in references]
+        # A program cannot help importing the packages that it is part of.
+        callers = [frame.f_globals.get("__name__", "") for frame, _ in traceback.walk_stack(None)]
+        for name in (*entries, *own):
+            is_around = name not in entries and any(c.startswith(f"{name}.") for c in callers)
+            if visit.is_callers(name) and not is_around:
+                return f"the calling program has imported {name}, and may have changed it"
+        libraries = {_package(name) for name in imports} - {"samecase", *own}
+        if patched := patched_name(libraries, visit.is_callers):
+            return f"the calling program has patched {patched}"
+        return None
 
     def load(self, reference: str, place: str) -> Callable[..., Any]:
         name, attribute = _split(reference)
@@ -98,6 +129,18 @@ class Project:
         theirs = [f for f in frames if f.filename in finder.sources.values()]
         where = f" ({Path(theirs[-1].filename).name}, line {theirs[-1].lineno})" if theirs else ""
         return f"importing the module {name} failed{where}: {describe(error)}"
+
+
+def _package(reference: str) -> str:
+    module = _split(reference)[0] if ":" in reference else reference
+    return module.partition(".")[0]
+
+
+def _has_code(path: Path) -> bool:
+    try:
+        return any(not isinstance(node, ast.Expr) for node in ast.parse(path.read_bytes()).body)
+    except (SyntaxError, ValueError):
+        return True
 
 
 def _is_environment(entry: Path) -> bool:

@@ -16,6 +16,7 @@ class RunSettings(Table):
     timeout: float = Field(120, gt=0, description="Seconds for one attempt.")
     retries: int = Field(2, ge=0, description="For environment and evaluator errors only.")
     deterministic: bool = Field(False, description="One trial is proof, so nothing is rerun.")
+    isolate: bool = Field(True, description="In a check, each side has a process of its own.")
     max_calls: int | None = Field(
         None, ge=1, description="Left out: ten times the first pass, and at least 200."
     )

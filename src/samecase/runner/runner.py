@@ -1,20 +1,20 @@
 import threading
 from collections import Counter
-from collections.abc import Callable, Iterable, Iterator, Sequence
+from collections.abc import Callable, Collection, Iterable, Iterator, Sequence
 from contextlib import closing
 from copy import copy
 from dataclasses import dataclass
-from functools import partial
 from typing import NamedTuple
 
 from samecase.agents import Agent, Attempt
+from samecase.agents.process import SeparateAgent
 from samecase.errors import count
 from samecase.evaluators import Evaluator, RunEvaluator
+from samecase.evaluators.scoring import Scorer
 from samecase.model import Case, Run, Score, Trace, Trial
 from samecase.privacy.secrets import masked_name
 from samecase.runner.budget import Budget, RunSettings
 from samecase.runner.outage import Outages
-from samecase.runner.scoring import Scorer
 from samecase.scheduler import failures
 from samecase.scheduler.clock import excuse_retry_waits
 from samecase.scheduler.scheduler import Scheduler, Steps
@@ -85,7 +85,14 @@ class Runner:
             settings.concurrency, settings.requests_per_minute, settings.tokens_per_minute
         )
         self._outages = Outages()
-        self._scorer = Scorer(evaluators, settings, self._throttle, self._charge, self._watch_judge)
+        self._scorer = Scorer(
+            evaluators,
+            timeout=settings.timeout,
+            retries=settings.retries,
+            throttle=self._throttle,
+            charge=self._charge,
+            watch=self._watch_judge,
+        )
         self._on_progress = on_progress
         self._cancel = cancel or threading.Event()
         self._remarks: Counter[str] = Counter()
@@ -134,18 +141,23 @@ class Runner:
                 self._on_progress(progress)
                 self._store.commit()
 
-    def score_run(self, run: Run, evaluators: Sequence[RunEvaluator]) -> dict[str, Score]:
-        if not run.manifest.finished:
+    def score_run(self, side: Side, evaluators: Sequence[RunEvaluator]) -> dict[str, Score]:
+        if not side.run.manifest.finished:
             return {e.name: Score.error("some of the run's scores are missing") for e in evaluators}
         scores = {}
         with closing(Scheduler()) as scheduler:
-            for e in evaluators:
-                steps = self._scorer.call(e.name, partial(e.bind, run), e.read, is_async=e.is_async)
-                score, _, _ = scheduler.complete(steps)
-                scores[e.name] = Score(
-                    score.value, self._store.secrets.scrub(score.reason), score.status
-                )
+            for evaluator in evaluators:
+                score = scheduler.complete(self._score_run(side, evaluator))
+                reason = self._store.secrets.scrub(score.reason)
+                scores[evaluator.name] = Score(score.value, reason, score.status)
         return scores
+
+    def _score_run(self, side: Side, evaluator: RunEvaluator) -> Steps[Score]:
+        if isinstance(side.agent, SeparateAgent) and side.agent.has_evaluator(evaluator.name):
+            score, traces = yield from side.agent.score_run(evaluator.name, side.run)
+            self._charge(traces)
+            return score
+        return (yield from self._scorer.score_run(evaluator, side.run))
 
     def _admits(self, job: Job, in_flight: int) -> bool:
         if self.stopped or in_flight + 1 > self._throttle.window:
@@ -160,6 +172,7 @@ class Runner:
         stored = run.trial(job.case_id, job.number)
         traces, is_partial = self._store.traces(run.id, stored) if stored else [], False
         masked = None
+        scored_by_side: Collection[str] = ()
         if stored and not _needs_call(job):
             # Evaluators get any secret with the output, now as then: they may be looking for one.
             secrets = self._store.secrets
@@ -171,7 +184,9 @@ class Runner:
         else:
             assert job.side.agent
             attempt = yield from self._attempt(job.side.agent, case, traces)
-            trial = _trial(job, attempt)
+            trial, scored_by_side = _trial(job, attempt), attempt.scores
+            trial.evaluation_cost = self._charge(attempt.evaluation_traces)
+            trial.crash = trial.crash or (stored.crash if stored else None)
             if not attempt.left_the_recording:
                 self._stop(self._outages.after_attempts(job.side, attempt))
             is_partial = attempt.left_the_recording
@@ -180,6 +195,7 @@ class Runner:
             run.add(self._store.stage(run.id, trial, traces))
 
         left = self._scorer.score_at_once(case, trial, traces[-1])
+        left = [name for name in left if name not in scored_by_side]
         if masked:
             lost = Score.error(f"the output held the secret {masked}. Set it, and score again")
             trial.scores, left = {**trial.scores, **dict.fromkeys(left, lost)}, []
@@ -190,19 +206,21 @@ class Runner:
             yield from self._scorer.score_by_calls(left, case, trial, traces[-1], save)
         self.budget.count_trial()
         progress.done += 1
-        progress.errors += trial.status != "ok" or bool(left and run.unscored(trial))
+        progress.errors += trial.status != "ok" or bool(
+            (left or scored_by_side) and run.unscored(trial)
+        )
         progress.cost = self.budget.cost
 
     def _attempt(self, agent: Agent, case: Case, traces: list[Trace]) -> Steps[Attempt]:
-        retry, budget = 0, self.budget
+        retry, budget, crash = 0, self.budget, None
         while True:
             budget.calls += 1
             turn = yield from self._throttle.take_turn(agent)
             attempt = yield from agent.attempt(case, self._settings.timeout)
             self._charge([attempt.trace])
-            self._throttle.end_turn(
-                turn, attempt.trace, at_least=1, was_limited=attempt.was_limited
-            )
+            used = [attempt.trace, *attempt.evaluation_traces]
+            self._throttle.end_turn(turn, used, at_least=1, was_limited=attempt.was_limited)
+            crash = attempt.crash = attempt.crash or crash
             for secret, name in attempt.secrets.items():
                 self._store.secrets.add(name, secret)
             if attempt.note:
@@ -246,7 +264,9 @@ def _trial(job: Job, attempt: Attempt) -> Trial:
         attempt.output,
         attempt.error,
         latency=attempt.latency,
+        scores=attempt.scores,
         replayed=attempt.replayed,
+        crash=attempt.crash,
         cost=None if attempt.lost_spans else cost,
         tokens=None if attempt.lost_spans else tokens,
         models=tuple(sorted({call.model or call.name for call in calls})) if calls else (),

@@ -1,13 +1,15 @@
 """Runs users' functions concurrently, each within a timeout that holds whatever it does.
 
-Our own logic is written as generators, `Steps`, that yield a `Call` to have it made or a number
-of seconds to wait. They all advance on the caller's thread, so they need no locks. Sync calls go
-to daemon threads and async ones to the `UserLoop`; a call that overruns is left behind.
+Our own logic is written as generators, `Steps`, that yield a `Call` to have it made, a `Future`
+to wait for, or a number of seconds to wait. They all advance on the caller's thread, so they need
+no locks. Sync calls go to daemon threads and async ones to the `UserLoop`; a call that overruns is
+left behind.
 """
 
 import inspect
 import threading
 from collections.abc import Callable, Generator
+from concurrent.futures import Future
 from contextvars import Context, copy_context
 from heapq import heappop, heappush
 from queue import Empty, SimpleQueue
@@ -61,16 +63,16 @@ class Call:
         return Overran(timed_out(self.timeout))
 
 
-Steps = Generator[Call | float, None, T]
+Steps = Generator[Call | Future[Any] | float, None, T]
 _Outcome = tuple[Call, Any, BaseException | None]
 
 
 def resolved(value: Any) -> Any:
     """A sync wrapper around an async function returns something that is still to be awaited."""
-    return _user_loop().wait_for(value) if inspect.isawaitable(value) else value
+    return user_loop().wait_for(value) if inspect.isawaitable(value) else value
 
 
-def _user_loop() -> "UserLoop":
+def user_loop() -> "UserLoop":
     from samecase.scheduler.loop import UserLoop  # asyncio is slow to import.
 
     return UserLoop.get()
@@ -85,7 +87,8 @@ class Scheduler:
         self._ready: list[tuple[Call, Steps[Any]]] = []
         self._running: dict[Call, Steps[Any]] = {}
         self._waiting: list[tuple[float, int, Steps[Any]]] = []
-        self._outcomes: SimpleQueue[_Outcome] = SimpleQueue()
+        self._events: SimpleQueue[_Outcome | Steps[Any]] = SimpleQueue()
+        self._awaiting: set[Steps[Any]] = set()
         self._thread_calls: SimpleQueue[Call | None] = SimpleQueue()
         self._threads = self._busy_threads = 0
         self._loop: UserLoop | None = None
@@ -107,6 +110,10 @@ class Scheduler:
         self.active += 1
         self._resume(steps)
 
+    def submit(self, steps: Steps[Any]) -> None:
+        """`start`, from another thread. It takes effect in `advance`."""
+        self._events.put(steps)
+
     def advance(self) -> None:
         """Makes the calls that were asked for, waits up to a tick, and resumes all that can go on.
 
@@ -116,10 +123,10 @@ class Scheduler:
         self._dispatch()
         wait = min(_TICK, self._waiting[0][0] - perf_counter()) if self._waiting else _TICK
         try:
-            self._receive(self._outcomes.get(timeout=max(0.0, wait)))
+            self._receive(self._events.get(timeout=max(0.0, wait)))
             # A few at a time, or the first to finish would stay idle until the last is scored.
             for _ in range(_BATCH - 1):
-                self._receive(self._outcomes.get_nowait())
+                self._receive(self._events.get_nowait())
         except Empty:
             pass
         now = perf_counter()
@@ -131,12 +138,13 @@ class Scheduler:
 
     def collect(self) -> None:
         """Resumes the steps whose calls have returned."""
-        while not self._outcomes.empty():
-            self._receive(self._outcomes.get())
+        while not self._events.empty():
+            self._receive(self._events.get())
 
     def close(self) -> None:
         """Gives up on all steps, and lets each clean up."""
         unfinished = [self._leave_behind(call) for call in list(self._running)]
+        unfinished += self._awaiting
         for steps in unfinished + [entry[-1] for entry in self._ready + self._waiting]:
             steps.close()
         for _ in range(self._threads):
@@ -148,6 +156,9 @@ class Scheduler:
             self.active -= 1
         elif isinstance(request, Call):
             self._ready.append((request, steps))
+        elif isinstance(request, Future):
+            self._awaiting.add(steps)
+            request.add_done_callback(lambda _: self._events.put(steps))
         else:
             heappush(self._waiting, (perf_counter() + request, id(steps), steps))
 
@@ -156,7 +167,7 @@ class Scheduler:
         if on_loop := [call for call, _ in ready if call.is_async]:
             if not self._loop or self._loop.is_retired:
                 self._displace()
-                self._loop = _user_loop()
+                self._loop = user_loop()
             self._loop.loop.call_soon_threadsafe(self._start_tasks, self._loop, on_loop)
         for call, steps in ready:
             self._running[call] = steps
@@ -172,9 +183,9 @@ class Scheduler:
             call.clock.restart()
             try:
                 value = call.context.run(call.function)
-                self._outcomes.put((call, call.context.run(resolved, value), None))
+                self._events.put((call, call.context.run(resolved, value), None))
             except BaseException as error:
-                self._outcomes.put((call, None, error))
+                self._events.put((call, None, error))
 
     def _start_tasks(self, loop: "UserLoop", calls: list[Call]) -> None:
         for call in calls:
@@ -184,16 +195,22 @@ class Scheduler:
     async def _await(self, call: Call) -> None:
         call.clock.restart()
         try:
-            self._outcomes.put((call, await call.function(), None))
+            self._events.put((call, await call.function(), None))
         except BaseException as error:
-            self._outcomes.put((call, None, error))
+            self._events.put((call, None, error))
 
-    def _receive(self, outcome: _Outcome) -> None:
-        call, value, error = outcome
-        self._busy_threads -= not call.is_async
-        if steps := self._running.pop(call, None):
-            call.value, call.error = value, error
-            self._resume(steps)
+    def _receive(self, event: _Outcome | Steps[Any]) -> None:
+        if isinstance(event, tuple):
+            call, value, error = event
+            self._busy_threads -= not call.is_async
+            if steps := self._running.pop(call, None):
+                call.value, call.error = value, error
+                self._resume(steps)
+        elif event in self._awaiting:
+            self._awaiting.remove(event)
+            self._resume(event)
+        else:
+            self.start(event)
 
     def _watch(self, interval: float) -> None:
         """Ends the calls that overran, and charges none for time in which another held the loop."""

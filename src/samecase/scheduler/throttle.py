@@ -5,6 +5,7 @@ the mean of its kind when it starts, and the difference when it ends.
 """
 
 from collections import defaultdict
+from collections.abc import Sequence
 from dataclasses import dataclass
 from time import perf_counter
 from typing import NamedTuple
@@ -59,20 +60,23 @@ class Throttle:
         self._running += 1
         return Turn(kind, charged, self._cuts)
 
-    def end_turn(self, turn: Turn, trace: Trace, *, at_least: int, was_limited: bool) -> None:
-        """`at_least` is the number of requests to assume where the trace shows fewer."""
+    def end_turn(
+        self, turn: Turn, traces: Sequence[Trace], *, at_least: int, was_limited: bool
+    ) -> None:
+        """`at_least` is the number of requests to assume where the traces show fewer."""
         kind = turn.kind
         kind.running -= 1
         self._running -= 1
         if self._is_paced:
-            requests = max(at_least, len(trace.billed_calls))
-            used = max(requests * self._per_request, (trace.tokens or 0) * self._per_token)
+            requests = max(at_least, sum(len(trace.billed_calls) for trace in traces))
+            tokens = sum(trace.tokens or 0 for trace in traces)
+            used = max(requests * self._per_request, tokens * self._per_token)
             kind.seconds += used
             kind.ended += 1
             self._free_at += used - turn.charged
         # As in TCP: halve once for each round of refusals, and widen by one for each good round.
         if not was_limited:
-            if at_least or trace.billed_calls:
+            if at_least or any(trace.billed_calls for trace in traces):
                 self.window = min(self._widest, self.window + 1 / self.window)
         elif turn.cuts == self._cuts:
             self._cuts += 1

@@ -15,7 +15,6 @@ from distributed import Client, Future, LocalCluster
 from samecase.agents.base import Agent, Attempt
 from samecase.agents.dask import host
 from samecase.agents.dask.shipment import Shipment
-from samecase.agents.process import patience
 from samecase.agents.spec import AgentSpec, to_wire
 from samecase.errors import Unavailable, UsageError, describe
 from samecase.model import Case
@@ -25,6 +24,7 @@ from samecase.tracing import Recorder
 LOCAL = "local"
 _CONNECT_SECONDS = 10
 _WORKER_SECONDS = 120
+_SLACK_SECONDS = 600
 
 
 class Cluster(ExitStack):
@@ -33,7 +33,7 @@ class Cluster(ExitStack):
         self._is_local = address == LOCAL
         if not self._is_local and not re.fullmatch(r"((tcp|tls)://)?[^/\s]+:\d{1,5}", address):
             raise UsageError(
-                f"--cluster {address}: Give local, or an address such as tcp://HOST:8786."
+                f"--dask {address}: Give local, or an address such as tcp://HOST:8786."
             )
         try:
             where = self.enter_context(_local(concurrency)) if self._is_local else address
@@ -75,36 +75,22 @@ def _local(concurrency: int) -> LocalCluster:
 
 
 class _ClusterAgent:
-    """When a shared process ends, each trial in it is tried again alone, to find the guilty one."""
-
     def __init__(self, client: Client, delivery: Future[host.Delivery], task: str) -> None:
         self._client, self._delivery, self._task = client, delivery, task
-        self._suspects: set[str] = set()
-        self._has_crashed = False
 
     def attempt(self, case: Case, timeout: float) -> Steps[Attempt]:
-        alone = self._has_crashed or case.id in self._suspects
-        question = msgspec.json.encode(case), timeout, alone
-
         def ask() -> bytes:
-            key = f"attempt-{uuid4().hex}"
-            future = self._client.submit(host.attempt, self._delivery, *question, key=key)
+            question, key = msgspec.json.encode(case), f"attempt-{uuid4().hex}"
+            future = self._client.submit(host.attempt, self._delivery, question, timeout, key=key)
             return bytes(future.result())
 
-        call = Call(ask, is_async=False, timeout=patience(timeout))
+        # The worker times setup, task and teardown. This limit is for a worker that is stuck.
+        call = Call(ask, is_async=False, timeout=3 * timeout + _SLACK_SECONDS)
         yield call
         if call.error:
             lost = Unavailable(f"the cluster lost it: {describe(call.error)}")
             return Attempt.failed(lost, Recorder(self._task), None)
         outcome = msgspec.json.decode(call.value, type=host.Outcome)
-        if not (attempt := outcome.attempt):
+        if not outcome.attempt:
             raise UsageError(outcome.refusal)
-        if outcome.crash and alone:
-            return Attempt.failed(SystemError(outcome.crash), Recorder(self._task), None)
-        if outcome.has_ended and not alone:
-            self._suspects.add(case.id)
-            self._has_crashed |= bool(outcome.crash)
-            attempt.was_displaced = True
-            fate = "crashed" if outcome.crash else "was lost"
-            attempt.note = f"the agent's process {fate}, and the trial ran again in another"
-        return attempt
+        return outcome.attempt

@@ -2,7 +2,7 @@
 
 import threading
 import weakref
-from contextlib import ExitStack
+from contextlib import ExitStack, closing
 from pathlib import Path
 from tempfile import TemporaryDirectory
 
@@ -10,10 +10,12 @@ import msgspec
 
 from samecase.agents.base import Agent, Attempt
 from samecase.agents.dask.shipment import Shipment
-from samecase.agents.process import ProcessAgent, attempt_here, has_ended, start
+from samecase.agents.process import SeparateAgent, Start
 from samecase.agents.spec import from_wire
 from samecase.errors import UsageError
 from samecase.model import Case
+from samecase.privacy import Secrets
+from samecase.scheduler import Scheduler
 
 _lock = threading.Lock()
 
@@ -21,9 +23,6 @@ _lock = threading.Lock()
 class Outcome(msgspec.Struct):
     attempt: Attempt | None = None
     refusal: str | None = None
-    has_ended: bool = False
-    """Whether the agent's process ended during the attempt."""
-    crash: str | None = None
 
 
 class Delivery:
@@ -46,9 +45,9 @@ class Delivery:
             return self._host
 
 
-def attempt(delivery: Delivery, case: bytes, timeout: float, alone: bool) -> bytes:
+def attempt(delivery: Delivery, case: bytes, timeout: float) -> bytes:
     try:
-        outcome = delivery.host().attempt(msgspec.json.decode(case, type=Case), timeout, alone)
+        outcome = Outcome(delivery.host().attempt(msgspec.json.decode(case, type=Case), timeout))
     except UsageError as error:
         outcome = Outcome(refusal=str(error))
     return msgspec.json.encode(outcome)
@@ -61,25 +60,22 @@ class _Host(ExitStack):
             TemporaryDirectory(prefix="samecase-", ignore_cleanup_errors=True)
         )
         self._shipment, self._spec = shipment, shipment.unpack(Path(scratch).resolve())
-        self._agents: dict[bool, Agent] = {}
-        """The one that trials share, and the one that they take turns in."""
-        self._starting, self._alone = threading.Lock(), threading.Lock()
+        self._agent: Agent | None = None
+        self._starting = threading.Lock()
 
-    def attempt(self, case: Case, timeout: float, alone: bool) -> Outcome:
-        with self._alone if alone else ExitStack():
-            agent = self._agent(alone)
-            attempt = attempt_here(agent, case, timeout)
-            if attempt.status != "environment_error" or not has_ended(agent):
-                return Outcome(attempt)
-        assert isinstance(agent, ProcessAgent)
-        return Outcome(attempt, has_ended=True, crash=agent.crash)
-
-    def _agent(self, alone: bool) -> Agent:
+    def attempt(self, case: Case, timeout: float) -> Attempt:
         with self._starting:
-            agent = self._agents.get(alone)
-            if agent is None or has_ended(agent):
-                self._shipment.require_same(self._spec)
-                agent = self._agents[alone] = start(
-                    self._spec, self, self._spec.project.roots[0] if self._shipment.files else None
-                )
-            return agent
+            agent = self._agent = self._agent or self._start(timeout)
+        with closing(Scheduler()) as scheduler:
+            attempt = scheduler.complete(agent.attempt(case, timeout))
+        # A worker may have secrets that the command's environment does not.
+        attempt.secrets |= Secrets().among(msgspec.json.encode(attempt))
+        return attempt
+
+    def _start(self, timeout: float) -> Agent:
+        spec = self._spec
+        self._shipment.require_same(spec)
+        if spec.remote:
+            return spec.load()
+        cwd = spec.project.roots[0] if self._shipment.files else None
+        return self.enter_context(closing(SeparateAgent(Start(spec, timeout), cwd)))

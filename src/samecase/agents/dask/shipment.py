@@ -36,7 +36,7 @@ class Shipment(Struct):
         top = Path(os.path.commonpath([*spec.project.roots, *paths]))
         roots = [root.relative_to(top).as_posix() for root in spec.project.roots]
         files = {path.relative_to(top).as_posix(): path.read_bytes() for path in paths}
-        return cls(replace(spec, checkout=None), library_versions(), files, roots)
+        return cls(replace(spec, checkout=None, environment=None), library_versions(), files, roots)
 
     def unpack(self, scratch: Path) -> AgentSpec:
         if self.files is None:

@@ -1,149 +1,146 @@
-"""The parent's end. `worker` is the other."""
+"""A Python agent in a process of its own.
 
-import signal
-import subprocess
-import sys
+When that process ends with several attempts in flight, each is made again, one at a time, in a
+second process. That finds the case at fault, and spares the others.
+"""
+
 import threading
-from contextlib import ExitStack, closing, suppress
-from functools import partial
+from collections import Counter
 from itertools import count
 from pathlib import Path
-from queue import Empty, SimpleQueue
-from time import monotonic
 
-import msgspec
-
-from samecase.agents.base import Agent, Attempt
-from samecase.agents.process.messages import HEARTBEAT, Reply, Request
-from samecase.agents.spec import AgentSpec, to_wire
+from samecase.agents.base import Attempt
+from samecase.agents.process.child import Child, Ending
+from samecase.agents.process.messages import Reply, RunCase, ScoreRun, Start
 from samecase.errors import UsageError
-from samecase.model import Case
-from samecase.privacy import Secrets
-from samecase.scheduler import Call, Scheduler, Steps
+from samecase.model import Case, Run, Score, Trace
+from samecase.scheduler import Steps
 from samecase.tracing import Recorder
 
-# The worker enforces timeouts. This is for a worker that is itself stuck.
-_SLACK_SECONDS = 600
-_FROZEN_SECONDS = 3
-# An interpreter brings these on itself. Any other end may be the machine's doing.
-_CRASHES = ("SIGSEGV", "SIGABRT", "SIGBUS", "SIGFPE", "SIGILL")
+_LOOK_EVERY = 0.02
 
 
-def patience(timeout: float) -> float:
-    """Setup, task and teardown may each take the timeout."""
-    return 3 * timeout + _SLACK_SECONDS
+class ImportFailed(UsageError):
+    """The process could not load the task, and said why."""
 
 
-class ProcessAgent:
-    def __init__(self, spec: AgentSpec, cwd: Path | None = None) -> None:
-        self._task, self._place = spec.variant.task, spec.place
-        self._process = subprocess.Popen(
-            [sys.executable, "-P", "-m", "samecase.agents.process.worker"],
-            stdin=subprocess.PIPE,
-            stdout=subprocess.PIPE,
-            cwd=spec.checkout.cwd if spec.checkout else cwd,
-        )
+class SeparateAgent:
+    """It starts to load at once. Several threads may make attempts."""
+
+    def __init__(self, start: Start, cwd: Path | None = None) -> None:
+        self.spec, self._start, self._cwd = start.spec, start, cwd
         self._ids = count(1)
-        self._lock = threading.Lock()
-        self._waiting: dict[int, SimpleQueue[Reply | None]] = {}
-        self.has_ended = self._was_frozen = False
-        self._heard_at = monotonic()
-        threading.Thread(target=self._listen, daemon=True).start()
-        try:
-            reply = self._ask(0, spec)
-            if reply is None:
-                raise UsageError(f"{spec.place}: its process ended while importing the task.")
-            if reply.refusal:
-                raise UsageError(reply.refusal)
-        except BaseException:
-            self.close()
-            raise
+        self._lock, self._turn_alone = threading.Lock(), threading.Lock()
+        self._children = {False: Child(start, cwd)}
+        """The one that attempts share, and the one in which they run alone."""
+        self._suspects: Counter[str] = Counter()
+
+    def wait_until_ready(self) -> dict[str, str]:
+        """Gives the variables that importing the task has set."""
+        return self._require_ready(self._children[False]).variables
+
+    def has_evaluator(self, name: str) -> bool:
+        return name in self._start.run_evaluators
 
     def attempt(self, case: Case, timeout: float) -> Steps[Attempt]:
-        request = Request(next(self._ids), case, timeout)
-        call = Call(
-            lambda: self._ask(request.id, request), is_async=False, timeout=patience(timeout)
-        )
-        yield call
-        reply: Reply | None = call.value
-        if reply and reply.refusal:
-            raise UsageError(reply.refusal)
-        if reply and reply.attempt:
-            return reply.attempt
-        error = f"Unavailable: the process of {self._place} ended or does not answer"
-        trace = Recorder(self._task).finish(error)
-        return Attempt(status="environment_error", error=error, trace=trace)
+        """The timeout is the one that it was started with."""
+        with self._lock:
+            alone = self._suspects[case.id] > 0
+            self._suspects[case.id] -= alone
+        if not alone:
+            return (yield from self._attempt(case, alone=False))
+        while not self._turn_alone.acquire(blocking=False):
+            yield _LOOK_EVERY
+        try:
+            return (yield from self._attempt(case, alone=True))
+        finally:
+            self._turn_alone.release()
+
+    def score_run(self, evaluator: str, run: Run) -> Steps[tuple[Score, list[Trace]]]:
+        trials = list(run.first_pass_trials())
+        request = ScoreRun(next(self._ids), evaluator, run.manifest, list(run.dataset), trials)
+        yield (answer := self._children[False].ask(request.id, request))
+        if (reply := answer.result()) and reply.score:
+            return reply.score, reply.traces
+        return Score.error("the agent's process has ended, and with it the state to read"), []
+
+    def dismiss(self) -> None:
+        """Tells its processes to end. `close` also waits for that."""
+        for child in self._children.values():
+            child.dismiss()
 
     def close(self) -> None:
-        self._process.kill()
-        self._process.wait()
-        with suppress(OSError):
-            assert self._process.stdin
-            self._process.stdin.close()
+        for child in self._children.values():
+            child.close()
 
-    @property
-    def crash(self) -> str | None:
-        """Once the process has ended: how, if by the agent's own doing."""
-        self.close()
-        if self._was_frozen:
-            return "it held the interpreter past its timeout"
-        names = (n for n in _CRASHES if getattr(signal, n, None) == -self._process.returncode)
-        return next((f"it crashed the interpreter with {name}" for name in names), None)
+    def _attempt(self, case: Case, *, alone: bool) -> Steps[Attempt]:
+        child, idle_crash = self._running_child(alone)
+        if not child.ready.done():
+            yield child.ready
+        self._require_ready(child)
+        request = RunCase(next(self._ids), case)
+        yield (answer := child.ask(request.id, request))
+        reply = answer.result()
+        if reply and reply.refusal:
+            raise UsageError(reply.refusal)
+        if reply and reply.attempt and reply.is_final:
+            attempt = reply.attempt
+        else:
+            assert child.ending
+            unscored = reply.attempt if reply else None
+            was_alone = alone or child.ending.unanswered == [request.id]
+            attempt = self._after_ending(case, child.ending, unscored, was_alone=was_alone)
+        attempt.crash = attempt.crash or idle_crash
+        return attempt
 
-    def _ask(self, id: int, message: AgentSpec | Request) -> Reply | None:
-        answer = self._waiting[id] = SimpleQueue()
-        assert self._process.stdin
-        with self._lock, suppress(OSError, ValueError):
-            self._process.stdin.write(msgspec.json.encode(message, enc_hook=to_wire) + b"\n")
-            self._process.stdin.flush()
-        while not (self.has_ended and answer.empty()):
-            with suppress(Empty):
-                return answer.get(timeout=1)
-            # Code in C, such as a regular expression, can keep the worker's own clock from running.
-            silence = monotonic() - self._heard_at
-            if isinstance(message, Request) and silence > message.timeout + _FROZEN_SECONDS:
-                self._was_frozen = True
-                self._process.kill()
-        return None
+    def _running_child(self, alone: bool) -> tuple[Child, str | None]:
+        """Also gives the crash of the one before it, if no attempt was there to see that."""
+        with self._lock:
+            child = self._children.get(alone)
+            if child and not child.ending:
+                return child, None
+            if self.spec.fingerprint_on_disk() != self.spec.variant.fingerprint:
+                raise UsageError(
+                    f"{self.spec.place}: the agent's process has to start again, but its files "
+                    "have changed. Undo the edit and add --resume, or start again."
+                )
+            self._children[alone] = Child(self._start, self._cwd)
+            ending = child and child.ending
+            if child:
+                child.close()
+            is_unseen = ending and ending.kind == "crashed" and not ending.unanswered
+            return self._children[alone], ending.how if ending and is_unseen else None
 
-    def _listen(self) -> None:
-        assert self._process.stdout
-        with self._process.stdout as replies, suppress(msgspec.DecodeError):
-            for line in replies:
-                self._heard_at = monotonic()
-                if line != HEARTBEAT:
-                    reply = msgspec.json.decode(line, type=Reply)
-                    self._waiting.pop(reply.id).put(reply)
-        self.has_ended = True
-        for answer in list(self._waiting.values()):
-            answer.put(None)
+    def _require_ready(self, child: Child) -> Reply:
+        if (reply := child.ready.result()) is None:
+            assert child.ending
+            raise UsageError(
+                f"{self.spec.place}: importing the task failed: {child.ending.how}. Import it "
+                "with Python alone to find the cause."
+            )
+        if reply.refusal:
+            raise ImportFailed(reply.refusal)
+        return reply
 
-
-def start(spec: AgentSpec, lifetime: ExitStack, cwd: Path | None = None) -> Agent:
-    """An endpoint or a command is outside this process already."""
-    return spec.load() if spec.remote else lifetime.enter_context(closing(ProcessAgent(spec, cwd)))
-
-
-def has_ended(agent: Agent) -> bool:
-    return isinstance(agent, ProcessAgent) and agent.has_ended
-
-
-class LastingAgent:
-    """It is started again when its process has ended."""
-
-    def __init__(self, spec: AgentSpec, lifetime: ExitStack) -> None:
-        self._start = partial(start, spec, lifetime)
-        self._agent = self._start()
-
-    def attempt(self, case: Case, timeout: float) -> Steps[Attempt]:
-        if has_ended(self._agent):
-            self._agent = self._start()
-        return self._agent.attempt(case, timeout)
-
-
-def attempt_here(agent: Agent, case: Case, timeout: float) -> Attempt:
-    """For a process whose environment may have secrets that the store's does not know."""
-    with closing(Scheduler()) as scheduler:
-        attempt = scheduler.complete(agent.attempt(case, timeout))
-    attempt.secrets |= Secrets().among(msgspec.json.encode(attempt))
-    return attempt
+    def _after_ending(
+        self, case: Case, ending: Ending, unscored: Attempt | None, *, was_alone: bool
+    ) -> Attempt:
+        """`unscored` is the task's result, if the process ended only in the evaluators."""
+        if unscored and was_alone:
+            lost = Score.error(f"while it ran, {ending.how}")
+            unscored.scores = dict.fromkeys(self._start.evaluators, lost)
+            return unscored
+        trace = Recorder(self.spec.variant.task).finish(ending.how)
+        attempt = Attempt(
+            status="environment_error", error=ending.how, trace=trace, lost_spans=True
+        )
+        attempt.crash = ending.how if ending.kind == "crashed" else None
+        if was_alone and ending.kind != "lost":
+            attempt.status = "task_error"
+            attempt.latency = self._start.timeout if ending.kind == "frozen" else None
+        elif not was_alone:
+            attempt.was_displaced = True
+            attempt.note = f"the agent's process ended ({ending.how}), and the trial ran again"
+            with self._lock:
+                self._suspects[case.id] += 1
+        return attempt

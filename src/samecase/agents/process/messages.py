@@ -3,20 +3,50 @@
 from msgspec import Struct
 
 from samecase.agents.base import Attempt
-from samecase.model import Case
+from samecase.agents.spec import AgentSpec
+from samecase.evaluators import Custom, RunEvaluatorTable
+from samecase.model import Case, Manifest, Score, Trace, Trial
 
-HEARTBEAT = b"\n"
+GOODBYE = b"\n"
+EXIT_SECONDS = 5
+"""How long a process may take to end after that."""
+FROZEN = b"Timeout ("
+"""How Python's watchdog begins its last words."""
 
 
-class Request(Struct):
+class Start(Struct):
+    """The first message."""
+
+    spec: AgentSpec
+    timeout: float
+    retries: int = 0
+    evaluators: dict[str, Custom] = {}
+    """Those that must see the state of the task's modules."""
+    run_evaluators: dict[str, RunEvaluatorTable] = {}
+
+
+class RunCase(Struct, tag=True):
     id: int
     case: Case
-    timeout: float
 
 
-class Reply(Struct):
-    """The first reply answers the spec, and has no attempt."""
+class ScoreRun(Struct, tag=True):
+    id: int
+    evaluator: str
+    manifest: Manifest
+    cases: list[Case]
+    trials: list[Trial]
+
+
+class Reply(Struct, omit_defaults=True):
+    """The one with id 0 answers `Start`."""
 
     id: int = 0
-    attempt: Attempt | None = None
     refusal: str | None = None
+    variables: dict[str, str] = {}
+    """Those that importing the task has set."""
+    attempt: Attempt | None = None
+    is_final: bool = True
+    """An attempt is sent before its evaluators run too, in case the process ends in them."""
+    score: Score | None = None
+    traces: list[Trace] = []

@@ -1,127 +1,184 @@
 """The process that runs the agent. It ends, and tidies up, when its parent does."""
 
-import json
+import faulthandler
+import gc
+import math
 import os
 import shutil
 import signal
 import sys
 import threading
-import time
 from contextlib import suppress
-from importlib.metadata import distributions
 from pathlib import Path
+from time import monotonic
 from typing import BinaryIO
 
 import msgspec
 
-from samecase.agents.base import Agent
-from samecase.agents.process.agent import attempt_here
-from samecase.agents.process.messages import HEARTBEAT, Reply, Request
-from samecase.agents.spec import AgentSpec, from_wire
+from samecase.agents.function import FunctionAgent
+from samecase.agents.process.commit_guard import CommitGuard
+from samecase.agents.process.messages import EXIT_SECONDS, GOODBYE, Reply, RunCase, ScoreRun, Start
+from samecase.agents.spec import from_wire
 from samecase.errors import UsageError
-from samecase.project import is_installed
+from samecase.evaluators import FunctionEvaluator, RunEvaluator
+from samecase.evaluators.scoring import Scorer
+from samecase.model import Dataset, Run, Trace, Trial
+from samecase.privacy import Secrets
+from samecase.scheduler import Scheduler, Steps
 from samecase.scheduler.clock import excuse_retry_waits
+from samecase.scheduler.throttle import Throttle
 from samecase.tracing import install
+
+# Code in C, such as a regular expression, can keep the scheduler itself from running.
+_FROZEN_SECONDS = 3
+_WATCHDOG_SECONDS = 0.5
 
 
 class _Worker:
-    def __init__(self, spec: AgentSpec, replies: BinaryIO) -> None:
-        self._spec = spec
-        self._replies = replies
-        self._lock = threading.Lock()
-        self._work_tree = Path(spec.checkout.work_tree) if spec.checkout else None
-        self._copies = _installed_copies(self._work_tree) if self._work_tree else set()
-        self._checked: set[str] = set()
+    def __init__(self, start: Start, replies: BinaryIO) -> None:
+        self._start, self._replies = start, replies
+        self._scheduler = Scheduler()
+        self._secrets = Secrets()
+        self._is_over = False
+        self.was_dismissed = False
+        """Whether the parent ended it, and so will tidy up itself."""
+        spec = start.spec
+        self._guard = spec.checkout and CommitGuard(spec.place, Path(spec.checkout.work_tree))
 
-    def load(self) -> Agent | None:
-        spec = self._spec
-        sys.path[:] = spec.checkout.path if spec.checkout else sys.path
+    def load(self) -> Reply:
+        start, spec, before = self._start, self._start.spec, dict(os.environ)
+        project, place = spec.project, spec.place
         try:
-            agent = spec.load()
+            self._agent = spec.load()
+            self._evaluators = [
+                FunctionEvaluator(name, table, project.load(table.use, place), files={})
+                for name, table in start.evaluators.items()
+            ]
+            self._run_evaluators = {
+                name: RunEvaluator(name, table, project.load(table.use, place))
+                for name, table in start.run_evaluators.items()
+            }
         except UsageError as error:
-            remedy = " Install what that commit needs, or name another baseline."
-            self._send(
-                Reply(refusal=f"{str(error).rstrip('.')}.{remedy if self._work_tree else ''}")
-            )
-            return None
+            self._secrets.read_environment()
+            return Reply(refusal=self._secrets.scrub(str(error)))
         install()
         excuse_retry_waits()
-        self._send(Reply(refusal=self._foreign_module()))
-        return agent
+        if isinstance(self._agent, FunctionAgent):
+            self._agent.warm_up()
+        variables = {name: value for name, value in os.environ.items() if before.get(name) != value}
+        return Reply(refusal=self._refusal(), variables=variables)
 
-    def answer(self, agent: Agent, request: Request) -> None:
-        try:
-            attempt = attempt_here(agent, request.case, request.timeout)
-            self._send(Reply(request.id, attempt, self._foreign_module()))
-        except Exception:
-            self._send(Reply(request.id))  # The parent would otherwise go on waiting.
-            raise
+    def serve(self, requests: BinaryIO) -> None:
+        threading.Thread(target=self._read, args=[requests], daemon=True).start()
+        armed_at = -math.inf
+        while not self._is_over:
+            if monotonic() - armed_at > _WATCHDOG_SECONDS:
+                # It needs no GIL. It tells the parent why, and ends the process.
+                patience = min(self._start.timeout + _FROZEN_SECONDS, threading.TIMEOUT_MAX / 2)
+                faulthandler.dump_traceback_later(patience, file=self._replies, exit=True)
+                armed_at = monotonic()
+            self._scheduler.advance()
+        self._scheduler.close()
 
-    def beat(self) -> None:
-        with suppress(OSError):
-            while True:
-                self._write(HEARTBEAT)
-                time.sleep(0.5)
+    def send(self, reply: Reply) -> None:
+        line = msgspec.json.encode(reply)
+        if reply.attempt:
+            self._secrets.read_environment()
+            if secrets := self._secrets.among(line):
+                reply.attempt.secrets |= secrets
+                line = msgspec.json.encode(reply)
+        self._replies.write(line + b"\n")
+        self._replies.flush()
 
-    def _send(self, reply: Reply) -> None:
-        self._write(msgspec.json.encode(reply) + b"\n")
+    def _read(self, requests: BinaryIO) -> None:
+        decode = msgspec.json.Decoder(RunCase | ScoreRun).decode
+        for line in requests:
+            if line == GOODBYE:
+                self.was_dismissed = True
+                break
+            with suppress(msgspec.DecodeError):  # A parent that is killed may leave half a line.
+                request = decode(line)
+                steps = self._run(request) if isinstance(request, RunCase) else self._score(request)
+                self._scheduler.submit(steps)
+        self._scheduler.submit(self._end())
 
-    def _write(self, line: bytes) -> None:
-        with self._lock:
-            self._replies.write(line)
-            self._replies.flush()
+    def _end(self) -> Steps[None]:
+        self._is_over = True
+        yield from ()
 
-    def _foreign_module(self) -> str | None:
-        """Why the agent is not that commit's, if any of its code came from today's."""
-        if not self._work_tree:
-            return None
-        for name in set(sys.modules) - self._checked:
-            file = getattr(sys.modules.get(name), "__dict__", {}).get("__file__")
-            if isinstance(file, str) and name.partition(".")[0] not in ("samecase", "__main__"):
-                path = Path(file).resolve()  # What git ignores is linked to today's.
-                is_todays = path.is_relative_to(self._work_tree) and not is_installed(path)
-                if is_todays or Path(file) in self._copies:
-                    return (
-                        f"{self._spec.place}: the module {name} came from {path}, which is not "
-                        "that commit's copy, so both sides would run the same code. Install its "
-                        "project with `uv sync` or `pip install -e`, or put its folder on "
-                        "PYTHONPATH."
-                    )
-            self._checked.add(name)
-        return None
+    def _run(self, request: RunCase) -> Steps[None]:
+        attempt = yield from self._agent.attempt(request.case, self._start.timeout)
+        if self._evaluators and attempt.status == "ok":
+            self.send(Reply(request.id, attempt=attempt, is_final=False))
+            trial, names = Trial(request.case.id, 0, output=attempt.output), self._start.evaluators
+            scorer = self._scorer(attempt.evaluation_traces)
+            yield from scorer.score_by_calls(list(names), request.case, trial, attempt.trace)
+            attempt.scores = dict(trial.scores)
+        self.send(Reply(request.id, self._refusal(), attempt=attempt))
+
+    def _score(self, request: ScoreRun) -> Steps[None]:
+        run, reply = Run(request.manifest, Dataset(request.cases)), Reply(request.id)
+        for trial in request.trials:
+            run.add(trial)
+        evaluator = self._run_evaluators[request.evaluator]
+        reply.score = yield from self._scorer(reply.traces).score_run(evaluator, run)
+        self.send(reply)
+
+    def _scorer(self, traces: list[Trace]) -> Scorer:
+        """It adds its traces to the list. The parent prices them, and keeps to rate limits."""
+
+        def keep(new: list[Trace]) -> float:
+            traces.extend(new)
+            return 0.0
+
+        return Scorer(
+            self._evaluators,
+            timeout=self._start.timeout,
+            retries=self._start.retries,
+            throttle=Throttle(concurrency=1),
+            charge=keep,
+            watch=lambda name, error: None,
+        )
+
+    def _refusal(self) -> str | None:
+        return self._guard.refusal() if self._guard else None
 
 
-def _installed_copies(work_tree: Path) -> set[Path]:
-    """The modules that were installed by copying them out of the work tree."""
-    copies: set[Path] = set()
-    for distribution in distributions():
-        origin = json.loads(distribution.read_text("direct_url.json") or "{}")
-        is_ours = f"{origin.get('url')}/".startswith(f"{work_tree.as_uri()}/")
-        if is_ours and "dir_info" in origin and not origin["dir_info"].get("editable"):
-            copies.update(Path(str(file.locate())) for file in distribution.files or ())
-    return copies
+def _take_pipes() -> tuple[BinaryIO, BinaryIO]:
+    """The agent gets neither end of the conversation, and nor does a process that it forks."""
+    pipes = os.dup(0), os.dup(1)
+    nowhere = os.open(os.devnull, os.O_RDWR)
+    os.dup2(nowhere, 0)
+    os.dup2(2, 1)
+    sys.stdout = sys.stderr
+
+    def let_go() -> None:
+        for pipe in pipes:
+            os.dup2(nowhere, pipe)
+
+    if hasattr(os, "register_at_fork"):
+        os.register_at_fork(after_in_child=let_go)
+    return os.fdopen(pipes[0], "rb"), os.fdopen(pipes[1], "wb")
 
 
 def main() -> None:
     signal.signal(signal.SIGINT, signal.SIG_IGN)
-    # The agent gets neither end of the conversation.
-    requests, replies = os.fdopen(os.dup(0), "rb"), os.fdopen(os.dup(1), "wb")
-    os.dup2(os.open(os.devnull, os.O_RDONLY), 0)
-    os.dup2(2, 1)
-    sys.stdout = sys.stderr
-    spec = msgspec.json.decode(requests.readline(), type=AgentSpec, dec_hook=from_wire)
+    requests, replies = _take_pipes()
+    if not (first := requests.readline()):
+        return
+    start = msgspec.json.decode(first, type=Start, dec_hook=from_wire)
+    worker = _Worker(start, replies)
     try:
-        worker = _Worker(spec, replies)
-        if agent := worker.load():
-            threading.Thread(target=worker.beat, daemon=True).start()
-            for line in requests:
-                request = msgspec.json.decode(line, type=Request)
-                threading.Thread(target=worker.answer, args=(agent, request), daemon=True).start()
+        ready = worker.load()
+        gc.freeze()
+        worker.send(ready)
+        worker.serve(requests)
+    except BrokenPipeError:
+        pass
     finally:
-        if spec.scratch:
-            shutil.rmtree(spec.scratch, ignore_errors=True)
-    os._exit(0)
-
-
-if __name__ == "__main__":
-    main()
+        if start.spec.scratch and not worker.was_dismissed:
+            shutil.rmtree(start.spec.scratch, ignore_errors=True)
+    # The agent's own exit handlers run, but a thread that it left behind is not waited for.
+    faulthandler.dump_traceback_later(EXIT_SECONDS, file=replies, exit=True)
+    if Scheduler.has_left_calls_behind:
+        os._exit(0)

@@ -24,7 +24,12 @@ _LOOK_EVERY = 0.02
 
 class RemoteAgent:
     def __init__(
-        self, table: TaskTable, params: Mapping[str, Any], folder: Path, place: str
+        self,
+        table: TaskTable,
+        params: Mapping[str, Any],
+        folder: Path,
+        place: str,
+        environment: Mapping[str, str] | None,
     ) -> None:
         self._table = table
         self._settings = {"params": dict(params), "env": variables(table)}
@@ -44,7 +49,9 @@ class RemoteAgent:
         else:
             from samecase.agents.remote.command import Command
 
-            self._transport = Command(table, self._settings, folder, place)
+            self._transport = Command(
+                table, self._settings, folder, place, environment or os.environ
+            )
         self._receiver = None
         if table.command or table.otlp_port:
             from samecase.agents.remote.receiver import receiver_on

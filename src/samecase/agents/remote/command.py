@@ -25,10 +25,16 @@ _CHUNK = 65536
 
 class Command:
     def __init__(
-        self, table: TaskTable, settings: Mapping[str, Any], folder: Path, place: str
+        self,
+        table: TaskTable,
+        settings: Mapping[str, Any],
+        folder: Path,
+        place: str,
+        environment: Mapping[str, str],
     ) -> None:
         assert table.command
         self._body, self._folder = table.body, folder
+        self._environment = dict(environment)
         name, self._arguments = template.fill_text(table.command[0], settings), table.command[1:]
         if not (program := shutil.which(folder / name if "/" in name else name)):
             raise UsageError(
@@ -39,7 +45,7 @@ class Command:
 
     def __call__(self, question: Question) -> Callable[[], bytes]:
         values = question.values
-        environment = os.environ | {
+        environment = self._environment | {
             "TRACEPARENT": question.traceparent,
             "OTEL_EXPORTER_OTLP_TRACES_ENDPOINT": f"{question.otlp_endpoint}/v1/traces",
             "OTEL_EXPORTER_OTLP_TRACES_PROTOCOL": "http/protobuf",

@@ -8,7 +8,7 @@ from samecase.commands.check.starting import start
 from samecase.commands.contract import require_appended, require_recorded
 from samecase.commands.first_pass import finish, first_pass
 from samecase.commands.langfuse.best_effort import BestEffortSync
-from samecase.commands.sides import Runnable, parse_side
+from samecase.commands.sides import Runnable, await_agents, parse_side
 from samecase.commands.verdict import Hearing
 from samecase.commands.workspace import Workspace
 from samecase.compare.alignment import align
@@ -74,6 +74,7 @@ def _open(workspace: Workspace, request: Request) -> tuple[Check, Sides, dict[st
     if request.locked or (record and record.locked):
         require_recorded(workspace)
     rules = workspace.validate()
+    workspace.isolates = workspace.settings.isolate
     if record:
         sides = resume(workspace, record, request)
     else:
@@ -81,6 +82,7 @@ def _open(workspace: Workspace, request: Request) -> tuple[Check, Sides, dict[st
     if record.locked:
         require_appended(workspace, sides[0].run.manifest)
     align(sides[0].run, sides[1].run, common=record.common)
+    await_agents(workspace, sides)
     record.state, record.reruns_pending = "started", True
     return record, sides, rules
 

@@ -8,6 +8,7 @@ from samecase.commands.sides.opening import (
     reused_side,
     stored_side,
 )
+from samecase.commands.sides.placing import await_agents
 from samecase.commands.sides.reference import (
     ApprovalRef,
     CommitRef,
@@ -30,6 +31,7 @@ __all__ = [
     "RunRef",
     "Runnable",
     "VariantRef",
+    "await_agents",
     "find_manifest",
     "new_side",
     "open_side",

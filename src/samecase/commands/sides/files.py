@@ -16,5 +16,5 @@ def read_pair(
     before, after = (read_results(file, {}, range) for file in (baseline, candidate))
     before.dataset = before.dataset.described_by(after.dataset)
     if cluster:
-        before.dataset.require_key(cluster, "--cluster")
+        before.dataset.require_key(cluster, "--related-by")
     return before, after

@@ -8,12 +8,14 @@ from pathlib import Path
 from msgspec.structs import replace
 
 from samecase.agents import AgentSpec
+from samecase.agents.process import SeparateAgent
 from samecase.commands.sides.approved import (
     approved_run,
     latest_approval,
     only_approved,
     store_approved,
 )
+from samecase.commands.sides.placing import start_agent, wait_for, why_only_here
 from samecase.commands.sides.reference import (
     APPROVED,
     ApprovalRef,
@@ -73,10 +75,11 @@ def new_side(workspace: Workspace, spec: AgentSpec, dataset: Dataset, selection:
         created=datetime.now(UTC),
         commit=spec.checkout.commit if spec.checkout else head_commit(suite.folder),
         is_checkout=spec.checkout is not None,
+        is_callers=bool(why_only_here(workspace, spec)),
         recording=suite.recording_version,
         libraries=library_versions(),
     )
-    return Side(Run(manifest, dataset), workspace.agent(spec))
+    return Side(Run(manifest, dataset), start_agent(workspace, spec))
 
 
 def stored_side(workspace: Workspace, manifest: Manifest) -> Side:
@@ -93,7 +96,9 @@ def stored_side(workspace: Workspace, manifest: Manifest) -> Side:
             f"The code, sources or recording of run {manifest.id} have changed, so its cases "
             "cannot be rerun and its stored trials stand."
         )
-    return Side(workspace.store.claimed_run(manifest), workspace.agent(spec) if spec else None)
+    return Side(
+        workspace.store.claimed_run(manifest), start_agent(workspace, spec) if spec else None
+    )
 
 
 def reused_side(workspace: Workspace, new: Side) -> Side:
@@ -140,7 +145,7 @@ def resumed_side(
             f"{name} has changed since run {manifest.id} began, so the trials of that run would "
             "not be its own. Start a new one by leaving out --resume."
         )
-    agent = workspace.agent(spec)
+    agent = start_agent(workspace, spec)
     if selection.cases or selection.where:
         manifest.selection = replace(selection, shard=manifest.selection.shard)
     dataset = suite.dataset.select(manifest.selection)
@@ -157,8 +162,10 @@ def _approved_side(workspace: Workspace, dataset: Dataset, *, common: bool) -> S
     if spec := revive(workspace, run.manifest):
         # An old commit's agent may no longer start, and its approved scores still serve.
         with suppress(UsageError) if spec.checkout else nullcontext():
-            agent = workspace.agent(spec)
-            run.manifest.variant = replace(spec.variant, name=APPROVED)
+            started = start_agent(workspace, spec)
+            if spec.checkout and isinstance(started, SeparateAgent):
+                wait_for(workspace, started)
+            agent, run.manifest.variant = started, replace(spec.variant, name=APPROVED)
     if not agent:
         run = only_approved(run, common=common)
         workspace.notes.append(

@@ -72,12 +72,12 @@ def _breaches(
     now = candidate.manifest
     floors = {now.metrics[rule.metric] for rule in rules.values() if rule.require == "always"}
     found: dict[str, dict[str, str]] = defaultdict(dict)
-    if not floors or candidate.is_file or not now.variant.is_pinned:
+    if not floors or candidate.is_file or now.is_callers or not now.variant.is_pinned:
         return found
     for run in store.manifests():
         is_earlier = run.id != now.id and run.created and run.created <= check.created
         differing = set(differing_conditions(run, now))
-        if not is_earlier or run.approval or differing & _ANOTHER_AGENT:
+        if not is_earlier or run.approval or run.is_callers or differing & _ANOTHER_AGENT:
             continue
         metrics, then = floors & set(run.metrics.values()), store.dataset(run.dataset).cases
         for trial in store.outcomes(run.id) if metrics else ():

@@ -60,7 +60,8 @@ class Hearing:
             found = departures(decision, baseline, candidate, workspace.store)
             decision.departures = list(islice(found, _MOST_DEPARTURES))
         decision.amendments = amendments_since(workspace, baseline.manifest)
-        decision.caveats = [*workspace.caveats, *caveats(workspace, check, *ruling.paired.runs)]
+        limits = [*caveats(workspace, check, *ruling.paired.runs), *workspace.caveats]
+        decision.caveats = list(dict.fromkeys(limits))
         advice = remedy(decision, was_cut_short=check.reruns_pending)
         notes = [*decision.caveats, *decision.notes, *advice, *workspace.notes]
         decision.notes = list(dict.fromkeys(notes))

@@ -4,9 +4,9 @@ from collections.abc import Callable, Iterable
 from functools import partial
 from typing import Any
 
-from samecase.evaluators import Evaluator, Instant
-from samecase.model import Case, Score, Trace, Trial
-from samecase.runner.budget import RunSettings
+from samecase.evaluators.base import Evaluator, Instant
+from samecase.evaluators.whole_run import RunEvaluator
+from samecase.model import Case, Run, Score, Trace, Trial
 from samecase.scheduler import failures
 from samecase.scheduler.scheduler import Call, Displaced, Overran, Steps
 from samecase.scheduler.throttle import Throttle
@@ -19,13 +19,15 @@ class Scorer:
     def __init__(
         self,
         evaluators: Iterable[Evaluator],
-        settings: RunSettings,
+        *,
+        timeout: float,
+        retries: int,
         throttle: Throttle,
         charge: Callable[[list[Trace]], float],
         watch: Callable[[str, str | None], None],
     ) -> None:
         self._evaluators = {evaluator.metric.name: evaluator for evaluator in evaluators}
-        self._settings = settings
+        self._timeout, self._retries = timeout, retries
         self._throttle = throttle
         self._charge = charge
         self._watch = watch
@@ -61,14 +63,19 @@ class Scorer:
                 score = evaluator.score_so_far(case, trace)
             else:
                 bind = partial(evaluator.bind, case, None, trace)
-                score, _, _ = yield from self.call(
+                score, _, _ = yield from self._call(
                     name, bind, evaluator.read, is_async=evaluator.is_async
                 )
             if score and score.value == evaluator.metric.worst:
                 trial.scores = {**trial.scores, name: score}
 
     def score_by_calls(
-        self, names: list[str], case: Case, trial: Trial, trace: Trace, save: Callable[[], object]
+        self,
+        names: list[str],
+        case: Case,
+        trial: Trial,
+        trace: Trace,
+        save: Callable[[], object] = lambda: None,
     ) -> Steps[None]:
         """Saves after each evaluator, since a judge's call is paid for too."""
         results: dict[object, Any] = {}
@@ -78,7 +85,7 @@ class Scorer:
             if evaluator.source in results:
                 score = evaluator.read(results[evaluator.source])
             else:
-                score, result, cost = yield from self.call(
+                score, result, cost = yield from self._call(
                     name,
                     partial(evaluator.bind, case, trial.output, trace),
                     evaluator.read,
@@ -90,7 +97,14 @@ class Scorer:
             trial.scores = {**trial.scores, name: score}
             save()
 
-    def call(
+    def score_run(self, evaluator: RunEvaluator, run: Run) -> Steps[Score]:
+        bind = partial(evaluator.bind, run)
+        score, _, _ = yield from self._call(
+            evaluator.name, bind, evaluator.read, is_async=evaluator.is_async
+        )
+        return score
+
+    def _call(
         self,
         name: str,
         bind: Callable[[], Callable[[], Any]],
@@ -99,7 +113,7 @@ class Scorer:
         is_async: bool,
     ) -> Steps[tuple[Score, Any, float]]:
         """An evaluator's score, raw result and cost, after as many retries as it needs and may."""
-        retry, cost, timeout = 0, 0.0, self._settings.timeout
+        retry, cost, timeout = 0, 0.0, self._timeout
         while True:
             turn = yield from self._throttle.take_turn(name)
             # Its own recorder keeps its spans out of the agent's trace.
@@ -109,7 +123,7 @@ class Scorer:
             cost += self._charge([trace := recorder.finish()])
             unavailable = failures.as_unavailable(call.error) if call.error else None
             was_limited = call.clock.was_limited or isinstance(unavailable, failures.RateLimited)
-            self._throttle.end_turn(turn, trace, at_least=0, was_limited=was_limited)
+            self._throttle.end_turn(turn, [trace], at_least=0, was_limited=was_limited)
             if call.error is None:
                 score = read(call.value)
             elif isinstance(call.error, Displaced):
@@ -118,7 +132,7 @@ class Scorer:
                 score = Score.error(f"it {call.error}")
             else:
                 score = Score.error(failures.message(call.error))
-            if score.status != "error" or retry == self._settings.retries:
+            if score.status != "error" or retry == self._retries:
                 self._watch(name, score.reason if unavailable else None)
                 return score, call.value, cost
             if unavailable:

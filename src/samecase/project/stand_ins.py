@@ -1,0 +1,55 @@
+"""Finds what a test or a notebook has patched into a library. A new process would not have it."""
+
+import sys
+from collections.abc import Callable, Iterable, Iterator
+from pathlib import Path
+from types import FunctionType
+
+from samecase.project.files import is_installed
+
+_HTTP_CLIENTS = ("httpx", "httpx2", "httpcore", "requests", "urllib3", "aiohttp", "botocore")
+_MOCKING = {"respx", "responses", "vcr", "pytest_httpx", "requests_mock", "aioresponses", "moto"}
+
+
+def patched_name(libraries: Iterable[str], is_callers: Callable[[str], bool]) -> str | None:
+    """The first stand-in in those libraries or in an HTTP client, as far as they are loaded."""
+    wanted = {*libraries, *_HTTP_CLIENTS}
+    for name, module in list(sys.modules.items()):
+        library = name.partition(".")[0]
+        if library not in wanted or module is None:
+            continue
+        if name == library and _is_made_up(module):
+            return name
+        for path, value in _members(name, module):
+            if _is_stand_in(value, library, is_callers):
+                return path
+    return None
+
+
+def _is_made_up(module: object) -> bool:
+    return _is_mock(module) or getattr(module, "__spec__", None) is None
+
+
+def _members(name: str, module: object) -> Iterator[tuple[str, object]]:
+    """It reads no attribute, since a lazy one might import or connect."""
+    for key, value in list(getattr(module, "__dict__", {}).items()):
+        yield f"{name}.{key}", value
+        if issubclass(type(value), type) and vars(value).get("__module__") == name:
+            yield from ((f"{name}.{key}.{inner}", each) for inner, each in vars(value).items())
+
+
+def _is_mock(value: object) -> bool:
+    mock = sys.modules.get("unittest.mock")
+    return mock is not None and issubclass(type(value), mock.NonCallableMock)
+
+
+def _is_stand_in(value: object, library: str, is_callers: Callable[[str], bool]) -> bool:
+    if type(value) is not FunctionType:
+        return _is_mock(value)
+    home, file = str(value.__globals__.get("__name__")), value.__globals__.get("__file__")
+    package = home.partition(".")[0]
+    if _is_mock(vars(value).get("mock")) or package in _MOCKING or home == "__main__":
+        return package != library
+    is_local = isinstance(file, str) and not is_installed(Path(file))
+    is_theirs = is_callers(home) or home not in sys.modules
+    return is_local and is_theirs and package not in (library, "samecase")

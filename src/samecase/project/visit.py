@@ -1,0 +1,90 @@
+"""What commands do to the process that calls them, kept apart from what the caller did itself."""
+
+import os
+import sys
+import threading
+from collections.abc import Mapping
+from functools import partial
+from importlib.machinery import ModuleSpec
+from types import ModuleType
+from typing import NoReturn, Self
+from weakref import WeakSet
+
+_INVALID = 4
+_real_exit = os._exit
+_lock = threading.Lock()
+_under_way: set["Visit"] = set()
+_imported: "WeakSet[ModuleType]" = WeakSet()
+"""The modules that commands imported, and that the caller has not asked for since."""
+_variables: dict[str, tuple[str | None, str | None]] = {}
+"""Each variable that was changed during a command, with its value before and after."""
+
+
+class Visit:
+    """One command's time in this process."""
+
+    def __init__(self) -> None:
+        self._modules_before = dict(sys.modules)
+        self._variables_before = dict(os.environ)
+        self.environment = _as_the_caller_set_it(self._variables_before)
+        """Without what the project's code has set, in this command or an earlier one."""
+
+    def __enter__(self) -> Self:
+        with _lock:
+            _under_way.add(self)
+            os._exit = partial(_refuse_to_exit_quietly, os.getpid())
+        return self
+
+    def __exit__(self, *_: object) -> None:
+        for name, module in list(sys.modules.items()):
+            if type(module) is ModuleType and module is not self._modules_before.get(name):
+                _imported.add(module)
+        now = dict(os.environ)
+        for name in now.keys() | self._variables_before.keys():
+            if now.get(name) != self._variables_before.get(name):
+                _variables[name] = self.environment.get(name), now.get(name)
+        with _lock:
+            _under_way.discard(self)
+            if not _under_way:
+                os._exit = _real_exit
+
+    def is_callers(self, name: str) -> bool:
+        """Whether the calling program imported or made the module, and so may have changed it."""
+        module = sys.modules.get(name)
+        if module is None or module is not self._modules_before.get(name):
+            return False
+        return type(module) is not ModuleType or module not in _imported
+
+
+class WatchedSpec(ModuleSpec):
+    """Notices when the caller imports a module that a command had imported before.
+
+    No import hook runs for a module that is loaded. But Python does ask its spec whether it is
+    still being initialised.
+    """
+
+    _is_initializing = False
+
+    @property
+    def _initializing(self) -> bool:
+        if not _under_way and (module := sys.modules.get(self.name)):
+            _imported.discard(module)
+        return self._is_initializing
+
+    @_initializing.setter
+    def _initializing(self, value: bool) -> None:
+        self._is_initializing = value
+
+
+def _as_the_caller_set_it(variables: Mapping[str, str]) -> dict[str, str]:
+    undone = {name: old for name, (old, new) in _variables.items() if variables.get(name) == new}
+    return {name: value for name, value in {**variables, **undone}.items() if value is not None}
+
+
+def _refuse_to_exit_quietly(pid: int, code: int) -> NoReturn:
+    """Stands in for `os._exit`, whose code CI would take for a verdict. A fork may use it."""
+    if os.getpid() == pid:
+        message = f"error: code of the agent or an evaluator ended the process: os._exit({code})."
+        os.write(2, f"{message} There is no verdict.\n".encode())
+        code = _INVALID
+    _real_exit(code)
