@@ -1,4 +1,7 @@
-"""The commands, as Python. Their logic is in `commands`."""
+"""The commands, as Python. Their logic is in `commands`.
+
+Each method imports its own command, so that none is slowed by loading the others.
+"""
 
 from samecase.api.dataset import import_dataset
 from samecase.api.files import compare_files, gate_files, import_bundle, init, write_reports

@@ -7,9 +7,6 @@ from typing import TYPE_CHECKING, Any
 
 from msgspec import UNSET
 
-from samecase.commands.dataset.diff import diff
-from samecase.commands.dataset.export import export_cases
-from samecase.commands.dataset.log import history
 from samecase.commands.workspace import Workspace
 from samecase.datasets.outcomes import Added, Exported, Imported
 from samecase.ledger.results import History, Recorded
@@ -55,11 +52,15 @@ class Cases:
 
     def log(self, case: str | None = None) -> History:
         """The ledger's entries, or those that changed one case."""
+        from samecase.commands.dataset.log import history
+
         with Workspace(self._path) as workspace:
             return history(workspace, case)
 
     def diff(self, start: str | None = None, end: str | None = None) -> Recorded:
         """The changes between entries, `approved` or `git:REF`; by default, the unrecorded ones."""
+        from samecase.commands.dataset.diff import diff
+
         with Workspace(self._path) as workspace:
             return diff(workspace, start, end)
 
@@ -71,6 +72,8 @@ class Cases:
 
     def export(self, file: str | PathLike[str], *, force: bool = False) -> Exported:
         """Writes the cases as .jsonl, .json, .csv or .tsv."""
+        from samecase.commands.dataset.export import export_cases
+
         with Workspace(self._path) as workspace:
             return export_cases(workspace, file, force=force)
 

@@ -5,9 +5,6 @@ from os import PathLike
 from pathlib import Path
 
 from samecase.bundle import Unpacked, unpack
-from samecase.commands import compare, gate, reports
-from samecase.commands.init import copy_starter
-from samecase.commands.sides.files import read_pair
 from samecase.compare.comparison import Comparison
 from samecase.gate import Decision
 
@@ -29,6 +26,9 @@ def compare_files(
 
     `related_by` names the column that groups related cases. `cluster` is its earlier name.
     """
+    from samecase.commands import compare
+    from samecase.commands.sides.files import read_pair
+
     cluster = related_by or cluster
     runs = read_pair(Path(baseline), Path(candidate), range, cluster)
     return compare.compare_files(*runs, by=by, cluster=cluster, common=common)
@@ -47,6 +47,9 @@ def gate_files(
     common: bool = False,
 ) -> Decision:
     """The verdict of the default rule: no score may fall by more than `max_drop`."""
+    from samecase.commands import gate
+    from samecase.commands.sides.files import read_pair
+
     cluster = related_by or cluster
     runs = read_pair(Path(baseline), Path(candidate), range, cluster)
     return gate.gate_files(
@@ -61,6 +64,8 @@ def import_bundle(file: str | PathLike[str], folder: str | PathLike[str] = ".") 
 
 def init(folder: File = ".") -> list[Path]:
     """Writes a small suite that runs at once, and returns its files. It overwrites nothing."""
+    from samecase.commands.init import copy_starter
+
     return copy_starter(Path(folder))
 
 
@@ -73,4 +78,6 @@ def write_reports(
     suite: File | None = None,
 ) -> None:
     """With the `suite` that gave the verdict, the HTML report also has its cases' traces."""
+    from samecase.commands import reports
+
     reports.write_verdict(decision, html=html, markdown=markdown, junit=junit, suite=suite)

@@ -5,10 +5,6 @@ from datetime import datetime
 from os import PathLike
 from pathlib import Path
 
-from samecase.commands.langfuse import pull
-from samecase.commands.langfuse.doctor import doctor
-from samecase.commands.langfuse.push import push
-from samecase.commands.langfuse.sync import sync
 from samecase.commands.workspace import Workspace
 from samecase.langfuse.results import Diagnosis, Pulled, Pushed, Synced
 
@@ -29,16 +25,22 @@ class Langfuse:
 
         What was edited on the server is reported and left, unless `force` is set.
         """
+        from samecase.commands.langfuse.sync import sync
+
         with Workspace(self._path) as workspace:
             return sync(workspace, variant, force=force)
 
     def push(self, *runs: str) -> Pushed:
         """Sends what the server lacks of these runs, or of all, and reads it back."""
+        from samecase.commands.langfuse.push import push
+
         with Workspace(self._path) as workspace:
             return push(workspace, runs)
 
     def doctor(self) -> Diagnosis:
         """Checks the address, versions and keys, and reads back a trace with a score."""
+        from samecase.commands.langfuse.doctor import doctor
+
         return doctor(self._path)
 
     def pull_dataset(
@@ -50,6 +52,8 @@ class Langfuse:
         force: bool = False,
     ) -> Pulled:
         """Writes a dataset as cases. Name and file default to the suite's; `version` is a time."""
+        from samecase.commands.langfuse import pull
+
         return pull.dataset(self._path, name, version=version, out=out, force=force)
 
     def pull_prompt(
@@ -62,6 +66,8 @@ class Langfuse:
         force: bool = False,
     ) -> Pulled:
         """Writes a prompt, a chat prompt as JSON. With no version or label, it is `production`."""
+        from samecase.commands.langfuse import pull
+
         return pull.prompt(name, out, version=version, label=label, force=force)
 
     def pull_experiment(
@@ -73,6 +79,8 @@ class Langfuse:
         force: bool = False,
     ) -> Pulled:
         """Stores an experiment, given by id or name, as a run. With `out`, as a results file."""
+        from samecase.commands.langfuse import pull
+
         return pull.experiment(self._path, experiment, range=range, out=out, force=force)
 
     def pull_traces(
@@ -86,4 +94,6 @@ class Langfuse:
         force: bool = False,
     ) -> Pulled:
         """Writes traces, one on each line. `score` is a condition, such as `thumbs=0`."""
+        from samecase.commands.langfuse import pull
+
         return pull.traces(out, ids, tags=tags, score=score, limit=limit, force=force)

@@ -3,11 +3,6 @@
 from os import PathLike
 from pathlib import Path
 
-from samecase.commands.judge.calibrate import calibrate
-from samecase.commands.judge.sample import sample
-from samecase.commands.review.decide import record_decision
-from samecase.commands.review.langfuse import pull_reviews, push_reviews
-from samecase.commands.review.queue import review_queue
 from samecase.commands.workspace import Workspace
 from samecase.compare.agreement import Agreement
 from samecase.compare.queue import Queue
@@ -25,6 +20,8 @@ class Reviews:
         self._path = path
 
     def queue(self, run: str | None = None) -> Queue:
+        from samecase.commands.review.queue import review_queue
+
         with Workspace(self._path) as workspace:
             return review_queue(workspace, run)
 
@@ -38,6 +35,8 @@ class Reviews:
         run: str | None = None,
     ) -> Queue:
         """With neither `case` nor `rule`, all that awaits review. A block takes its `rule`."""
+        from samecase.commands.review.decide import record_decision
+
         with Workspace(self._path) as workspace:
             return record_decision(
                 workspace, approved=True, case=case, rule=rule, reason=reason, by=by, run=run
@@ -52,6 +51,8 @@ class Reviews:
         rule: str | None = None,
         run: str | None = None,
     ) -> Queue:
+        from samecase.commands.review.decide import record_decision
+
         with Workspace(self._path) as workspace:
             return record_decision(
                 workspace, approved=False, case=case, rule=rule, reason=reason, by=by, run=run
@@ -59,11 +60,15 @@ class Reviews:
 
     def push(self, run: str | None = None) -> Queued:
         """Puts the queue's cases into a Langfuse annotation queue, each once."""
+        from samecase.commands.review.langfuse import push_reviews
+
         with Workspace(self._path) as workspace:
             return push_reviews(workspace, run)
 
     def pull(self, run: str | None = None) -> Queue:
         """Turns the answers that were given there into decisions."""
+        from samecase.commands.review.langfuse import pull_reviews
+
         with Workspace(self._path) as workspace:
             return pull_reviews(workspace, run)
 
@@ -89,6 +94,8 @@ class Judges:
         A file with a column `judge` needs no suite. It goes into the ledger only if it is about
         the suite's cases, or `judge` is named.
         """
+        from samecase.commands.judge.calibrate import calibrate
+
         return calibrate(
             self._path,
             labels,
@@ -109,5 +116,7 @@ class Judges:
         force: bool = False,
     ) -> Exported:
         """Writes outputs to label, drawn at random and without the judge's verdicts."""
+        from samecase.commands.judge.sample import sample
+
         with Workspace(self._path) as workspace:
             return sample(workspace, Path(out), judge, run, size, force=force)

@@ -2,7 +2,6 @@
 
 from pathlib import Path
 
-from samecase.commands.store import prune, verify
 from samecase.commands.workspace import Workspace
 from samecase.store.upkeep import Pruned, Verified
 
@@ -15,6 +14,8 @@ class Upkeep:
 
     def verify(self) -> Verified:
         """Reads every run, trial and trace, and checks what has a hash against it."""
+        from samecase.commands.store import verify
+
         with Workspace(self._path) as workspace:
             return verify(workspace)
 
@@ -25,5 +26,7 @@ class Upkeep:
 
         It spares runs that were approved or labelled, and the baseline of any run that stays.
         """
+        from samecase.commands.store import prune
+
         with Workspace(self._path) as workspace:
             return prune(workspace, keep=keep, older_than=older_than, dry_run=dry_run)

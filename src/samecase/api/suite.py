@@ -2,27 +2,12 @@ import threading
 from collections.abc import Callable, Mapping, Sequence
 from os import PathLike
 from pathlib import Path
-from typing import Any, TypedDict, TypeVar, Unpack
+from typing import TYPE_CHECKING, Any, TypedDict, TypeVar, Unpack
 
 from samecase.api.dataset import Cases
 from samecase.api.langfuse import Langfuse
 from samecase.api.people import Judges, Reviews
 from samecase.api.store import Upkeep
-from samecase.commands.baseline import approve
-from samecase.commands.check import Request, check, check_shard
-from samecase.commands.compare import compare_stored
-from samecase.commands.export import export, trial_rows
-from samecase.commands.gate import gate
-from samecase.commands.merge import merge
-from samecase.commands.plan import plan
-from samecase.commands.record import record
-from samecase.commands.replay import record_replay
-from samecase.commands.run import run
-from samecase.commands.runs import list_runs
-from samecase.commands.score import score
-from samecase.commands.show import details
-from samecase.commands.sides import stored_run
-from samecase.commands.snapshot import snapshot
 from samecase.commands.workspace import Workspace
 from samecase.compare.comparison import Comparison
 from samecase.compare.details import CaseDetail, Runs, Snapshot
@@ -35,6 +20,9 @@ from samecase.model.cases import parse_shard
 from samecase.replay.results import Frozen
 from samecase.runner import Progress
 from samecase.store import PromptVersion
+
+if TYPE_CHECKING:
+    from samecase.commands.check import Request
 
 T = TypeVar("T")
 
@@ -96,6 +84,8 @@ class Suite:
         **options: Unpack[CheckOptions],
     ) -> Decision:
         """Runs both sides, reruns the cases that flip, and gives the verdict."""
+        from samecase.commands.check import check
+
         with self._open(options, CheckOptions) as workspace:
             return check(workspace, _request(baseline, candidate, options))
 
@@ -107,16 +97,22 @@ class Suite:
         **options: Unpack[CheckOptions],
     ) -> FirstPass:
         """Part `I/N` of a check's first pass, with no verdict. `export` it for `merge`."""
+        from samecase.commands.check import check_shard
+
         with self._open(options, CheckOptions) as workspace:
             return check_shard(workspace, _request(baseline, candidate, options, shard))
 
     def merge(self, *bundles: str | PathLike[str]) -> FirstPass:
         """Makes whole runs of the shards in these bundles. `check(resume=True)` judges them."""
+        from samecase.commands.merge import merge
+
         with self._open() as workspace:
             return merge(workspace, [Path(bundle) for bundle in bundles])
 
     def run(self, variant: str | None = None, **options: Unpack[RunOptions]) -> Summary:
         """Runs one variant. Given a run id, it runs that run's params and cases again."""
+        from samecase.commands.run import run
+
         with self._open(options, RunOptions) as workspace:
             return run(
                 workspace,
@@ -143,6 +139,8 @@ class Suite:
 
     def score(self, run: str) -> Summary:
         """Scores a run's stored outputs with today's evaluators and expectations."""
+        from samecase.commands.score import score
+
         with self._open() as workspace:
             return score(workspace, run)
 
@@ -150,6 +148,8 @@ class Suite:
         self, baseline: str, candidate: str, *, by: Sequence[str] = (), common: bool = False
     ) -> Comparison:
         """The paired differences between stored results, overall and `by` metadata keys."""
+        from samecase.commands.compare import compare_stored
+
         with self._open() as workspace:
             keys = [by] if isinstance(by, str) else by
             return compare_stored(workspace, baseline, candidate, by=keys, common=common)
@@ -158,22 +158,30 @@ class Suite:
         self, baseline: str | None = None, candidate: str | None = None, *, common: bool = False
     ) -> Decision:
         """The verdict from stored results alone. One argument names a check; none, the latest."""
+        from samecase.commands.gate import gate
+
         with self._open() as workspace:
             return gate(workspace, baseline, candidate, common=common)
 
     def plan(self, *, max_drop: float | str | None = None, **options: Unpack[Options]) -> Plan:
         """What a check would take and detect, with its own tolerances or with `max_drop`."""
+        from samecase.commands.plan import plan
+
         with self._open(options, Options) as workspace:
             return plan(workspace, _selection(options), max_drop)
 
     def record(self, reason: str, *, by: str | None = None) -> Recorded:
         """Writes the changes to cases, evaluators and rules into the ledger."""
+        from samecase.commands.record import record
+
         with self._open() as workspace:
             workspace.validate()
             return record(workspace, reason, by)
 
     def approve_baseline(self, run: str, *, reason: str = "", by: str | None = None) -> Approved:
         """Makes a run the baseline `approved`."""
+        from samecase.commands.baseline import approve
+
         with self._open() as workspace:
             return approve(workspace, run, reason, by)
 
@@ -181,6 +189,8 @@ class Suite:
         self, *variants: str, fresh: bool = False, **options: Unpack[Options]
     ) -> Frozen:
         """Runs variants against their live dependencies, and records what the recording lacks."""
+        from samecase.commands.replay import record_replay
+
         with self._open(options, Options) as workspace:
             return record_replay(workspace, variants, _selection(options), fresh=fresh)
 
@@ -188,30 +198,42 @@ class Suite:
         self, file: str | PathLike[str], *, run: str | None = None, force: bool = False
     ) -> Exported:
         """Writes a bundle of everything, or one `run` as a results file."""
+        from samecase.commands.export import export
+
         with self._open() as workspace:
             return export(workspace, Path(file), run, force=force)
 
     def runs(self) -> Runs:
         """The newest first."""
+        from samecase.commands.runs import list_runs
+
         with self._open() as workspace:
             return Runs(list_runs(workspace))
 
     def summary(self, run: str) -> Summary:
+        from samecase.commands.sides import stored_run
+
         with self._open() as workspace:
             return summarize(stored_run(workspace, run))
 
     def details(self, run: str, case: str | None = None) -> list[CaseDetail]:
         """The trials and traces of a run's cases, or of one of them."""
+        from samecase.commands.show import details
+
         with self._open() as workspace:
             return list(details(workspace, run, case))
 
     def rows(self, run: str) -> list[dict[str, Any]]:
         """One for each trial of the first pass, for `pandas.DataFrame`."""
+        from samecase.commands.export import trial_rows
+
         with self._open() as workspace:
             return trial_rows(workspace, run)
 
     def snapshot(self, variant: str = "candidate") -> Snapshot:
         """Stores the variant's prompts and the cases, and syncs them, as a run does first."""
+        from samecase.commands.snapshot import snapshot
+
         with self._open() as workspace:
             return snapshot(workspace, variant)
 
@@ -248,7 +270,9 @@ class Suite:
 
 def _request(
     baseline: str | None, candidate: str | None, options: CheckOptions, shard: str | None = None
-) -> Request:
+) -> "Request":
+    from samecase.commands.check import Request
+
     return Request(
         baseline,
         candidate,
