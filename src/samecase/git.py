@@ -3,7 +3,9 @@
 import os
 import subprocess
 from collections.abc import Mapping
+from copy import copy
 from pathlib import Path
+from typing import NamedTuple, Self
 
 from samecase.errors import UsageError
 
@@ -13,17 +15,61 @@ _DEEPEN = (
     "This clone is shallow. Give actions/checkout `fetch-depth: 0`, or run "
     "`git fetch --unshallow origin '+refs/heads/*:refs/remotes/origin/*'`."
 )
+# Git sets these for a hook, and they hold only in the folder where the hook starts.
+_LOCATING_VARIABLES = {
+    "GIT_DIR",
+    "GIT_WORK_TREE",
+    "GIT_IMPLICIT_WORK_TREE",
+    "GIT_COMMON_DIR",
+    "GIT_INDEX_FILE",
+    "GIT_PREFIX",
+}
+
+
+class GitFailed(Exception):
+    """With what git said."""
+
+
+class Entry(NamedTuple):
+    """A file or a submodule of a commit."""
+
+    name: str
+    id: str
+    size: int
+    is_submodule: bool
+
+
+def outside_hooks(environment: Mapping[str, str]) -> dict[str, str]:
+    """The variables with which git finds the repository by the folder that it runs in."""
+    return {name: value for name, value in environment.items() if name not in _LOCATING_VARIABLES}
+
+
+def _run(folder: Path, *arguments: str, env: Mapping[str, str] | None, input: str = "") -> str:
+    folder = folder.resolve()
+    # A repository that is kept apart from its work tree has only the variables to be found by.
+    is_found_by_folder = any((each / ".git").exists() for each in (folder, *folder.parents))
+    inherited = outside_hooks(os.environ) if is_found_by_folder else os.environ
+    try:
+        done = subprocess.run(
+            ["git", *arguments],
+            cwd=folder,
+            env={**inherited, **(env or {})},
+            input=os.fsencode(input),
+            capture_output=True,
+        )
+    except OSError as error:
+        raise GitFailed(str(error)) from None
+    if done.returncode:
+        raise GitFailed(done.stderr.decode(errors="replace").strip())
+    return os.fsdecode(done.stdout).removesuffix("\n")
 
 
 def _git(folder: Path, *arguments: str, env: Mapping[str, str] | None = None) -> str | None:
     """What git prints, or `None` if it fails or is not installed."""
     try:
-        done = subprocess.run(
-            ["git", *arguments], cwd=folder, env={**os.environ, **(env or {})}, capture_output=True
-        )
-    except OSError:
+        return _run(folder, *arguments, env=env)
+    except GitFailed:
         return None
-    return None if done.returncode else os.fsdecode(done.stdout).removesuffix("\n")
 
 
 def head_commit(folder: Path) -> str | None:
@@ -58,9 +104,20 @@ class Repository:
                 "and [variants.candidate] to the suite."
             )
         self.top = Path(top).resolve()
+        self._folder = self.top
+        self._variables: dict[str, str] = {}
 
     def git(self, *arguments: str, env: Mapping[str, str] | None = None) -> str | None:
-        return _git(self.top, *arguments, env=env)
+        return _git(self._folder, *arguments, env={**self._variables, **(env or {})})
+
+    def require(
+        self, *arguments: str, env: Mapping[str, str] | None = None, input: str = ""
+    ) -> str:
+        """Like `git`, but a failure raises `GitFailed`."""
+        return _run(self._folder, *arguments, env={**self._variables, **(env or {})}, input=input)
+
+    def has(self, commit: str) -> bool:
+        return self._resolve(commit) is not None
 
     def commit(self, ref: str) -> str:
         if commit := self._resolve(ref) or self._resolve(f"origin/{ref}"):
@@ -85,20 +142,51 @@ class Repository:
         remedy = "Name the baseline: `samecase check git:REF candidate`."
         raise UsageError(f"{problem} here. {_DEEPEN if self._is_shallow else remedy}")
 
-    def export(self, commit: str, folder: Path, index: Path) -> None:
-        """Writes the commit's files into `folder`, through an index of its own."""
-        env = {"GIT_INDEX_FILE": str(index)}
-        for step in (("read-tree", commit), ("checkout-index", "--all", f"--prefix={folder}/")):
-            if self.git("-c", "core.splitIndex=false", *step, env=env) is None:
-                raise UsageError(
-                    f"git could not check out {commit[:8]}. Run `git fetch`, or `git fsck`."
-                )
+    def entries(self, commit: str) -> list[Entry]:
+        entries = []
+        for line in filter(None, (self.git("ls-tree", "-rlz", commit) or "").split("\0")):
+            facts, _, name = line.partition("\t")
+            _, kind, id, size = facts.split()
+            entries.append(Entry(name, id, int(size) if size.isdigit() else 0, kind == "commit"))
+        return entries
+
+    def submodule(self, commit: str, path: str, spare_folder: Path) -> Self | None:
+        """The one that the commit has at that path, if this machine has ever cloned it.
+
+        Git keeps a submodule that was moved or removed. It then runs in `spare_folder`.
+        """
+        submodule = copy(self)
+        submodule.top = self.top / path
+        if (submodule.top / ".git").exists():
+            submodule._folder, submodule._variables = submodule.top, {}
+            return submodule
+        listed = self.git("config", "-z", "--blob", f"{commit}:.gitmodules", "--list") or ""
+        settings = (setting.partition("\n") for setting in listed.split("\0"))
+        keys = (key for key, _, value in settings if value == path and key.endswith(".path"))
+        name = next(keys, path).removeprefix("submodule.").removesuffix(".path")
+        for option in ("--git-dir", "--git-common-dir"):
+            kept = self._folder / (self.git("rev-parse", option) or "") / "modules" / name
+            if kept.is_dir():
+                submodule._folder = spare_folder
+                submodule._variables = {"GIT_DIR": str(kept), "GIT_WORK_TREE": str(spare_folder)}
+                return submodule
+        return None
+
+    def deleted_since(self, commit: str) -> list[str]:
+        """The commit's files that the work tree lacks."""
+        return [e.name for e in self.entries(commit) if not (self.top / e.name).exists()]
 
     def ignored(self) -> list[str]:
+        """Those in submodules too."""
         listed = self.git(
             "ls-files", "-z", "--others", "--ignored", "--exclude-standard", "--directory"
         )
-        return [name.rstrip("/") for name in (listed or "").split("\0") if name]
+        names = [name.rstrip("/") for name in (listed or "").split("\0") if name]
+        for entry in self.entries("HEAD") if (self.top / ".gitmodules").exists() else ():
+            if entry.is_submodule and (self.top / entry.name / ".git").exists():
+                inside = Repository(self.top / entry.name).ignored()
+                names += [f"{entry.name}/{name}" for name in inside]
+        return names
 
     def _resolve(self, ref: str) -> str | None:
         return self.git("rev-parse", "--verify", "--quiet", "--end-of-options", f"{ref}^{{commit}}")

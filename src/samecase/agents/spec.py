@@ -25,6 +25,14 @@ class Checkout(Struct):
     cwd: str
     path: list[str]
     """Its `sys.path`."""
+    tree: str = ""
+    """The folder with the commit's files."""
+    links: list[str] = []
+    """What that folder shares with the work tree."""
+    caveats: list[str] = []
+    """What a verdict must say if this agent runs."""
+    python: str | None = None
+    """The interpreter with the commit's own libraries, once they are installed."""
 
 
 class AgentSpec(Struct, kw_only=True):

@@ -23,6 +23,10 @@ def _split(reference: str) -> tuple[str, str]:
     return module.removeprefix("./").removesuffix(".py").replace("/", "."), name
 
 
+def module_of(reference: str) -> str:
+    return _split(reference)[0]
+
+
 class Project:
     """`roots` are the folders that hold the user's top-level modules, the suite's own first."""
 
@@ -49,7 +53,7 @@ class Project:
         return next(filter(Path.is_file, places), None)
 
     def holds(self, reference: str) -> bool:
-        return locate(_split(reference)[0], self.roots) is not None
+        return locate(module_of(reference), self.roots) is not None
 
     def files(self, *references: str) -> dict[str, str]:
         """The hash of each of the project's modules that these functions import, however deep."""
@@ -77,7 +81,7 @@ class Project:
             return _package(one) in map(_package, others)
         theirs = self.imports(*others)
         shared = (found for name, found in self.imports(one).items() if found and name in theirs)
-        return any(_has_code(path) for _, path in shared)
+        return any(has_code(path) for _, path in shared)
 
     def why_only_here(self, references: Sequence[str], visit: Visit) -> str | None:
         """Why a new process would not run these functions as the calling program has them."""
@@ -136,7 +140,7 @@ def _package(reference: str) -> str:
     return module.partition(".")[0]
 
 
-def _has_code(path: Path) -> bool:
+def has_code(path: Path) -> bool:
     try:
         return any(not isinstance(node, ast.Expr) for node in ast.parse(path.read_bytes()).body)
     except (SyntaxError, ValueError):

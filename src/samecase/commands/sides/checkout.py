@@ -9,12 +9,14 @@ from tempfile import TemporaryDirectory
 from msgspec.structs import replace
 
 from samecase.agents import AgentSpec, Checkout
+from samecase.commands.sides.adapter import lend_adapter
 from samecase.commands.sides.ignored import link_ignored
+from samecase.commands.sides.tree import write_tree
 from samecase.errors import UsageError, suggest
 from samecase.git import Repository
 from samecase.privacy import Secrets
 from samecase.project import Project, is_installed, is_tool
-from samecase.suite import LoadedSuite, read_suite_file, read_variant
+from samecase.suite import LoadedSuite, SuiteFile, read_suite_file, read_variant
 
 
 @contextmanager
@@ -32,18 +34,21 @@ def checked_out(
     with TemporaryDirectory(prefix="samecase-", ignore_cleanup_errors=True) as temporary:
         scratch = Path(temporary).resolve()
         tree = scratch / "tree"
-        repository.export(commit, tree, scratch / "index")
-        link_ignored(repository, tree, for_command=not isinstance(today.file.task, str))
 
         def moved(path: Path) -> Path:
             is_ours = path.is_relative_to(repository.top) and not is_installed(path)
             return tree / path.relative_to(repository.top) if is_ours else path
 
         project = Project([moved(root) for root in today.project.roots])
-        for folder in (project.roots[0], cwd := moved(Path.cwd().resolve())):
-            folder.mkdir(parents=True, exist_ok=True)
         try:
-            spec = _spec(today, project, name, variant, secrets, place)
+            caveats = write_tree(repository, commit, tree)
+            links = link_ignored(repository, tree, for_command=not isinstance(today.file.task, str))
+            for folder in (project.roots[0], cwd := moved(Path.cwd().resolve())):
+                folder.mkdir(parents=True, exist_ok=True)
+            suite = _suite_file(today, project, variant)
+            caveats += lend_adapter(suite, today.project, project, repository, commit, tree)
+            params = suite.variants.get(variant, {})
+            spec = read_variant(name, params, suite, project, secrets, place)
         except UsageError as error:
             raise UsageError(f"{place}: {str(error).replace(f'{tree}/', '')}") from None
         if spec.remote:
@@ -52,29 +57,26 @@ def checked_out(
             if problem := _why_todays(spec, now, project.roots[0], tree, repository.top):
                 raise UsageError(f"{place}: {problem}")
         path = [str(moved(Path(entry).resolve())) for entry in sys.path]
-        checkout = Checkout(commit, work_tree=str(repository.top), cwd=str(cwd), path=path)
-        yield replace(
-            spec,
-            checkout=checkout,
-            scratch=str(scratch),
+        checkout = Checkout(
+            commit,
+            work_tree=str(repository.top),
+            cwd=str(cwd),
+            path=path,
+            tree=str(tree),
+            links=links,
+            caveats=caveats,
         )
+        yield replace(spec, checkout=checkout, scratch=str(scratch))
 
 
-def _spec(
-    today: LoadedSuite, project: Project, name: str, variant: str, secrets: Secrets, place: str
-) -> AgentSpec:
+def _suite_file(today: LoadedSuite, project: Project, variant: str) -> SuiteFile:
     # The suite may be newer than the agent that it tests.
     path = project.roots[0] / today.path.name
     suite = read_suite_file(path) if path.exists() else today.file
     if suite.variants and variant not in suite.variants:
         hint = suggest(variant, suite.variants)
         raise UsageError(f"it has no variant {variant!r}. {hint} Name one: git:REF:VARIANT.")
-    if isinstance(suite.task, str) and not project.holds(suite.task):
-        raise UsageError(
-            f"the module of {suite.task} is not among that commit's files, and an installed copy "
-            "would be the same on both sides. Commit it, or name a commit that has it."
-        )
-    return read_variant(name, suite.variants.get(variant, {}), suite, project, secrets, place)
+    return suite
 
 
 def _why_todays(then: AgentSpec, now: AgentSpec, folder: Path, tree: Path, top: Path) -> str | None:

@@ -4,6 +4,7 @@ So a checkout shares it, by links. What is built from the code is the exception.
 """
 
 import os
+import shutil
 from contextlib import suppress
 from pathlib import Path
 
@@ -27,7 +28,9 @@ _BUILT = {
 }
 
 
-def link_ignored(repository: Repository, tree: Path, *, for_command: bool) -> None:
+def link_ignored(repository: Repository, tree: Path, *, for_command: bool) -> list[str]:
+    """Gives the links."""
+    links = []
     unshared = _NEVER_SHARED | _BUILT if for_command else _NEVER_SHARED
     for name in repository.ignored():
         source, link = repository.top / name, tree / name
@@ -36,6 +39,16 @@ def link_ignored(repository: Repository, tree: Path, *, for_command: bool) -> No
         if not is_code and link.parent.is_dir() and not link.exists():
             with suppress(OSError):  # Windows may forbid links.
                 _link(source, link, repository.top, tree, for_command)
+                links.append(str(link))
+    return links
+
+
+def unlink(links: list[str]) -> None:
+    for link in map(Path, links):
+        if link.is_symlink():
+            link.unlink()
+        else:
+            shutil.rmtree(link)  # A folder of links, which are not followed.
 
 
 def _link(source: Path, link: Path, top: Path, tree: Path, for_command: bool) -> None:

@@ -18,6 +18,8 @@ from samecase.suite import LoadedSuite
 def start_agent(workspace: Workspace, spec: AgentSpec) -> Agent:
     """Where each side has a process, it is still loading: see `await_agents`."""
     spec = replace(spec, replay=workspace.replay, environment=workspace.visit.environment)
+    if spec.checkout:
+        workspace.caveats += spec.checkout.caveats
     if workspace.cluster:
         if spec.remote and spec.remote.url:
             raise UsageError("An HTTP task runs on its server already. Leave out --dask.")

@@ -1,0 +1,122 @@
+"""Writes a commit's files into a folder, with its submodules and its Git LFS files.
+
+An agent that lacks a file fails, and any candidate passes beside it. So what cannot be written is
+an error, unless the work tree goes without it too.
+"""
+
+import hashlib
+import re
+import shutil
+from collections.abc import Iterator, Mapping
+from pathlib import Path
+from tempfile import TemporaryDirectory
+
+from samecase.errors import UsageError, some
+from samecase.git import Entry, GitFailed, Repository
+
+_POINTER = re.compile(rb"version https://git-lfs\S+\r?\n(?:ext-.*\n)*oid sha256:([0-9a-f]{64})")
+_POINTER_SIZES = range(100, 1024)
+_WITHOUT_LFS = {"filter.lfs.smudge": "", "filter.lfs.process": "", "filter.lfs.required": "false"}
+_WITH_LFS = {
+    "filter.lfs.process": "git-lfs filter-process",
+    "filter.lfs.required": "true",
+    "lfs.skipDownloadErrors": "false",
+}
+
+
+def write_tree(repository: Repository, commit: str, tree: Path) -> list[str]:
+    """Gives the caveats about what has changed since, and is empty on both sides."""
+    tree.mkdir(exist_ok=True)
+    entries = repository.entries(commit)
+    try:
+        _check_out(repository, commit, tree, _WITHOUT_LFS)
+    except GitFailed as error:
+        raise UsageError(f"git could not check it out: {error}") from None
+    caveats = list(_fill_large_files(repository, commit, tree, entries))
+    for entry in entries:
+        if entry.is_submodule:
+            caveats += _fill_submodule(repository, commit, tree, entry)
+    return caveats
+
+
+def _check_out(
+    repository: Repository,
+    commit: str,
+    tree: Path,
+    settings: Mapping[str, str],
+    only: list[str] | None = None,
+) -> None:
+    """Through an index of its own."""
+    settings = {**settings, "core.splitIndex": "false"}
+    options = [word for key, value in settings.items() for word in ("-c", f"{key}={value}")]
+    write = ["checkout-index", "--force", f"--prefix={tree}/"]
+    write += ["-z", "--stdin"] if only else ["--all"]
+    with TemporaryDirectory(prefix="samecase-") as scratch:
+        env = {"GIT_INDEX_FILE": f"{scratch}/index", "GIT_LFS_SKIP_SMUDGE": "0"}
+        repository.require(*options, "read-tree", commit, env=env)
+        repository.require(*options, *write, env=env, input="\0".join(only or ()))
+
+
+def _fill_large_files(
+    repository: Repository, commit: str, tree: Path, entries: list[Entry]
+) -> Iterator[str]:
+    """Git LFS is asked only for those that the work tree has in another version, or lacks."""
+    small = (entry.name for entry in entries if entry.size in _POINTER_SIZES)
+    pointers = {name: hash for name in small if (hash := _pointed_hash(tree / name))}
+    wanted = []
+    for name, hash in pointers.items():
+        todays = repository.top / name
+        if _pointed_hash(todays):
+            continue
+        if todays.is_file() and _sha256(todays) == hash:
+            shutil.copyfile(todays, tree / name)
+        else:
+            wanted.append(name)
+    try:
+        if wanted:
+            _check_out(repository, commit, tree, _WITH_LFS, only=wanted)
+    except GitFailed:
+        raise UsageError(
+            f"Git LFS could not get that commit's version of {some(wanted)}. Run `git lfs fetch "
+            f"origin {commit[:8]}`. If the agent does not read such a file, run `git config "
+            "lfs.fetchexclude PATH`."
+        ) from None
+    changed = [n for n, hash in pointers.items() if _pointed_hash(repository.top / n) != hash]
+    if empty := [name for name in changed if _pointed_hash(tree / name)]:
+        yield (
+            f"These Git LFS files have changed, but the baseline has no content for them: "
+            f"{some(empty)}. If the agent reads them, fetch them with `git lfs pull`."
+        )
+
+
+def _pointed_hash(path: Path) -> str | None:
+    """The hash of a large file's content, if only its pointer is here."""
+    if path.is_symlink() or not path.is_file() or path.stat().st_size not in _POINTER_SIZES:
+        return None
+    pointer = _POINTER.match(path.read_bytes())
+    return pointer[1].decode() if pointer else None
+
+
+def _sha256(path: Path) -> str:
+    with path.open("rb") as file:
+        return hashlib.file_digest(file, "sha256").hexdigest()
+
+
+def _fill_submodule(repository: Repository, commit: str, tree: Path, entry: Entry) -> list[str]:
+    """From the objects on this machine. Nothing is fetched."""
+    name, todays = entry.name, repository.top / entry.name
+    if todays.is_dir() and not any(todays.iterdir()):
+        if repository.git("rev-parse", f":{name}") == entry.id:
+            return []
+        return [
+            f"The submodule {name} has changed, but it is empty on both sides. If the agent uses "
+            "it, run `git submodule update --init --recursive`."
+        ]
+    submodule = repository.submodule(commit, name, tree / name)
+    if not submodule or not submodule.has(entry.id):
+        if (todays / ".git").exists():
+            remedy = f"Run `git -C {todays} fetch origin {entry.id}`."
+        else:
+            remedy = f"Check out {commit[:8]} once, and run `git submodule update --init` there."
+        raise UsageError(f"the submodule {name} lacks its revision {entry.id[:8]}. {remedy}")
+    return write_tree(submodule, entry.id, tree / name)
