@@ -80,6 +80,11 @@ runs:
       shell: bash
       run: python3 -I "$GITHUB_ACTION_PATH/action/steps.py" publish
       env:
+        INPUT_SUITE: ${{ inputs.suite }}
+        INPUT_COMMAND: ${{ inputs.command }}
+        INPUT_BASELINE: ${{ steps.prepare.outputs.baseline || inputs.baseline }}
+        INPUT_CANDIDATE: ${{ inputs.candidate }}
+        INPUT_ARGUMENTS: ${{ inputs.arguments }}
         INPUT_NAME: ${{ inputs.name }}
         INPUT_COMMENT: ${{ inputs.comment }}
         INPUT_TOKEN: ${{ inputs.token }}

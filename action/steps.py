@@ -169,13 +169,22 @@ def footer(verdict: str) -> Iterator[str]:
         )
     if verdict == "review":
         yield (
-            "To decide, run `samecase check` and `samecase review` on this branch, "
-            "and commit the entry that your decision adds to the ledger.\n"
+            "To decide, bring this branch up to date and run these commands. Then commit the "
+            "entry that your decision adds to the ledger.\n"
         )
+        yield "".join(f"    {line}\n" for line in "\n".join(review_commands()).splitlines())
     run = f"{server()}{os.environ['GITHUB_REPOSITORY']}/actions/runs/{os.environ['GITHUB_RUN_ID']}"
     commit = event().get("pull_request", {}).get("head", {}).get("sha") or os.environ["GITHUB_SHA"]
     artifact = f" · [Report and bundle]({given('artifact')})" if given("artifact") else ""
     yield f"`{name()}` on {commit[:8]} · [Log]({run}){artifact}\n"
+
+
+def review_commands() -> list[str]:
+    """The check as it ran here: other sides or options would give another queue."""
+    suite = [] if given("suite") == "samecase.toml" else [f"--suite={given('suite')}"]
+    options = [*suite, *words("arguments"), "--locked"]
+    again = ["check", *options, given("baseline"), given("candidate")]
+    return [shlex.join([*words("command"), *rest]) for rest in (again, ["review", *suite])]
 
 
 def keep_comment(pull: int, text: str) -> None:

@@ -223,3 +223,19 @@ def test_actionlint_accepts_the_documented_workflows_and_the_steps(project):
     project.write(".github/workflows/steps.yml", json.dumps(steps))
     done = subprocess.run(["actionlint"], cwd=project.folder, capture_output=True, text=True)
     assert done.returncode == 0, done.stdout + done.stderr
+
+
+def test_the_advice_after_a_review_leads_to_the_same_queue(project, github):
+    project.git("switch", "-q", "change")
+    project.code("agent.py", "def answer(input): return input")
+    project.edit("samecase.toml", "retries = 0", "retries = 0\nrepeats = 2")
+    project.suite.record("More repeats", by="Mei")
+    project.commit()
+    project.git("switch", "-q", "main")
+    job = github.run(check_out(github).folder, arguments="--repeats 1")
+    assert job.verdict == "review", job.log
+    check, review = (shlex.split(c) for c in re.findall(r"^    samecase (.*)", job.summary, re.M))
+    assert check[:4] == ["check", "--repeats", "1", "--locked"]
+    project.git("switch", "-q", "change")
+    assert project.cli(*check).code == 3
+    assert project.cli(*review, "--json").json["items"]
