@@ -204,3 +204,53 @@ def answer():
     suite = project.make(agent, 1, '[run]\nretries = 0\n[replay]\ntools = ["counter"]')
     assert "belongs to no trial" in project.trial(suite.run().run, "c0").trial.error
     assert project.calls == []
+
+
+OUTAGES = {
+    "the model": "def answer(input): raise ConnectionError('down')",
+    "the agent": "def answer(input): raise RuntimeError('down')",
+    "a fallback": "def answer(input): return 'sorry'",
+    "a caught error": """
+@samecase.tool
+def lookup(n): raise RuntimeError("down")
+def answer(input):
+    try: return lookup(input)
+    except RuntimeError: return "sorry"
+""",
+}
+LOOKUP = """
+import samecase
+@samecase.tool
+def lookup(n): return {reply}
+def answer(input): return lookup({asked})
+"""
+
+
+@pytest.mark.parametrize("outage", OUTAGES)
+def test_a_fresh_recording_in_an_outage_loses_nothing(project, outage):
+    agent = LOOKUP.format(reply="n", asked="input")
+    suite = project.make(agent, 3, '[run]\nretries = 0\n[replay]\ntools = ["lookup"]')
+    suite.record_replay()
+    before = project.read("recording.jsonl")
+    project.code("agent.py", agent + OUTAGES[outage])
+    recorded = suite.record_replay(fresh=True)
+    assert (project.read("recording.jsonl"), recorded.added) == (before, 0)
+    assert any("keep earlier replies" in note for note in recorded.notes)
+
+
+def test_a_fresh_recording_replaces_the_cases_that_it_reached(project, shop):
+    agent = f"""{CLIENTS["httpx"]}
+def answer(input): return post("{shop.url}", {{"n": input + OFFSET * (input == 0)}}, {{}})
+OFFSET = 0
+"""
+    suite = project.make(agent, 3, frozen(shop))
+    suite.record_replay()
+    project.edit("agent.py", "OFFSET = 0", "OFFSET = 70")
+    shop.respond = lambda request: Response("new", 503 if request.json["n"] == 2 else 200)
+    assert suite.record_replay(fresh=True).added == 2
+    lines = project.read("recording.jsonl").splitlines()[1:]
+    assert [('"n": 70' in line, "new" in line) for line in lines] == [
+        (True, True),
+        (False, True),
+        (False, False),
+    ]

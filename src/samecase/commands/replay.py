@@ -21,9 +21,13 @@ def record_replay(
         )
     workspace.validate()
     dataset, path = suite.dataset.select(selection), suite.folder / table.file
-    kept = (e for e in suite.recording.exchanges if not (fresh and e.case in dataset.cases))
-    suite.recording = Recording(kept)
-    workspace.is_recording, known, failed = True, len(suite.recording.exchanges), []
+    before = suite.recording
+    others = [e for e in before.exchanges if not (fresh and e.case in dataset.cases)]
+    stale = Recording(e for e in before.exchanges if fresh and e.case in dataset.cases)
+    suite.recording, workspace.is_recording = Recording(others), True
+    failed: list[str] = []
+    whole = set(dataset.cases)
+    """The cases that every trial so far has answered."""
     variants = variants or suite.variant_names
     runner = workspace.runner(len(variants) * len(dataset) * workspace.settings.repeats)
     # One after the other, so that a request that both make has one reply.
@@ -39,9 +43,20 @@ def record_replay(
             reached = [t for t in side.run.all_trials() if t.status != "environment_error"]
             attempts = (exchanges_in(store.traces(side.run.id, trial)[-1]) for trial in reached)
             suite.recording = suite.recording.extended(attempts)
-            suite.recording.write(path)
+            stale.renewed(suite.recording).write(path)
         done = {trial.case_id for trial in reached}
         failed += [id for id in dataset.cases if id not in done and id not in failed]
+        whole = {id for id in whole if all(t and t.status == "ok" for t in side.run.first_pass(id))}
+
+    fetched = suite.recording
+    suite.recording = stale.renewed(fetched, whole)
+    suite.recording.write(path)
+    kept = [e for e in suite.recording.exchanges if e not in fetched.replies(e.case, e.request)]
+    if cases := list(dict.fromkeys(exchange.case for exchange in kept)):
+        workspace.notes.append(
+            f"These cases keep earlier replies, because they got no new ones or got errors: "
+            f"{some(cases)}. To drop such a reply, delete its line and record again."
+        )
 
     requests = [exchange.request for exchange in suite.recording.exchanges]
     seen = {request.get("tool") or table.host_of(request["url"]) for request in requests}
@@ -59,7 +74,7 @@ def record_replay(
         file=str(path),
         version=suite.recording.version,
         requests=len(requests),
-        added=len(requests) - known,
+        added=len(requests) - len(others) - len(kept),
         failed=failed,
         notes=workspace.notes,
     )

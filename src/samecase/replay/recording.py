@@ -1,7 +1,7 @@
 """The table `[replay]`, and the file that it names."""
 
 from collections import defaultdict
-from collections.abc import Iterable
+from collections.abc import Iterable, Set
 from functools import cached_property
 from pathlib import Path
 from typing import Any, Self
@@ -56,6 +56,12 @@ class Exchange(msgspec.Struct, omit_defaults=True, forbid_unknown_fields=True):
     """The class and message of what a tool raised."""
     seconds: float = 0.0
 
+    @property
+    def is_failure(self) -> bool:
+        """Whether an outage or a wrong key would explain it."""
+        status = self.reply["status"] if "url" in self.request and self.reply else 0
+        return self.error is not None or status in (401, 403, 408, 429) or status >= 500
+
 
 def describe(request: dict[str, Any]) -> str:
     if "tool" in request:
@@ -109,6 +115,30 @@ class Recording:
             for key, replies in Recording(exchanges)._replies.items():
                 whole._replies[key] += replies[len(whole._replies[key]) :]
         return whole
+
+    def renewed(self, fresh: "Recording", whole: Set[str] = frozenset()) -> "Recording":
+        """The fresh replies, and its own where those are missing or have turned into failures.
+
+        A case that ran `whole` and got good replies loses those that it did not ask for again.
+        """
+        failing = {
+            key
+            for key, replies in fresh._replies.items()
+            if _has_failure(replies) and not _has_failure(self._replies.get(key, []))
+        }
+        answered = {case for case, _ in fresh._replies} - {case for case, _ in failing}
+        done = answered.intersection(whole)
+        merged = Recording(fresh.exchanges)
+        for key, replies in self._replies.items():
+            if key in failing:
+                merged._replies[key] = list(replies)
+            elif key[0] not in done:
+                merged._replies[key] += replies[len(merged._replies[key]) :]
+        return merged
+
+
+def _has_failure(replies: list[Exchange]) -> bool:
+    return any(exchange.is_failure for exchange in replies)
 
 
 class Replay(msgspec.Struct):
