@@ -229,3 +229,17 @@ def test_the_comment_fits_at_any_size(decision, character):
     assert len(comment) < 40_000  # GitHub takes 65,536 characters.
     assert comment.count("and 20 more") >= 3
     assert len(markdown.failure("error", f"{character}\n" * 40_000)) < 40_000
+
+
+def test_a_full_disk_is_no_mistake_and_leaves_no_earlier_report(project):
+    project.make()
+    project.write("junit.xml", "an earlier pass")
+    done = project.cli("check", "--junit", "junit.xml", room=10)
+    assert (done.code, (project.folder / "junit.xml").exists()) == (4, False)
+    assert project.cli("check", "--junit", "junit.xml", room=1000).code == 4
+
+
+def test_a_snapshot_has_a_report(project):
+    project.write("prompt.md", "Be brief")
+    suite = project.make(variants='[params]\nprompt = { file = "prompt.md" }')
+    assert "The prompt prompt is v1 (prompt.md)." in report(suite.snapshot())

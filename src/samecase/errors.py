@@ -1,5 +1,6 @@
 """The exceptions that cross the public surface."""
 
+import errno
 from collections.abc import Iterable, Sequence
 from datetime import UTC, datetime
 from difflib import get_close_matches
@@ -40,6 +41,13 @@ def count(number: int, noun: str) -> str:
 
 def describe(error: BaseException) -> str:
     return f"{type(error).__name__}: {error}".removesuffix(": ")
+
+
+def is_disk_full(error: Exception) -> bool:
+    """No mistake of the user's, so it is never a `UsageError`."""
+    if isinstance(error, OSError):
+        return error.errno in (errno.ENOSPC, errno.EDQUOT, errno.EFBIG)
+    return getattr(error, "sqlite_errorname", "").startswith(("SQLITE_FULL", "SQLITE_IOERR"))
 
 
 def age(created: datetime) -> str:

@@ -1,10 +1,12 @@
 """`--html`, `--markdown` and `--junit`: however a command ends, no earlier report outlives it."""
 
+from contextlib import suppress
 from pathlib import Path
 from types import TracebackType
 from typing import TYPE_CHECKING, Self
 
 from samecase.cli.process import USAGE, explain
+from samecase.errors import UsageError
 
 if TYPE_CHECKING:
     from samecase.gate import Decision
@@ -32,7 +34,8 @@ class Reports:
     def __exit__(self, kind: object, error: BaseException | None, _: TracebackType | None) -> None:
         if isinstance(error, Exception):
             code, message = explain(error)
-            _write_failure("error" if code == USAGE else "invalid", message, self._files)
+            with suppress(OSError, UsageError):  # The first error is the one to show.
+                _write_failure("error" if code == USAGE else "invalid", message, self._files)
 
 
 def _write_failure(status: str, message: str, files: dict[str, Path]) -> None:

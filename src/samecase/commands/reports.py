@@ -49,7 +49,16 @@ def write_failure(status: str, message: str, files: Mapping[str, Path]) -> None:
     message = Secrets().scrub(message)
     with ExitStack() as each:  # One that cannot be written does not leave the others stale.
         for kind, path in files.items():
-            each.callback(write_file, path, formats[kind](status, message).encode())
+            each.callback(_replace_report, path, formats[kind](status, message).encode())
+
+
+def _replace_report(path: Path, data: bytes) -> None:
+    try:
+        write_file(path, data)
+    except OSError:
+        if path.is_file():  # With no room for a new one, an earlier pass must still not stay.
+            path.resolve().unlink()
+        raise
 
 
 def _failure_page(status: str, message: str) -> str:

@@ -8,7 +8,7 @@ from typing import Any
 
 import msgspec
 
-from samecase.errors import UsageError
+from samecase.errors import UsageError, is_disk_full
 from samecase.model import Case, Run, Trial
 
 
@@ -31,6 +31,8 @@ def drafted(path: Path) -> Iterator[Path]:
         yield draft
         draft.replace(path.resolve())
     except OSError as error:
+        if is_disk_full(error):
+            raise OSError(error.errno, error.strerror, str(path)) from None
         raise UsageError(f"{path} cannot be written: {error.strerror}. Name another.") from None
     finally:
         if draft.exists():

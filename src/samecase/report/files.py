@@ -7,6 +7,7 @@ import msgspec
 from rich.console import RenderableType
 
 from samecase.bundle import Unpacked
+from samecase.compare.details import Snapshot
 from samecase.datasets.lint import Lint
 from samecase.datasets.outcomes import Added, Exported, Imported
 from samecase.errors import count, some
@@ -77,6 +78,14 @@ def render_lint(result: Lint) -> Iterator[RenderableType]:
         f"\n{count(result.cases, 'case')}: {found}. {result.synthetic / result.cases:.0%} are "
         f"marked synthetic, and {result.unsourced:,} name no source."
     )
+
+
+def render_snapshot(result: Snapshot) -> Iterator[RenderableType]:
+    yield text(f"The store has {count(result.cases, 'case')}, as dataset {result.dataset[:8]}.")
+    for param, prompt in result.prompts.items():
+        yield text(f"The prompt {param} is {prompt.alias} ({prompt.path}).")
+    if result.is_unsent:
+        yield text("Langfuse does not have them yet. Run `samecase langfuse sync`.", "yellow")
 
 
 def render_frozen(result: Frozen) -> Iterator[RenderableType]:

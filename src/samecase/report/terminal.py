@@ -9,11 +9,12 @@ from rich.segment import Segment, Segments
 from samecase.bundle import Unpacked
 from samecase.compare.agreement import Agreement
 from samecase.compare.comparison import Comparison
-from samecase.compare.details import CaseDetail, RunEntry
+from samecase.compare.details import CaseDetail, RunEntry, Snapshot
 from samecase.compare.queue import Queue
 from samecase.compare.summary import FirstPass, Summary
 from samecase.datasets.lint import Lint
 from samecase.datasets.outcomes import Added, Exported, Imported
+from samecase.errors import UsageError
 from samecase.gate import Decision, Plan
 from samecase.langfuse.results import Diagnosis, Pulled, Pushed, Queued, Synced
 from samecase.ledger.results import Approved, History, Recorded
@@ -37,6 +38,7 @@ _RENDERERS: dict[type, Callable[[Any], Iterable[RenderableType]]] = {
     Pruned: upkeep.render_pruned,
     Added: files.render_added,
     Lint: files.render_lint,
+    Snapshot: files.render_snapshot,
     Frozen: files.render_frozen,
     Agreement: people.render_agreement,
     Queue: people.render_queue,
@@ -69,8 +71,11 @@ def print_report(
             parts = cases.render(result, full=full)
         case list():
             parts = runs.render_list(result)
-        case _:
+        case _ if type(result) in _RENDERERS:
             parts = _RENDERERS[type(result)](result)
+        case _:
+            kind = type(result).__name__
+            raise UsageError(f"There is no report for a {kind}. Give a command's whole result.")
     if isinstance(result, Comparison | Summary) and result.link:
         parts = [*parts, Unbroken(f"\nLangfuse: {result.link}")]
     out = console(file)
