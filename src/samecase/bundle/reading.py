@@ -16,7 +16,9 @@ from samecase.datasets import write_file
 from samecase.errors import UsageError, some
 from samecase.gate import Decision
 from samecase.model import Case, Check, Dataset, Manifest, Result, Trace, Trial
+from samecase.privacy import Secrets
 from samecase.store import PromptVersion, Store
+from samecase.store.cases import may_have_version, restored
 from samecase.store.format_1 import DecisionData, checks_in
 
 MAX_UNPACKED = 8 * 2**30
@@ -145,10 +147,10 @@ def _lines(archive: zipfile.ZipFile, name: str, kind: type[T]) -> Iterator[T]:
 
 
 def _dataset(archive: zipfile.ZipFile, version: str) -> Dataset:
-    dataset = Dataset(_lines(archive, layout.dataset_file(version), Case))
-    if dataset.version != version:
+    cases = list(_lines(archive, layout.dataset_file(version), Case))
+    if not may_have_version(cases, version):
         raise _Damaged(f"the cases of dataset {version[:8]} have been changed")
-    return dataset
+    return restored(cases, version, Secrets())
 
 
 def _require_readable(archive: zipfile.ZipFile, manifests: list[Manifest]) -> None:

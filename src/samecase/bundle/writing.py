@@ -2,7 +2,6 @@ import hashlib
 import zipfile
 from collections.abc import Iterable, Iterator
 from pathlib import Path
-from typing import Any
 
 import msgspec
 
@@ -10,6 +9,7 @@ from samecase.bundle import layout
 from samecase.bundle.layout import Index, TrialLine
 from samecase.datasets import as_lines
 from samecase.datasets.writing import drafted
+from samecase.model import Manifest
 from samecase.store import Store
 from samecase.suite import LoadedSuite
 
@@ -37,7 +37,7 @@ def _project(
     folder = suite.folder.resolve()
     for path in suite.files(store.secrets):
         name = path.relative_to(folder).as_posix() if path.is_relative_to(folder) else ""
-        if not layout.is_safe(name) or path.name.startswith(".env"):
+        if not layout.is_safe(name) or path.name.startswith(".env") or path.suffix == ".env":
             left_out.append(f"{path}: it is private, or outside the suite's folder")
             continue
         data = path.read_bytes()
@@ -50,17 +50,22 @@ def _project(
 
 
 def _evidence(store: Store) -> Iterator[tuple[str, Iterable[bytes]]]:
-    def trials(manifest: Any) -> Iterator[bytes]:
+    def lines(values: Iterable[object]) -> Iterator[bytes]:
+        """What was stored before its secret was known is masked too."""
+        for line in (as_lines([value]) for value in values):
+            yield store.secrets.scrub_json(line).removesuffix(b"\n") + b"\n"
+
+    def trials(manifest: Manifest) -> Iterator[TrialLine]:
         for trial in store.run(manifest).all_trials():
-            yield as_lines([TrialLine(trial, store.traces(manifest.id, trial))])
+            yield TrialLine(trial, store.traces(manifest.id, trial))
 
     manifests = store.manifests()[::-1]
-    yield layout.RUNS, [as_lines(manifests)]
-    yield layout.PROMPTS, [as_lines(store.prompts())]
+    yield layout.RUNS, lines(manifests)
+    yield layout.PROMPTS, lines(store.prompts())
     checks = store.checks()[::-1]
-    yield layout.CHECKS, [as_lines(checks)]
-    yield layout.VERDICTS, (as_lines([store.decision(c, object)]) for c in checks if c.verdict)
+    yield layout.CHECKS, lines(checks)
+    yield layout.VERDICTS, lines(store.decision(check, object) for check in checks if check.verdict)
     for version in dict.fromkeys(manifest.dataset for manifest in manifests):
-        yield layout.dataset_file(version), [as_lines(store.dataset(version))]
+        yield layout.dataset_file(version), lines(store.dataset(version))
     for manifest in manifests:
-        yield layout.trials_file(manifest.id), trials(manifest)
+        yield layout.trials_file(manifest.id), lines(trials(manifest))

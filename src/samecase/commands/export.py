@@ -1,6 +1,7 @@
 """`export`: a bundle, or one run as a table. `import` is `bundle.unpack`."""
 
 import zipfile
+from dataclasses import replace
 from pathlib import Path
 from typing import Any
 
@@ -12,11 +13,13 @@ from samecase.datasets.exporting import run_as
 from samecase.datasets.outcomes import Exported
 from samecase.datasets.writing import results_rows
 from samecase.errors import UsageError
+from samecase.model import Dataset, Run
+from samecase.store.cases import masked
 
 
 def export(workspace: Workspace, path: Path, run: str | None, *, force: bool) -> Exported:
     if run is not None:
-        stored = stored_run(workspace, run)
+        stored = _without_secrets(workspace, run)
         write_file(path, run_as(stored, path), replace=force)
         return Exported(file=str(path), count=stored.planned, noun="trial")
     if is_results_file(path.name):
@@ -27,6 +30,11 @@ def export(workspace: Workspace, path: Path, run: str | None, *, force: bool) ->
     return Exported(file=str(path), count=runs, noun="run", left_out=left_out)
 
 
+def _without_secrets(workspace: Workspace, reference: str) -> Run:
+    run = stored_run(workspace, reference)
+    return replace(run, dataset=Dataset(masked(run.dataset, workspace.store.secrets)))
+
+
 def _is_bundle(path: Path) -> bool:
     return zipfile.is_zipfile(path) and zipfile.Path(path, "bundle.json").exists()
 
@@ -35,5 +43,5 @@ def trial_rows(workspace: Workspace, run: str) -> list[dict[str, Any]]:
     return [
         {key: value for key, value in row.items() if key != "metadata"}
         | {f"metadata.{key}": value for key, value in row["metadata"].items()}
-        for row in results_rows(stored_run(workspace, run), whole=True)
+        for row in results_rows(_without_secrets(workspace, run), whole=True)
     ]

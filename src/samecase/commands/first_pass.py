@@ -7,6 +7,7 @@ from samecase.commands.workspace import Workspace
 from samecase.compare.summary import Summary, means_of, summarize
 from samecase.model import Check
 from samecase.runner import Job, Runner, Side
+from samecase.store.cases import require_secrets
 
 
 def first_pass(
@@ -24,6 +25,7 @@ def first_pass(
     store = workspace.store
     stored = [side.run for side in sides if not side.run.is_file]
     for run in stored:
+        require_secrets(run.dataset, run.id)
         store.claim(run.id)
         store.save_dataset(run.dataset)
     store.save_manifests(*(run.manifest for run in stored))

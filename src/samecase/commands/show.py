@@ -52,7 +52,7 @@ def case_detail(store: Store, run: Run, case_id: str) -> CaseDetail:
     return CaseDetail(
         run=run.id,
         variant=run.manifest.variant.name,
-        case=run.dataset.cases[case_id],
+        case=store.secrets.scrub_case(run.dataset.cases[case_id]),
         metrics=run.manifest.metrics,
         trials=[
             TrialDetail(

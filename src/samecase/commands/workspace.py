@@ -12,6 +12,7 @@ from pydantic import ValidationError
 
 from samecase.errors import UsageError, some
 from samecase.model import Rule
+from samecase.privacy import read_env_files
 from samecase.project import Visit
 from samecase.replay import Replay
 from samecase.runner import Progress, Runner, RunSettings
@@ -33,6 +34,7 @@ class Workspace(ExitStack):
         super().__init__()
         self.visit = Visit()
         self.suite = LoadedSuite(path)
+        read_env_files([*self.suite.project.roots, Path.cwd()])
         self.settings = self.suite.file.run
         self.notes: list[str] = []
         """What the user should know about this command, beside its result."""

@@ -3,7 +3,7 @@
 from samecase.privacy.credentials import MASK, is_credential, without_credentials
 from samecase.privacy.finding import Finding, find, find_in_data
 from samecase.privacy.redaction import Redactor, Removal
-from samecase.privacy.secrets import Secrets
+from samecase.privacy.secrets import Secrets, read_env_files
 
 __all__ = [
     "MASK",
@@ -14,5 +14,6 @@ __all__ = [
     "find",
     "find_in_data",
     "is_credential",
+    "read_env_files",
     "without_credentials",
 ]

@@ -2,14 +2,18 @@
 
 import os
 import re
-from collections.abc import Mapping
+import threading
+from collections.abc import Iterable, Mapping
+from html import escape
+from pathlib import Path
 from typing import Any, TypeVar
 from urllib.parse import quote
 
 import msgspec
 
 from samecase.content import encodable
-from samecase.model import Span, Trace, Trial
+from samecase.model import Case, Span, Trace, Trial
+from samecase.privacy.env_files import env_file_variables
 
 T = TypeVar("T")
 
@@ -23,23 +27,56 @@ _SECRET_PARAM = re.compile(
 _MODELS_TOKEN = re.compile(r"(stop|start|end|eos|bos|pad|sep|unk|mask)_?token", re.IGNORECASE)
 _SHORTEST = 8
 _SHORTEST_PART = 12
+_LONGEST_WORD = 12
+
+_elsewhere: dict[str, str] = {}
+"""The name of each secret that the project has, but this process's variables do not."""
+
+
+def read_env_files(folders: Iterable[Path]) -> None:
+    """From here on, every `Secrets` knows the keys of this project."""
+    global _elsewhere
+    variables = env_file_variables(folders)
+    _elsewhere = {value: name for name, value in variables if _is_key(name, value)}
+
+
+def _is_key(name: str, value: str) -> bool:
+    # A local database's password is often a word, such as `postgres`, that outputs also use.
+    is_word = value.isalpha() and value.islower() and len(value) <= _LONGEST_WORD
+    return _SECRET_NAME.search(name) is not None and not is_word
 
 
 class Secrets:
+    """It looks for new ones each time that it is used: an agent may load a key at any moment."""
+
     def __init__(self) -> None:
         self._names: dict[str, str] = {}
-        self._beginnings: list[bytes] = []
-        self._variables: dict[Any, Any] = {}
-        self.read_environment()
+        self._beginnings: dict[str, bytes] = {}
+        self._found_late: set[str] = set()
+        """Their names yield to a param's, so that a fingerprint does not depend on timing."""
+        self._variables = _undecoded_variables().copy()
+        self._elsewhere: dict[str, str] = {}
+        self._lock = threading.Lock()
+        self.read_variables(_decoded(self._variables))
+        self._catch_up()
 
-    def read_environment(self) -> None:
-        """Call it again after importing an agent, which may load a `.env` file."""
-        # The undecoded variables, which compare quickly enough to do it for every trial.
-        variables = os.environ._data  # type: ignore[attr-defined]
-        if variables == self._variables:
-            return
-        self._variables = variables.copy()
-        self.read_variables(os.environ.copy())
+    def _catch_up(self) -> None:
+        with self._lock:
+            if (self._variables, self._elsewhere) == (_undecoded_variables(), _elsewhere):
+                return
+            self._variables, self._elsewhere = _undecoded_variables().copy(), _elsewhere.copy()
+            variables = _decoded(self._variables).items()
+            exported = {value: name for name, value in variables if _SECRET_NAME.search(name)}
+            for value, name in (*exported.items(), *self._elsewhere.items()):
+                new = [form for form in _forms(value) if form not in self._names]
+                self._name(new, name)
+                self._found_late.update(new)
+
+    def share(self, secrets: Mapping[str, str]) -> None:
+        """Takes the names of those that an agent's process has, for every `Secrets` to know."""
+        _elsewhere.update(secrets)
+        for secret, name in secrets.items():
+            self.add(name, secret)
 
     def read_variables(self, variables: Mapping[str, str]) -> None:
         for name, value in variables.items():
@@ -59,40 +96,57 @@ class Secrets:
             self.add(name, value.removeprefix("Bearer "))
 
     def add(self, name: str, value: str) -> None:
-        value = encodable(value.strip())
-        # A key of several lines is often printed with its line ends changed.
-        lines = [line for line in value.splitlines() if len(line) > 2 * _SHORTEST_PART]
-        escaped = (quote(value), quote(value, safe=""), _encoded(value).decode())
-        forms = escaped if len(value) >= _SHORTEST else ()
-        for secret in (value, *forms, *(line for line in lines if not line.startswith("-----"))):
-            if len(secret) >= _SHORTEST and secret not in self._names:
-                self._names[secret] = name
-                self._beginnings.append(_encoded(secret[:_SHORTEST_PART]))
+        new = [f for f in _forms(value) if f not in self._names or f in self._found_late]
+        self._name(new, name)
+        self._found_late.difference_update(new)
+
+    def _name(self, secrets: list[str], name: str) -> None:
+        for secret in secrets:
+            self._names[secret] = name
+            self._beginnings[secret] = _encoded(secret[:_SHORTEST_PART])
 
     def found_in(self, json: bytes) -> bool:
         """Whether it may hold one, whole or cut short."""
-        return any(map(json.__contains__, self._beginnings))
+        self._catch_up()
+        return any(map(json.__contains__, list(self._beginnings.values())))
 
     def among(self, json: bytes) -> dict[str, str]:
         """The name of each secret that may be in it."""
-        pairs = zip(self._names.items(), self._beginnings, strict=True)
-        return {secret: name for (secret, name), beginning in pairs if beginning in json}
+        self._catch_up()
+        beginnings = self._beginnings.copy().items()
+        return {secret: self._names[secret] for secret, start in beginnings if start in json}
 
     def scrub(self, value: Any) -> Any:
         """JSON data with `[secret:NAME]` in place of each secret."""
+        self._catch_up()
+        return self._scrub(value)
+
+    def _scrub(self, value: Any) -> Any:
         if isinstance(value, str):
             for secret in sorted(self._names, key=len, reverse=True):
                 value = _masked(value, secret, f"[secret:{self._names[secret]}]")
         elif isinstance(value, dict):
-            return {self.scrub(key): self.scrub(item) for key, item in value.items()}
+            return {self._scrub(key): self._scrub(item) for key, item in value.items()}
         elif isinstance(value, list):
-            return [self.scrub(item) for item in value]
+            return [self._scrub(item) for item in value]
         return value
+
+    def scrub_json(self, json: bytes) -> bytes:
+        if not self.found_in(json):
+            return json
+        return msgspec.json.encode(self._scrub(msgspec.json.decode(json)))
+
+    def scrub_case(self, case: Case) -> Case:
+        if not self.found_in(json := msgspec.json.encode(case)):
+            return case
+        masked = msgspec.json.decode(self.scrub_json(json), type=Case)
+        return msgspec.structs.replace(masked, id=case.id)
 
     def restore(self, value: T, type: type[T]) -> T:
         """With the secrets that are known here back in place of their masks."""
         if not _MASK.search(json := msgspec.json.encode(value)):
             return value
+        self._catch_up()
         known = {name.encode(): _encoded(secret) for secret, name in reversed(self._names.items())}
         return msgspec.json.decode(_MASK.sub(lambda m: known.get(m[1], m[0]), json), type=type)
 
@@ -115,6 +169,26 @@ def masked_name(value: Any) -> str | None:
     """The name of a secret that was taken out of it."""
     mask = _MASK.search(msgspec.json.encode(value))
     return mask[1].decode() if mask else None
+
+
+def _undecoded_variables() -> dict[Any, Any]:
+    """They compare quickly enough to do it for every trial."""
+    return os.environ._data  # type: ignore[attr-defined, no-any-return]
+
+
+def _decoded(variables: dict[Any, Any]) -> dict[str, str]:
+    return {os.fsdecode(name): os.fsdecode(value) for name, value in variables.items()}
+
+
+def _forms(value: str) -> list[str]:
+    """The ways in which a secret may be written."""
+    value = encodable(value.strip())
+    if len(value) < _SHORTEST:
+        return []
+    # A key of several lines is often printed with its line ends changed.
+    lines = [line for line in value.splitlines() if len(line) > 2 * _SHORTEST_PART]
+    escaped = (quote(value), quote(value, safe=""), _encoded(value).decode(), escape(value))
+    return [value, *escaped, *(line for line in lines if not line.startswith("-----"))]
 
 
 def _encoded(text: str) -> bytes:

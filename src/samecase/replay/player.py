@@ -17,7 +17,6 @@ class Player:
         tools.intercept_langchain()
 
     def start(self, case: Case, context: Context) -> Tape:
-        self._secrets.read_environment()
         tape = Tape(self._replay, case, self._secrets)
         tape.start(context)
         return tape

@@ -98,7 +98,6 @@ class Runner:
         self._remarks: Counter[str] = Counter()
         install()
         excuse_retry_waits()
-        store.secrets.read_environment()
 
     @property
     def notes(self) -> list[str]:
@@ -221,8 +220,7 @@ class Runner:
             used = [attempt.trace, *attempt.evaluation_traces]
             self._throttle.end_turn(turn, used, at_least=1, was_limited=attempt.was_limited)
             crash = attempt.crash = attempt.crash or crash
-            for secret, name in attempt.secrets.items():
-                self._store.secrets.add(name, secret)
+            self._store.secrets.share(attempt.secrets)
             if attempt.note:
                 self._remarks[attempt.note] += 1
             traces.append(attempt.trace)

@@ -8,9 +8,10 @@ from typing import TypeVar
 import msgspec
 
 from samecase.content import digest
-from samecase.errors import UsageError
+from samecase.errors import UsageError, is_disk_full
 from samecase.model import Case, Check, Dataset, Manifest, Result, Run, Trace, Trial
 from samecase.privacy.secrets import Secrets
+from samecase.store.cases import masked, restored
 from samecase.store.claims import Claims
 from samecase.store.packing import compress, pack, unpack
 from samecase.store.schema import connect, transaction
@@ -62,6 +63,8 @@ class Store:
                 (folder / ".gitignore").write_text("*\n")
             self._db = connect(path)
         except (OSError, sqlite3.DatabaseError) as error:
+            if is_disk_full(error):
+                raise
             fix = "Check that the folder can be written to; if the file is damaged, move it away."
             raise UsageError(f"{path} cannot be opened: {error}. {fix}") from None
         self._claims = Claims(folder / "claims")
@@ -80,16 +83,15 @@ class Store:
         known = "SELECT 1 FROM datasets WHERE version = ?"
         with transaction(self._db):  # It waits for a prune that may be removing this one.
             if not self._db.execute(known, [dataset.version]).fetchone():
-                row = (dataset.version, compress(_encode(list(dataset))))
+                row = (dataset.version, compress(_encode(masked(dataset, self.secrets))))
                 self._db.execute("INSERT INTO datasets VALUES (?, ?)", row)
 
     def dataset(self, version: str) -> Dataset:
         if version not in self.datasets:
             query = "SELECT cases FROM datasets WHERE version = ?"
             (cases,) = self._db.execute(query, [version]).fetchone()
-            dataset = Dataset(msgspec.json.decode(zlib.decompress(cases), type=list[Case]))
-            dataset.version = version
-            self.datasets[version] = dataset
+            stored = msgspec.json.decode(zlib.decompress(cases), type=list[Case])
+            self.datasets[version] = restored(stored, version, self.secrets)
         return self.datasets[version]
 
     def save_prompt(self, param: str, path: str, text: str) -> int:

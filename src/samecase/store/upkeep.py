@@ -11,7 +11,8 @@ import msgspec
 
 from samecase.content import digest_bytes
 from samecase.errors import UsageError, count, describe
-from samecase.model import Case, Check, Dataset, Manifest, Result, Trace, Trial
+from samecase.model import Case, Check, Manifest, Result, Trace, Trial
+from samecase.store.cases import may_have_version
 from samecase.store.claims import Claims
 from samecase.store.packing import hashes_in, unpack
 from samecase.store.schema import connect, transaction
@@ -97,9 +98,9 @@ class _Inspection:
         return None if digest_bytes(data) == hash else "it does not match its hash"
 
     def _dataset(self, version: str, packed: bytes) -> str | None:
-        dataset = Dataset(msgspec.json.decode(zlib.decompress(packed), type=list[Case]))
-        self._cases[version] = set(dataset.cases)
-        return None if dataset.version == version else "its cases do not match its version"
+        cases = msgspec.json.decode(zlib.decompress(packed), type=list[Case])
+        self._cases[version] = {case.id for case in cases}
+        return None if may_have_version(cases, version) else "its cases do not match its version"
 
     def _run(self, id: str, packed: bytes) -> str | None:
         self._result.runs += 1

@@ -23,7 +23,7 @@ from samecase.errors import UsageError
 from samecase.evaluators import FunctionEvaluator, RunEvaluator
 from samecase.evaluators.scoring import Scorer
 from samecase.model import Dataset, Run, Trace, Trial
-from samecase.privacy import Secrets
+from samecase.privacy import Secrets, read_env_files
 from samecase.scheduler import Scheduler, Steps
 from samecase.scheduler.clock import excuse_retry_waits
 from samecase.scheduler.throttle import Throttle
@@ -48,6 +48,7 @@ class _Worker:
     def load(self) -> Reply:
         start, spec, before = self._start, self._start.spec, dict(os.environ)
         project, place = spec.project, spec.place
+        read_env_files([*project.roots, Path.cwd()])
         try:
             self._agent = spec.load()
             self._evaluators = [
@@ -59,7 +60,6 @@ class _Worker:
                 for name, table in start.run_evaluators.items()
             }
         except UsageError as error:
-            self._secrets.read_environment()
             return Reply(refusal=self._secrets.scrub(str(error)))
         install()
         excuse_retry_waits()
@@ -82,11 +82,11 @@ class _Worker:
 
     def send(self, reply: Reply) -> None:
         line = msgspec.json.encode(reply)
-        if reply.attempt:
-            self._secrets.read_environment()
-            if secrets := self._secrets.among(line):
-                reply.attempt.secrets |= secrets
-                line = msgspec.json.encode(reply)
+        if reply.attempt and (secrets := self._secrets.among(line)):
+            reply.attempt.secrets |= secrets
+            line = msgspec.json.encode(reply)
+        elif reply.score:
+            line = self._secrets.scrub_json(line)
         self._replies.write(line + b"\n")
         self._replies.flush()
 

@@ -40,7 +40,7 @@ def sample(
         {
             "case_id": trial.case_id,
             "human": None,
-            "input": run.dataset.cases[trial.case_id].input,
+            "input": workspace.store.secrets.scrub(run.dataset.cases[trial.case_id].input),
             "output": pick(trial.output, field) or trial.output,
             "run": run.id,
             "trial": trial.number,

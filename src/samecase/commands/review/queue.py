@@ -8,6 +8,7 @@ from samecase.compare.queue import Answer, Exhibit, Pending, Queue
 from samecase.errors import UsageError
 from samecase.gate import RuleResult
 from samecase.model import Run, Trial, Verdict
+from samecase.privacy import Secrets
 
 
 def hear(workspace: Workspace, name: str | None) -> Hearing:
@@ -61,7 +62,7 @@ def _exhibit(case_id: str, metric: str, baseline: Run, candidate: Run) -> Exhibi
         value = score.value if score else getattr(trial, metric, None)
         return Answer(output=trial.output, score=value, reason=reason) if trial else None
 
-    case = candidate.dataset.cases[case_id]
+    case = Secrets().scrub_case(candidate.dataset.cases[case_id])
     return Exhibit(
         case=case_id,
         input=case.input,

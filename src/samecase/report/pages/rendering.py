@@ -13,6 +13,7 @@ from samecase.content import as_text
 from samecase.errors import count
 from samecase.gate import slice_name
 from samecase.model import MEASURES, Metric, Trial
+from samecase.privacy import Secrets
 from samecase.report import comparisons, ledger
 from samecase.report.pages import graphs, marks, plots, trees
 from samecase.report.text import printable
@@ -21,7 +22,8 @@ STATIC = Path(__file__).with_name("static")
 
 
 def render(template: str, **values: Any) -> str:
-    return _environment().get_template(f"{template}.html").render(values)
+    page = _environment().get_template(f"{template}.html").render(values)
+    return str(Secrets().scrub(page))
 
 
 def url(path: str, **query: Any) -> str:
