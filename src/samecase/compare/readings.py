@@ -148,7 +148,7 @@ class Pairs:
     def first_pass(self) -> dict[str, tuple[Values, Values]]:
         """Both sides' planned values, for each case that the metric applies to on either."""
         before, after = (readings.first_pass for readings in self.sides)
-        return {
+        pairs = {
             case_id: (
                 before.get(case_id) or (self._stand_in(case_id),),
                 after.get(case_id) or (self._stand_in(case_id),),
@@ -156,6 +156,29 @@ class Pairs:
             for case_id in self.dataset.cases
             if case_id in before or case_id in after
         }
+        for case_id, trials in self.dropped.items():
+            pairs[case_id] = before[case_id], after.get(case_id, ()) + (None,) * trials
+        return pairs
+
+    @cached_property
+    def dropped(self) -> dict[str, int]:
+        """By case, the candidate's trials that the metric has stopped applying to."""
+        (before, after), (old, new) = (readings.first_pass for readings in self.sides), self.runs
+        if sum(map(len, after.values())) == new.planned:
+            return {}
+        return {
+            id: lost
+            for id, values in before.items()
+            if (lost := new.repeats(id) - len(after.get(id, ())))
+            and (id not in after or len(values) == old.repeats(id))
+            and self._stand_in(id) is None
+        }
+
+    def is_partly_applicable(self, case_id: str) -> bool:
+        """Whether all that the case lacks is for trials that the metric did not apply to."""
+        trials = [(r, t) for r in self.sides for t in r.run.trials.get(case_id, {}).values()]
+        lacking = [r.is_applicable(trial) for r, trial in trials if r.value(trial) is None]
+        return bool(lacking) and not any(lacking)
 
     @cached_property
     def means(self) -> dict[str, tuple[float, float]]:
@@ -179,10 +202,11 @@ class Pairs:
 
     def clusters(self, case_ids: Iterable[str], key: str) -> list[list[str]]:
         """The cases grouped by a metadata key. One without it is a cluster of its own."""
+        slices = self.dataset.slices(key)
+        values = {id: as_text(value) for value, ids in slices if value is not None for id in ids}
         groups = defaultdict(list)
         for case_id in case_ids:
-            value = self.dataset.cases[case_id].metadata.get(key)
-            groups[(case_id,) if value is None else as_text(value)].append(case_id)
+            groups[values.get(case_id, (case_id,))].append(case_id)
         return list(groups.values())
 
     def _stand_in(self, case_id: str) -> float | None:

@@ -1,9 +1,12 @@
 """What bears on a verdict from outside the two runs."""
 
 from collections.abc import Collection, Mapping, Sequence
-from typing import NamedTuple
+from typing import Literal, NamedTuple
 
 from samecase.model import Review, Seen
+
+Origin = Literal["fresh", "stored", "approved"]
+"""Where the first pass of a baseline comes from."""
 
 
 class Doubt(NamedTuple):
@@ -25,6 +28,7 @@ class ScopedReview(NamedTuple):
 
 
 class GateContext(NamedTuple):
+    baseline: Origin = "fresh"
     distrusted: Mapping[str, str] = {}
     """Why, for each judge that may not decide alone."""
     reviews: Sequence[ScopedReview] = ()

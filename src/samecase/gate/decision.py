@@ -32,6 +32,8 @@ class Decision(Comparison, kw_only=True):
     """The changes to cases, evaluators and rules since the baseline."""
     disputes: dict[str, list[str]] = {}
     """For each judge of several models, the cases on which they disagree."""
+    drifted: list[str] = []
+    """The cases on which new trials of the baseline contradict its own scores."""
     check: str | None = None
     """The id of its record in the store. Two results files have none."""
     caveats: list[str] = []
@@ -92,6 +94,7 @@ def explain(
         conditions="",
         rules=ruling.rules,
         flips=ruling.flips,
+        drifted=ruling.drifted,
         departures=[],
         disputes=disputed(before, after),
     )

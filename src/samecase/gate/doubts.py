@@ -78,8 +78,7 @@ def invalidate(outcomes: Iterable[Outcome], paired: Paired) -> None:
     unfinished = _unfinished(*paired.sheets)
     crashing = _crashing(paired.sheets[BASELINE])
     for outcome in outcomes:
-        against_baseline = outcome.clause.requirement in ("no_regression", "tolerance")
-        fault = unfinished or (against_baseline and crashing)
+        fault = unfinished or (outcome.clause.is_against_baseline and crashing)
         if fault and outcome.verdict is not Verdict.BLOCK:
             outcome.verdict, outcome.reason = Verdict.INVALID, fault
             outcome.wanted, outcome.reviews = frozenset(), []

@@ -3,13 +3,15 @@
 import math
 from collections.abc import Iterable, Sequence
 from dataclasses import dataclass, field
+from statistics import fmean
 from typing import Literal, NamedTuple
 
-from samecase.compare.readings import BASELINE, CANDIDATE, Pairs, SideIndex
-from samecase.model import Rule, Slice, Verdict
+from samecase.compare.readings import BASELINE, CANDIDATE, SIDES, Pairs, SideIndex
+from samecase.model import Metric, Rule, Slice, Verdict
+from samecase.stats.intervals import Stat
 
 Requirement = Literal["always", "no_regression", "limit", "tolerance"]
-Label = Literal["regressed", "fixed", "flaky", "unconfirmed"]
+Label = Literal["regressed", "fixed", "flaky", "unconfirmed", "drifted"]
 
 
 class Want(NamedTuple):
@@ -27,6 +29,19 @@ class Clause:
     requirement: Requirement
     slice: Slice
     cases: Sequence[str]
+
+    @property
+    def is_against_baseline(self) -> bool:
+        return self.requirement in ("no_regression", "tolerance")
+
+    def stat(self, metric: Metric) -> Stat:
+        """`p95` reads the bad end, which for most scores is the low one."""
+        return "p5" if self.rule.stat == "p95" and metric.better == "higher" else self.rule.stat
+
+    def figure(self, metric: Metric) -> str:
+        if self.stat(metric) == "p5":
+            return f"the {metric.name} that 95% of the cases reach"
+        return f"the {self.rule.stat} of {metric.name}"
 
 
 class Extent(NamedTuple):
@@ -103,6 +118,11 @@ class Evidence:
     def counts(self, case_id: str) -> str:
         """As in "baseline 8 of 8, candidate 0 of 8": the passes among the scored trials."""
         before, after = (self.pairs.tally(side, case_id) for side in (BASELINE, CANDIDATE))
+        return f"baseline {before}, candidate {after}"
+
+    def means(self, case_id: str) -> str:
+        """As in "baseline 0.910, candidate 0.120": the means of all trials."""
+        before, after = (self.metric.format(fmean(self.stored(s, case_id))) for s in SIDES)
         return f"baseline {before}, candidate {after}"
 
     def _filled(self, side: SideIndex, case_id: str, values: Sequence[float | None]) -> list[float]:

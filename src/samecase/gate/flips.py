@@ -70,6 +70,8 @@ def list_flips(fillings: Sequence[Evidence], *, deterministic: bool) -> Iterator
         direction = direction_of(before, after)
         labels = {evidence.labels.get(case_id) for evidence in fillings}
         label = labels.pop() if len(labels) == 1 else "unconfirmed"
+        if fillings[0].labels.get(case_id) == "drifted":
+            label = "drifted"
         if case_id in flipped and deterministic:
             label = confirmed(direction)
         elif case_id in flipped:

@@ -28,8 +28,8 @@ def decide_limit(clause: Clause, evidence: Evidence) -> Finding:
     means = {id: fmean(evidence.first_pass(CANDIDATE, id)) for id in clause.cases}
     if any(map(math.isnan, means.values())):
         return Finding(Verdict.INVALID, "")
-    value = statistic(list(means.values()), rule.stat)
-    figure = f"the {rule.stat} of {metric.name} is {metric.format(value)}"
+    value = statistic(list(means.values()), clause.stat(metric))
+    figure = f"{clause.figure(metric)} is {metric.format(value)}"
     noise = _MEASURES_NOISE * value if metric.is_measure else DEFAULT_TOLERANCE * metric.width
     if rule.min is not None and value < rule.min - MARGIN:
         below = [id for id, mean in means.items() if mean < rule.min]

@@ -4,19 +4,17 @@ from collections import defaultdict
 from collections.abc import Sequence
 from typing import Literal
 
-from samecase.compare.readings import BASELINE, CANDIDATE, SIDES
+from samecase.compare.readings import BASELINE, CANDIDATE, SIDES, tally
 from samecase.errors import count, some
 from samecase.gate.evidence import Clause, Evidence, Finding, Settings, Want
+from samecase.gate.graded import decide_graded
 from samecase.model import Verdict
 from samecase.stats.flips import Tally, fisher
-from samecase.stats.power import MARGIN
 
 SCREENING_TRIALS = 5
 _SIGNIFICANCE = 0.005
 
-Standing = Literal[
-    "held", "known failure", "flaky", "regressed", "unsettled", "crashed", "unscored"
-]
+Standing = Literal["held", "known failure", "flaky", "regressed", "unsettled", "crashed"]
 
 
 def decide_no_regression(clause: Clause, evidence: Evidence, settings: Settings) -> Finding:
@@ -24,7 +22,7 @@ def decide_no_regression(clause: Clause, evidence: Evidence, settings: Settings)
     wanted: set[Want] = set()
     for case_id in clause.cases:
         case = _Case(case_id, evidence)
-        standing = case.decide(settings)
+        standing = case.decide(settings, len(clause.cases))
         cases[standing].append(case_id)
         wanted |= case.wanted
         if standing == "regressed" or standing == "flaky":
@@ -32,14 +30,12 @@ def decide_no_regression(clause: Clause, evidence: Evidence, settings: Settings)
 
     def with_counts(ids: list[str]) -> str:
         if not evidence.pairs.is_binary:
-            return some(ids)
+            return some([f"{id} ({evidence.means(id)})" for id in ids], 3)
         return some([f"{id} ({evidence.counts(id)})" for id in ids], 3)
 
     if ids := cases["regressed"]:
         reason = f"{count(len(ids), 'case')} regressed: {with_counts(ids)}"
         return Finding(Verdict.BLOCK, reason, ids, frozenset(wanted))
-    if ids := cases["unscored"]:
-        return Finding(Verdict.INVALID, "", ids)
     if ids := cases["unsettled"] + cases["crashed"]:
         doubts = []
         if cases["unsettled"]:
@@ -60,28 +56,28 @@ class _Case:
         self.id = case_id
         self.evidence = evidence
         self.wanted: frozenset[Want] = frozenset()
-        metric = evidence.metric
-        self.bar = metric.best
-        if not evidence.pairs.is_binary:
-            # A graded score passes if it is no worse than the baseline's first pass.
-            self.bar = max(evidence.first_pass(BASELINE, case_id), key=metric.harm)
 
-    def decide(self, settings: Settings) -> Standing:
+    def decide(self, settings: Settings, cases: int) -> Standing:
         pairs = self.evidence.pairs
-        if not pairs.is_binary and None in pairs.first_pass[self.id][BASELINE]:
-            return "unscored"
-        standing = self._decide_first_pass() if settings.deterministic else self._decide_by_reruns()
-        if self.wanted and not settings.rerun:
-            standing = self._decide_stored()
+        standing: Standing
+        if not pairs.is_binary:
+            standing, self.wanted = decide_graded(self.id, self.evidence, settings, cases)
+        elif settings.deterministic:
+            standing = self._decide_first_pass()
+        else:
+            standing = self._decide_by_reruns()
+            if self.wanted and not settings.rerun:
+                standing = self._decide_stored()
         crashes = (
             any(trial and trial.status == "task_error" for trial in run.first_pass(self.id))
             for run in pairs.runs
         )
-        return "crashed" if standing in ("known failure", "flaky") and all(crashes) else standing
+        return (
+            "crashed" if standing not in ("regressed", "unsettled") and all(crashes) else standing
+        )
 
     def _tally(self, values: Sequence[float]) -> Tally:
-        harm = self.evidence.metric.harm
-        return Tally(sum(harm(value - self.bar) <= MARGIN for value in values), len(values))
+        return tally(values, self.evidence.metric)
 
     def _decide_first_pass(self) -> Standing:
         before, after = (self._tally(self.evidence.first_pass(side, self.id)) for side in SIDES)

@@ -7,7 +7,7 @@ from statistics import fmean
 from samecase.compare.readings import BASELINE, CANDIDATE, SIDES, SideIndex
 from samecase.gate.evidence import Clause, Evidence, Extent, Finding, Settings
 from samecase.gate.rules import allowance
-from samecase.model import Metric, Rule, Verdict
+from samecase.model import Metric, Verdict
 from samecase.stats.intervals import Change, difference, log_ratio, statistic
 from samecase.stats.power import MARGIN
 
@@ -15,7 +15,7 @@ _PASSES = (1, 2, 4)
 
 
 def decide_numeric(clause: Clause, evidence: Evidence, settings: Settings) -> Finding:
-    rule, metric = clause.rule, evidence.metric
+    metric = evidence.metric
     # Latency varies even where the answers do not.
     is_exact = settings.deterministic and metric.name != "latency"
 
@@ -40,8 +40,8 @@ def decide_numeric(clause: Clause, evidence: Evidence, settings: Settings) -> Fi
         )
         if any(map(math.isnan, before + after)):
             return Finding(Verdict.INVALID, "")
-        if not (measured := _harm(rule, metric, before, after)):
-            reason = f"the {rule.stat} of {metric.name} is zero, which has no ratio"
+        if not (measured := measure_harm(clause, metric, before, after)):
+            reason = f"{clause.figure(metric)} is zero, which has no ratio"
             return Finding(Verdict.INVALID, f"{reason}. Give the tolerance as a plain number")
         harm, tolerated = measured
         extent = Extent(harm.size, tolerated)
@@ -54,15 +54,16 @@ def decide_numeric(clause: Clause, evidence: Evidence, settings: Settings) -> Fi
     return _finding(clause, metric, *first_pass, verdict)._replace(wanted=wanted, extent=extent)
 
 
-def _harm(
-    rule: Rule, metric: Metric, before: Sequence[float], after: Sequence[float]
+def measure_harm(
+    clause: Clause, metric: Metric, before: Sequence[float], after: Sequence[float]
 ) -> tuple[Change, float] | None:
     """How much worse the candidate is, and how much is tolerated, on the same scale."""
+    rule, stat = clause.rule, clause.stat(metric)
     if metric.is_measure and rule.tolerance and rule.tolerance.relative:
-        change = log_ratio(before, after, rule.stat)
+        change = log_ratio(before, after, stat)
         return (change, math.log1p(rule.tolerance.amount)) if change else None
-    change = difference(before, after, rule.stat)
-    tolerated = allowance(rule, lambda: statistic(before, rule.stat))
+    change = difference(before, after, stat)
+    tolerated = allowance(rule, lambda: statistic(before, stat))
     return change._replace(size=metric.harm(change.size)), tolerated
 
 
@@ -77,12 +78,12 @@ def _test(harm: Change, tolerated: float, clauses: int, *, is_last: bool) -> Ver
 def _finding(
     clause: Clause, metric: Metric, before: list[float], after: list[float], verdict: Verdict
 ) -> Finding:
-    rule = clause.rule
-    old, new = statistic(before, rule.stat), statistic(after, rule.stat)
+    rule, stat = clause.rule, clause.stat(metric)
+    old, new = statistic(before, stat), statistic(after, stat)
     share = f" ({new / old - 1:+.0%})" if old > 0 and metric.is_measure else ""
     standing = {Verdict.PASS: "within", Verdict.BLOCK: "past", Verdict.REVIEW: "too close to"}
     reason = (
-        f"the {rule.stat} of {metric.name} went from {metric.format(old)} to "
+        f"{clause.figure(metric)} went from {metric.format(old)} to "
         f"{metric.format(new)}{share}; allowing for noise, that is {standing[verdict]} the "
         f"tolerance of {rule.tolerance}"
     )

@@ -18,14 +18,14 @@ def generalize(finding: Finding, clause: Clause, evidence: Evidence) -> Finding:
     if rule.scope != "population" or finding.verdict is not Verdict.PASS:
         return finding
     before, after = ([fmean(evidence.first_pass(s, id)) for id in clause.cases] for s in SIDES)
-    old = statistic(before, rule.stat)
+    old = statistic(before, clause.stat(metric))
     if not metric.is_measure and rule.stat == "mean":
         deltas = {id: b - a for id, a, b in zip(clause.cases, before, after, strict=True)}
         harm = max(map(metric.harm, score_interval(evidence.pairs, deltas, rule.cluster)))
-    elif metric.is_measure and (ratio := log_ratio(before, after, rule.stat)):
+    elif metric.is_measure and (ratio := log_ratio(before, after, clause.stat(metric))):
         harm = old * (ratio_interval(ratio).high - 1)
     else:
-        change = difference(before, after, rule.stat)
+        change = difference(before, after, clause.stat(metric))
         harm = metric.harm(change.size) + change.margin(0.975)
     if harm <= allowance(rule, lambda: old) + MARGIN:
         return finding

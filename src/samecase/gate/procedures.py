@@ -29,8 +29,7 @@ def decide_clauses(
         wanted = low.wanted | high.wanted
         missing = [id for id in clause.cases if id in worst.filled or id in best.filled]
         if low.verdict is not high.verdict or (low.verdict is Verdict.INVALID and not low.reason):
-            reason = _explain_missing(pairs, missing)
-            findings[clause] = Finding(Verdict.INVALID, reason, missing, wanted)
+            findings[clause] = _turning_on(missing, pairs)._replace(wanted=wanted)
         elif missing and low.verdict is not Verdict.INVALID:
             # Quote the filling that is least favourable to the verdict given.
             found = low if low.verdict is Verdict.PASS else high
@@ -63,6 +62,19 @@ def _decide(clauses: list[Clause], evidence: Evidence, settings: Settings) -> di
         clause: generalize(found, clause, evidence) if clause.requirement == "tolerance" else found
         for clause, found in findings.items()
     }
+
+
+def _turning_on(missing: Sequence[str], pairs: Pairs) -> Finding:
+    """A score that is missing through what an agent did is no fault of the evaluation."""
+    if not missing or not all(map(pairs.is_partly_applicable, missing)):
+        return Finding(Verdict.INVALID, _explain_missing(pairs, missing), missing)
+    name = pairs.metric.name
+    if dropped := [id for id in missing if id in pairs.dropped]:
+        what = f"applied to {count(len(dropped), 'case')} in the baseline, but not in the candidate"
+    else:
+        what = f"applies to {count(len(missing), 'case')} in only some of the trials"
+    reason = f"{name} {what} ({some(dropped or missing, 3)}), and the verdict depends on them"
+    return Finding(Verdict.REVIEW, reason, missing)
 
 
 def _explain_missing(pairs: Pairs, missing: Sequence[str]) -> str:

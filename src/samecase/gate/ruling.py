@@ -5,9 +5,11 @@ from dataclasses import dataclass
 from functools import cached_property
 
 from samecase.compare.readings import BASELINE, CANDIDATE, Paired, Pairs
+from samecase.gate.blindness import blind_rules
 from samecase.gate.context import GateContext
 from samecase.gate.disputes import weigh_disputes
 from samecase.gate.doubts import crashes, doubted, invalidate, with_distrust, with_earlier_breaches
+from samecase.gate.drift import with_drift
 from samecase.gate.evidence import Clause, Evidence, Finding, Settings, Want
 from samecase.gate.flips import Flip, list_flips
 from samecase.gate.outcomes import Outcome, RuleResult, deciding, rule_result
@@ -38,6 +40,12 @@ class Ruling:
             if fillings[0].pairs.is_binary
             for flip in list_flips(fillings, deterministic=self._deterministic)
         ]
+
+    @property
+    def drifted(self) -> list[str]:
+        """The cases on which the baseline itself was found to have changed."""
+        labels = (fillings[0].labels for fillings in self._fillings.values())
+        return list({id: None for own in labels for id in own if own[id] == "drifted"})
 
     def seen(self, rules: Collection[str], *, with_blocks: bool) -> list[Seen]:
         """What a person who approves these rules has in front of them."""
@@ -78,6 +86,11 @@ def decide(
 
     outcomes, fillings = _outcomes(clauses, paired, settings)
     weigh_disputes(outcomes, baseline, candidate, with_votes)
+    outcomes = [
+        with_drift(outcome, fillings[outcome.clause.rule.metric][0], context.baseline, settings)
+        for outcome in outcomes
+    ]
+    outcomes += list(blind_rules(outcomes, paired))
     outcomes = [with_earlier_breaches(outcome, context.breaches) for outcome in outcomes]
     outcomes = [each for o in outcomes for each in with_distrust(o, context.distrusted)]
     outcomes += doubted(clauses, [*crashes(paired.sheets[CANDIDATE]), *context.doubts])
@@ -111,4 +124,7 @@ def _outcomes(
 
 def _within(pairs: Pairs, rule: Rule) -> Mapping[str, object]:
     is_floor = not rule.tolerance and rule.require != "no_regression"
-    return pairs.sides[CANDIDATE].first_pass if is_floor else pairs.first_pass
+    if not is_floor:
+        return pairs.first_pass
+    own = pairs.sides[CANDIDATE].first_pass
+    return own | pairs.dropped if pairs.dropped else own

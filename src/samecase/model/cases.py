@@ -1,6 +1,7 @@
 import re
+import unicodedata
 from collections.abc import Iterable, Iterator, Mapping
-from functools import cached_property
+from functools import cached_property, lru_cache
 from typing import Any
 
 from msgspec import UNSET, Struct
@@ -38,14 +39,31 @@ class Case(Struct, frozen=True, omit_defaults=True, gc=False):
     def matches(self, where: Mapping[str, Any]) -> bool:
         """Whether the metadata has every key's value. A list on either side means any of them."""
         return all(
-            key in self.metadata and _texts(wanted) & _texts(self.metadata[key])
-            for key, wanted in where.items()
+            _spellings(wanted) & _spellings(self._values(key)) for key, wanted in where.items()
         )
 
+    def _values(self, key: str) -> list[Any]:
+        """Those of a metadata key, however it is spelled."""
+        wanted = _plain_spelling(key)
+        found = (value for own, value in self.metadata.items() if _plain_spelling(own) == wanted)
+        return [item for value in found for item in each(value)]
 
-def _texts(value: Any) -> set[str]:
-    # Command lines and CSV files have no types, so 2 and "2" select the same cases.
-    return {as_text(item) for item in each(value)}
+
+def _spellings(value: Any) -> set[str]:
+    return {_spelling(item) for item in each(value)}
+
+
+def _spelling(value: Any) -> str:
+    """Command lines and spreadsheets have no types, so 2, 2.0 and "2" select the same cases."""
+    is_whole = isinstance(value, float) and value.is_integer()
+    return _plain_spelling(as_text(int(value) if is_whole else value))
+
+
+@lru_cache(maxsize=4096)
+def _plain_spelling(text: str) -> str:
+    """People type `high`, `High ` and `ｈｉｇｈ` for one value."""
+    visible = (c for c in unicodedata.normalize("NFKC", text) if unicodedata.category(c) != "Cf")
+    return " ".join("".join(visible).casefold().split())
 
 
 class Selection(Struct, frozen=True, omit_defaults=True):
@@ -80,8 +98,11 @@ class Dataset:
     def metadata_keys(self) -> list[str]:
         return sorted({key for case in self for key in case.metadata})
 
+    def _has_key(self, key: str) -> bool:
+        return _plain_spelling(key) in map(_plain_spelling, self.metadata_keys)
+
     def require_key(self, key: str, place: str) -> None:
-        if key not in self.metadata_keys:
+        if not self._has_key(key):
             hint = suggest(key, self.metadata_keys)
             raise UsageError(f"{place}: no case has the metadata key {key!r}. {hint}")
 
@@ -97,7 +118,7 @@ class Dataset:
 
     def explain_no_match(self, where: Mapping[str, Any]) -> str:
         for key, wanted in where.items():
-            if key not in self.metadata_keys:
+            if not self._has_key(key):
                 return f"no case has the metadata key {key!r}. {suggest(key, self.metadata_keys)}"
             if not self.matching({key: wanted}):
                 known = [as_text(value) for value, _ in self.slices(key) if value is not None]
@@ -123,9 +144,10 @@ class Dataset:
         """Each value of a metadata key with its case ids. Cases without it are under `None`."""
         found: dict[str, tuple[Any, dict[str, None]]] = {}
         for case in self:
-            for value in each(case.metadata.get(key)) or [None]:
-                found.setdefault(as_text(value), (value, {}))[1][case.id] = None
-        return [(found[text][0], list(found[text][1])) for text in sorted(found)]
+            for value in case._values(key) or [None]:
+                found.setdefault(_spelling(value), (value, {}))[1][case.id] = None
+        slices = [(value, list(ids)) for value, ids in found.values()]
+        return sorted(slices, key=lambda slice: as_text(slice[0]))
 
 
 def parse_shard(shard: str | None) -> tuple[int, int] | None:

@@ -26,7 +26,8 @@ class Check(Struct, kw_only=True, omit_defaults=True):
     selection: Selection = Selection()
     common: bool = False
     locked: bool = False
-    reuse_baseline: bool = False
+    has_stored_baseline: bool = False
+    """Whether the baseline's first pass was run before the candidate's, and not beside it."""
     state: CheckState = "started"
     reruns_pending: bool = False
     """Whether it ended before the gate had all the trials that it wanted."""

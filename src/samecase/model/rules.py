@@ -65,7 +65,9 @@ class Rule(Table):
     max: float | None = Field(None, description="The highest value that the candidate may have.")
     max_drop: Change | None = Field(None, description="How far it may fall below the baseline.")
     max_rise: Change | None = Field(None, description="How far it may rise above the baseline.")
-    stat: Literal["mean", "median", "p95"] = Field("mean", description="Taken over the cases.")
+    stat: Literal["mean", "median", "p95"] = Field(
+        "mean", description="Over the cases. p95 reads the bad end."
+    )
     scope: Literal["suite", "population"] = Field(
         "suite", description="population: the cases are a random sample of traffic."
     )

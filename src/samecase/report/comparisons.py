@@ -218,7 +218,13 @@ def _moved(result: Comparison, metrics: Collection[str]) -> Iterator[tuple[Text,
 
 def _flips(decision: Decision) -> Iterator[tuple[Text, Text]]:
     """Each flipped case once under a label, with the counts of the first metric that has it."""
-    styles = {"regressed": "red", "unconfirmed": "yellow", "flaky": "yellow", "fixed": "green"}
+    styles = {
+        "regressed": "red",
+        "drifted": "red",
+        "unconfirmed": "yellow",
+        "flaky": "yellow",
+        "fixed": "green",
+    }
     worse_first = sorted(decision.flips, key=lambda flip: flip.direction)
     listed = set()
     for label, style in styles.items():

@@ -3,9 +3,14 @@
 import math
 from collections.abc import Sequence
 from statistics import fmean
-from typing import Literal, NamedTuple
+from typing import TYPE_CHECKING, Literal, NamedTuple
 
-Stat = Literal["mean", "median", "p95"]
+if TYPE_CHECKING:
+    from numpy import ndarray
+
+Stat = Literal["mean", "median", "p95", "p5"]
+"""`p5` is the value that 95% of the cases reach."""
+
 
 _RESAMPLES = 1000
 # From this many cases on, the bootstrap of a mean has converged to its closed form.
@@ -28,7 +33,17 @@ def statistic(values: Sequence[float], stat: Stat) -> float:
         return fmean(values)
     import numpy as np
 
-    return float(np.quantile(values, 0.5 if stat == "median" else 0.95))
+    return float(_along_rows(np.asarray(values), stat))
+
+
+def _along_rows(values: "ndarray", stat: Stat) -> "ndarray":
+    import numpy as np
+
+    if stat == "p5":
+        return np.asarray(np.sort(values)[..., values.shape[-1] // 20])
+    if stat == "mean":
+        return np.asarray(values.mean(axis=-1))
+    return np.asarray(np.quantile(values, 0.5 if stat == "median" else 0.95, axis=-1))
 
 
 def variance(values: Sequence[float], *, ddof: int) -> float:
@@ -111,18 +126,16 @@ def _bootstrap_error(
 ) -> float:
     import numpy as np
 
-    # Sorted, so that the order of the cases cannot move the result.
-    pairs = np.array(sorted(zip(before, after, strict=True), key=sorted), dtype=float).T
+    # In an order of their own, so that neither that of the cases nor that of the sides matters.
+    forward, backward = zip(before, after, strict=True), zip(after, before, strict=True)
+    pairs = np.array(min(sorted(forward), sorted(backward)), dtype=float).T
     cases = len(before)
     random = np.random.default_rng(0)
     batch = max(1, min(_RESAMPLES, 1_000_000 // cases))
     changes = []
     for _ in range(math.ceil(_RESAMPLES / batch)):
         drawn = pairs[:, random.integers(cases, size=(batch, cases))]
-        if stat == "mean":
-            old, new = drawn.mean(axis=-1)
-        else:
-            old, new = np.quantile(drawn, 0.5 if stat == "median" else 0.95, axis=-1)
+        old, new = _along_rows(drawn, stat)
         with np.errstate(divide="ignore", invalid="ignore"):
             changes.append(np.log(new / old) if log else new - old)
     resampled = np.concatenate(changes)

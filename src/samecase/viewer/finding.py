@@ -22,7 +22,7 @@ def in_slice(dataset: Dataset, slice: str | None) -> Iterable[Case]:
     keys = (key for key in slices(dataset) if slice.startswith(f"{key}="))
     key = max(keys, key=len, default=slice.partition("=")[0])
     wanted = slice.removeprefix(f"{key}=")
-    return [case for case in dataset if wanted in _values(case, key)]
+    return [case for case in dataset if wanted in _values(case, key) or case.matches({key: wanted})]
 
 
 @lru_cache(maxsize=4)

@@ -11,6 +11,7 @@ PLAIN = "passing"
 ORDER = (
     "blocking",
     "regressed",
+    "drifted",
     "worse",
     "unscored",
     "failing",

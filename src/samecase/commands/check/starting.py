@@ -29,7 +29,7 @@ def start(workspace: Workspace, request: Request) -> tuple[Check, tuple[Side, Si
         selection=request.selection,
         common=request.common,
         locked=request.locked,
-        reuse_baseline=request.reuse_baseline,
+        has_stored_baseline=bool(before.run.trials) and not after.run.trials,
     )
     return check, (before, after)
 

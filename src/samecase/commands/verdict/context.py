@@ -6,7 +6,7 @@ from collections.abc import Iterator, Mapping
 from samecase.commands.workspace import Workspace
 from samecase.compare.conditions import Condition, differing_conditions
 from samecase.errors import count
-from samecase.gate import Doubt, GateContext, ScopedReview
+from samecase.gate import Doubt, GateContext, Origin, ScopedReview
 from samecase.ledger import Calibration, Ledger, Reviewed, case_terms
 from samecase.model import Check, Manifest, Rule, Run
 from samecase.store import Store
@@ -15,14 +15,22 @@ _ANOTHER_AGENT = {Condition.AGENT, Condition.RECORDING, Condition.LIBRARIES}
 
 
 def gate_context(
-    workspace: Workspace, check: Check, candidate: Run, rules: Mapping[str, Rule]
+    workspace: Workspace, check: Check, runs: tuple[Run, Run], rules: Mapping[str, Rule]
 ) -> GateContext:
+    baseline, candidate = runs
     return GateContext(
+        baseline=_origin(baseline.manifest, check),
         distrusted=_distrusted(workspace, candidate.manifest, locked=check.locked),
         reviews=list(_reviews(workspace.suite.ledger, candidate)),
         breaches=_breaches(workspace.store, check, candidate, rules),
         doubts=list(_doubts(workspace, check, candidate)),
     )
+
+
+def _origin(baseline: Manifest, check: Check) -> Origin:
+    if baseline.approval:
+        return "approved"
+    return "stored" if check.has_stored_baseline else "fresh"
 
 
 def _distrusted(workspace: Workspace, candidate: Manifest, *, locked: bool) -> dict[str, str]:

@@ -15,7 +15,7 @@ def departures(
     failed = sorted(decision.rules, key=lambda rule: rule.verdict.rank)
     suspects = [(id, rule.metric) for rule in failed for id in rule.cases]
     suspects += [(f.case, f.metric) for f in decision.flips if f.label == "regressed"]
-    explained = set()
+    explained = set(decision.drifted)
     for case_id, name in suspects:
         metric = candidate.manifest.metrics.get(name)
         if not metric or case_id in explained:

@@ -31,7 +31,7 @@ class Hearing:
         self.check, self.runs = check, runs
         self._workspace, self._rules = workspace, rules
         self._deterministic = workspace.settings.deterministic
-        self._context = gate_context(workspace, check, runs[1], rules)
+        self._context = gate_context(workspace, check, runs, rules)
 
     @classmethod
     def of_stored(cls, workspace: Workspace, check: Check, runs: tuple[Run, Run]) -> Self:
