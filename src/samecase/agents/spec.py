@@ -12,6 +12,7 @@ from samecase.agents.base import Agent
 from samecase.agents.function import FunctionAgent
 from samecase.agents.remote import RemoteAgent, TaskTable
 from samecase.model import Prompt, Table, Variant
+from samecase.model.runs import UntestedLibraries
 from samecase.project import Project, file_hash
 from samecase.replay import Exchange, Recording, Replay
 
@@ -25,14 +26,14 @@ class Checkout(Struct):
     cwd: str
     path: list[str]
     """Its `sys.path`."""
-    tree: str = ""
-    """The folder with the commit's files."""
-    links: list[str] = []
-    """What that folder shares with the work tree."""
+    variables: dict[str, str] = {}
+    """For a process that runs it."""
     caveats: list[str] = []
     """What a verdict must say if this agent runs."""
     python: str | None = None
-    """The interpreter with the commit's own libraries, once they are installed."""
+    """The interpreter with the commit's own libraries, if the suite installs them."""
+    library_changes: dict[str, tuple[str | None, str | None]] = {}
+    untested_libraries: UntestedLibraries | None = None
 
 
 class AgentSpec(Struct, kw_only=True):

@@ -40,11 +40,7 @@ def changes(old: Manifest, new: Manifest, models: tuple[list[str], list[str]]) -
         if all(models) and models[0] != models[1] and not explained:
             before, after = (", ".join(names) for names in models)
             found.append(Change(name="models", kind="model", baseline=before, candidate=after))
-        found += [
-            Change(name=name, kind="library", baseline=version, candidate=new.libraries[name])
-            for name, version in old.libraries.items()
-            if new.libraries.get(name, version) != version
-        ]
+        found += _library_changes(old, new)
     if old.repeats != new.repeats:
         before, after = str(old.repeats), str(new.repeats)
         found.append(Change(name="repeats", kind="repeats", baseline=before, candidate=after))
@@ -52,6 +48,21 @@ def changes(old: Manifest, new: Manifest, models: tuple[list[str], list[str]]) -
         before, after = f"{old.timeout:g} s", f"{new.timeout:g} s"
         found.append(Change(name="timeout", kind="timeout", baseline=before, candidate=after))
     return found
+
+
+def _library_changes(old: Manifest, new: Manifest) -> Iterator[Change]:
+    pairs: dict[str, tuple[str | None, str | None]] = {
+        name: (version, new.libraries.get(name, version)) for name, version in old.libraries.items()
+    }
+    # A side that lists no version of its own has the work tree's.
+    for name, (_, todays) in (old.library_changes | new.library_changes).items():
+        before, after = (side.library_changes.get(name, [todays])[0] for side in (old, new))
+        pairs[name] = before, after
+    for name, (before, after) in pairs.items():
+        if before != after:
+            yield Change(
+                name=name, kind="library", baseline=before or _ABSENT, candidate=after or _ABSENT
+            )
 
 
 def _differing(old: Mapping[str, Any], new: Mapping[str, Any]) -> list[str]:

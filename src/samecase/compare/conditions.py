@@ -25,7 +25,7 @@ def conditions(run: Manifest) -> dict[Condition, object]:
         Condition.REPEATS: run.repeats,
         Condition.TIMEOUT: run.timeout,
         Condition.RECORDING: run.recording,
-        Condition.LIBRARIES: run.libraries,
+        Condition.LIBRARIES: (run.libraries, run.library_changes, run.untested_libraries),
     }
 
 

@@ -104,6 +104,14 @@ class Trial(Struct, gc=False):
         return (self.latency or 0.0) - (self.replayed or 0.0) <= timeout
 
 
+class UntestedLibraries(Struct):
+    """A commit and the work tree ask for different libraries, and did not each get their own."""
+
+    files: list[str]
+    change: str
+    """A hash of what the two ask for."""
+
+
 class Manifest(Struct, kw_only=True, omit_defaults=True):
     """What a run was asked to do, and under which conditions."""
 
@@ -127,6 +135,11 @@ class Manifest(Struct, kw_only=True, omit_defaults=True):
     approval: str | None = None
     """For a run that stands for `approved`: the ledger's entry."""
     libraries: dict[str, str] = {}
+    library_changes: dict[str, tuple[str | None, str | None]] = {}
+    """For a commit with its own libraries: its version and the work tree's, where they differ."""
+    untested_libraries: UntestedLibraries | None = None
+    caveats: list[str] = []
+    """What every verdict on this run must say."""
     scores: dict[str, Score] = {}
     """The results of the run evaluators."""
     means: dict[str, float | None] = {}

@@ -1,5 +1,6 @@
 """The versions of the libraries around an agent."""
 
+import re
 import sys
 
 # Those that change what an agent does often enough to be the cause of a difference.
@@ -15,13 +16,27 @@ _LIBRARIES = (
 )
 
 
-def library_versions() -> dict[str, str]:
-    from importlib.metadata import PackageNotFoundError, version
+def library_versions(path: list[str] | None = None) -> dict[str, str]:
+    """Those that every run records. `path` stands in for `sys.path`."""
+    from importlib.metadata import distributions
 
     versions = {"python": sys.version.split()[0]}
-    for module in ("samecase", *_LIBRARIES):
-        try:
-            versions[module.replace("_", "-")] = version(module)
-        except PackageNotFoundError:
-            continue
+    for name in ("samecase", *_LIBRARIES):
+        if found := next(iter(distributions(name=name, path=path or sys.path)), None):
+            versions[library_name(name)] = found.version
     return versions
+
+
+def installed_versions(path: list[str]) -> dict[str, str]:
+    """Of every library that a process with this `sys.path` would import."""
+    from importlib.metadata import distributions
+
+    versions: dict[str, str] = {}
+    for found in distributions(path=path):
+        if name := found.metadata.get("Name"):
+            versions.setdefault(library_name(name), found.version)
+    return versions
+
+
+def library_name(written: str) -> str:
+    return re.sub(r"[-_.]+", "-", written).lower()

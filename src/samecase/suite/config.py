@@ -36,6 +36,41 @@ _Task = Annotated[
 ]
 
 
+class InstallTable(Table):
+    """How a side from git gets that commit's own libraries."""
+
+    command: list[str] = Field(
+        min_length=1,
+        description="It runs in the commit's copy of this folder, in a new virtual environment.",
+    )
+    files: list[str] = Field([], description="Further files that say what to install, as globs.")
+    timeout: float = Field(600, gt=0, le=86_400, description="Seconds for the command.")
+
+    @field_validator("command", mode="before")
+    @classmethod
+    def _is_a_list(cls, command: Any) -> Any:
+        if isinstance(command, str):
+            raise ValueError('give each argument its own item, as in ["uv", "sync", "--frozen"]')
+        return command
+
+    @field_validator("command")
+    @classmethod
+    def _spares_the_users_libraries(cls, command: list[str]) -> list[str]:
+        if found := {"--system", "--user"}.intersection(" ".join(command).split()):
+            raise ValueError(f"{found.pop()} would change your own libraries. Remove it")
+        return command
+
+    @field_validator("files")
+    @classmethod
+    def _are_relative(cls, files: list[str]) -> list[str]:
+        if any(
+            Path(pattern).is_absolute() or re.search(r"[^/]\*\*|\*\*[^/]", pattern)
+            for pattern in files
+        ):
+            raise ValueError('write each from the suite\'s folder, as in "deps/**/*.txt"')
+        return files
+
+
 class SuiteFile(Table):
     """A dataset, a task, variants, evaluators and rules. Paths are relative to this file."""
 
@@ -51,6 +86,7 @@ class SuiteFile(Table):
         {}, description='Shared by every variant. { file = "PATH" } stands for the text of a file.'
     )
     variants: dict[str, dict[str, Any]] = Field({}, description="The params of each variant.")
+    install: InstallTable | None = None
     run: RunSettings = Field(default_factory=RunSettings)
     evaluators: dict[str, EvaluatorTable] = Field(min_length=1)
     run_evaluators: dict[str, RunEvaluatorTable] = {}
@@ -64,6 +100,13 @@ class SuiteFile(Table):
     def _has_a_function(cls, value: Any, info: ValidationInfo) -> Any:
         if isinstance(info.data.get("task"), TaskTable):
             raise ValueError("it works inside a Python task, and this task is elsewhere. Remove it")
+        return value
+
+    @field_validator("install")
+    @classmethod
+    def _has_an_agent_to_start(cls, value: Any, info: ValidationInfo) -> Any:
+        if isinstance(task := info.data.get("task"), TaskTable) and task.url:
+            raise ValueError("samecase does not start the server of an HTTP task. Remove it")
         return value
 
     @field_validator("evaluators")

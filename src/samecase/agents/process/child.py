@@ -56,7 +56,7 @@ class Child:
         checkout = start.spec.checkout
         path = checkout.path if checkout else [os.path.realpath(entry) for entry in sys.path]
         self._process = subprocess.Popen(
-            [sys.executable, "-P", "-c", _PROGRAM, as_json(path)],
+            [(checkout and checkout.python) or sys.executable, "-P", "-c", _PROGRAM, as_json(path)],
             stdin=subprocess.PIPE,
             stdout=subprocess.PIPE,
             cwd=checkout.cwd if checkout else cwd,

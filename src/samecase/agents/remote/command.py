@@ -36,7 +36,8 @@ class Command:
         self._body, self._folder = table.body, folder
         self._environment = dict(environment)
         name, self._arguments = template.fill_text(table.command[0], settings), table.command[1:]
-        if not (program := shutil.which(folder / name if "/" in name else name)):
+        program = shutil.which(folder / name if "/" in name else name, path=environment.get("PATH"))
+        if not program:
             raise UsageError(
                 f"{place}: there is no program {table.command[0]!r} that can be run. Give each "
                 'argument its own item: command = ["node", "agent.js"].'

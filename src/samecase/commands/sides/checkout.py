@@ -1,8 +1,10 @@
 """A commit's files in a temporary folder, and the variant that they define."""
 
+import os
+import re
 import sys
 from collections.abc import Iterator
-from contextlib import contextmanager
+from contextlib import ExitStack, contextmanager
 from pathlib import Path
 from tempfile import TemporaryDirectory
 
@@ -11,62 +13,135 @@ from msgspec.structs import replace
 from samecase.agents import AgentSpec, Checkout
 from samecase.commands.sides.adapter import lend_adapter
 from samecase.commands.sides.ignored import link_ignored
+from samecase.commands.sides.libraries import (
+    Declared,
+    installed,
+    with_own_libraries,
+    with_todays_libraries,
+)
 from samecase.commands.sides.tree import write_tree
+from samecase.commands.workspace import Workspace
 from samecase.errors import UsageError, suggest
-from samecase.git import Repository
-from samecase.privacy import Secrets
+from samecase.git import Repository, outside_hooks
 from samecase.project import Project, is_installed, is_tool
 from samecase.suite import LoadedSuite, SuiteFile, read_suite_file, read_variant
 
 
 @contextmanager
 def checked_out(
-    today: LoadedSuite,
-    commit: str,
-    *,
-    name: str,
-    variant: str,
-    secrets: Secrets,
+    workspace: Workspace, commit: str, *, name: str, variant: str
 ) -> Iterator[AgentSpec]:
     """That commit's `variant`, under the name `name`."""
-    repository = Repository(today.folder)
+    repository = Repository(workspace.suite.folder)
     place = f"{name} ({commit[:8]})"
-    with TemporaryDirectory(prefix="samecase-", ignore_cleanup_errors=True) as temporary:
-        scratch = Path(temporary).resolve()
-        tree = scratch / "tree"
-
-        def moved(path: Path) -> Path:
-            is_ours = path.is_relative_to(repository.top) and not is_installed(path)
-            return tree / path.relative_to(repository.top) if is_ours else path
-
-        project = Project([moved(root) for root in today.project.roots])
+    with ExitStack() as stack:
+        temporary = TemporaryDirectory(prefix="samecase-", ignore_cleanup_errors=True)
+        tree = Path(stack.enter_context(temporary)).resolve() / "tree"
         try:
-            caveats = write_tree(repository, commit, tree)
-            links = link_ignored(repository, tree, for_command=not isinstance(today.file.task, str))
-            for folder in (project.roots[0], cwd := moved(Path.cwd().resolve())):
-                folder.mkdir(parents=True, exist_ok=True)
-            suite = _suite_file(today, project, variant)
-            caveats += lend_adapter(suite, today.project, project, repository, commit, tree)
-            params = suite.variants.get(variant, {})
-            spec = read_variant(name, params, suite, project, secrets, place)
+            copy = _Copy(workspace, repository, commit, tree)
+            spec = copy.spec(name, variant, place, stack)
         except UsageError as error:
-            raise UsageError(f"{place}: {str(error).replace(f'{tree}/', '')}") from None
+            problem = workspace.store.secrets.scrub(str(error).replace(f"{tree}/", ""))
+            raise UsageError(f"{place}: {problem}") from None
+        yield spec
+
+
+class _Copy:
+    """The commit's counterpart of the work tree."""
+
+    def __init__(
+        self, workspace: Workspace, repository: Repository, commit: str, tree: Path
+    ) -> None:
+        self._repository, self._commit, self._tree = repository, commit, tree
+        self._today, self._secrets = workspace.suite, workspace.store.secrets
+        self._variables = workspace.visit.environment
+        self._project = Project([self._moved(root) for root in self._today.project.roots])
+
+    def spec(self, name: str, variant: str, place: str, stack: ExitStack) -> AgentSpec:
+        today, project, repository, tree = self._today, self._project, self._repository, self._tree
+        checkout = self._write()
+        suite = _suite_file(today, project, variant)
+        environment = None
+        if table := today.file.install:
+            # Before the links, through which an installer would write to the work tree.
+            is_kept = isinstance(suite.task, str)
+            installing = installed(
+                table,
+                tree=tree,
+                cwd=project.roots[0],
+                cache=today.folder.resolve() / ".samecase" / "libraries",
+                key=(is_kept and self._declared(tree).hashes) or None,
+                variables=self._variables,
+            )
+            environment = stack.enter_context(installing)
+        for_command = not isinstance(today.file.task, str)
+        link_ignored(repository, tree, for_command=for_command, has_libraries=bool(table))
+        checkout.caveats += lend_adapter(
+            suite, today.project, project, repository, self._commit, tree
+        )
+        params = suite.variants.get(variant, {})
+        spec = read_variant(name, params, suite, project, self._secrets, place)
+        spec.scratch = str(tree.parent)
         if spec.remote:
-            names = today.variant_names
-            now = today.spec(variant if variant in names else names[-1], secrets)
-            if problem := _why_todays(spec, now, project.roots[0], tree, repository.top):
-                raise UsageError(f"{place}: {problem}")
-        path = [str(moved(Path(entry).resolve())) for entry in sys.path]
-        checkout = Checkout(
-            commit,
-            work_tree=str(repository.top),
+            self._require_own_agent(spec, variant)
+            checkout.variables = self._for_command(checkout)
+        then, now = (self._declared(top, spec) for top in (tree, repository.top))
+        if environment:
+            checkout = with_own_libraries(checkout, spec, environment, then, now)
+        else:
+            checkout = with_todays_libraries(checkout, spec, then, now)
+        return replace(spec, checkout=checkout)
+
+    def _write(self) -> Checkout:
+        caveats = write_tree(self._repository, self._commit, self._tree)
+        for folder in (self._project.roots[0], cwd := self._moved(Path.cwd().resolve())):
+            folder.mkdir(parents=True, exist_ok=True)
+        return Checkout(
+            self._commit,
+            work_tree=str(self._repository.top),
             cwd=str(cwd),
-            path=path,
-            tree=str(tree),
-            links=links,
+            path=[str(self._moved(Path(entry).resolve())) for entry in sys.path],
+            variables=outside_hooks(self._variables),
             caveats=caveats,
         )
-        yield replace(spec, checkout=checkout, scratch=str(scratch))
+
+    def _moved(self, path: Path) -> Path:
+        top = self._repository.top
+        is_ours = path.is_relative_to(top) and not is_installed(path)
+        return self._tree / path.relative_to(top) if is_ours else path
+
+    def _declared(self, top: Path, spec: AgentSpec | None = None) -> Declared:
+        """From the folders of the suite and of the agent's files, and those above them."""
+        tree, roots, file = self._tree, self._project.roots, self._today.file
+        places = [*roots, *(path.parent for path in (spec.paths().values() if spec else ()))]
+        inside = [place.relative_to(tree) for place in places if place.is_relative_to(tree)]
+        folders = {folder for place in inside for folder in (place, *place.parents)}
+        named = []
+        if file.install:
+            words = re.findall(r"[\w./-]+", " ".join(file.install.command))
+            paths = (Path(os.path.normpath(roots[0] / name)) for name in words + file.install.files)
+            named = [str(path.relative_to(tree)) for path in paths if tree in path.parents]
+        return Declared(top, folders, named, is_python=isinstance(file.task, str))
+
+    def _for_command(self, checkout: Checkout) -> dict[str, str]:
+        """A Python program must find the commit's code first, and `uv run` its own environment."""
+        code = [entry for entry in checkout.path if Path(entry).is_relative_to(self._tree)]
+        variables = dict(checkout.variables)
+        variables.pop("UV_PROJECT_ENVIRONMENT", None)
+        if path := list(filter(None, [*code, variables.get("PYTHONPATH")])):
+            variables["PYTHONPATH"] = os.pathsep.join(path)
+        return variables
+
+    def _require_own_agent(self, then: AgentSpec, variant: str) -> None:
+        assert then.remote
+        names, folder = self._today.variant_names, self._project.roots[0]
+        now = self._today.spec(variant if variant in names else names[-1], self._secrets)
+        if problem := _why_todays(then, now, folder, self._tree, self._repository.top):
+            raise UsageError(problem)
+        program = Path((then.remote.command or [""])[0])
+        is_todays = is_tool(program) or program.name.startswith("python")
+        if self._today.file.install and program.is_absolute() and is_todays:
+            raise UsageError(f"{program} would run with today's libraries. Write {program.name}.")
 
 
 def _suite_file(today: LoadedSuite, project: Project, variant: str) -> SuiteFile:

@@ -4,13 +4,13 @@ So a checkout shares it, by links. What is built from the code is the exception.
 """
 
 import os
-import shutil
 from contextlib import suppress
 from pathlib import Path
 
 from samecase.git import Repository
 
 _NEVER_SHARED = {".py", "__pycache__", ".samecase"}
+_LIBRARIES = {".venv", "venv", "node_modules", ".egg-info"}
 # A Python environment has the project installed in it, and `uv run` would rewrite a shared one.
 _BUILT = {
     "dist",
@@ -28,10 +28,12 @@ _BUILT = {
 }
 
 
-def link_ignored(repository: Repository, tree: Path, *, for_command: bool) -> list[str]:
-    """Gives the links."""
-    links = []
+def link_ignored(
+    repository: Repository, tree: Path, *, for_command: bool, has_libraries: bool
+) -> None:
     unshared = _NEVER_SHARED | _BUILT if for_command else _NEVER_SHARED
+    if has_libraries:
+        unshared = unshared | _LIBRARIES
     for name in repository.ignored():
         source, link = repository.top / name, tree / name
         is_program = for_command and source.is_file() and os.access(source, os.X_OK)
@@ -39,16 +41,6 @@ def link_ignored(repository: Repository, tree: Path, *, for_command: bool) -> li
         if not is_code and link.parent.is_dir() and not link.exists():
             with suppress(OSError):  # Windows may forbid links.
                 _link(source, link, repository.top, tree, for_command)
-                links.append(str(link))
-    return links
-
-
-def unlink(links: list[str]) -> None:
-    for link in map(Path, links):
-        if link.is_symlink():
-            link.unlink()
-        else:
-            shutil.rmtree(link)  # A folder of links, which are not followed.
 
 
 def _link(source: Path, link: Path, top: Path, tree: Path, for_command: bool) -> None:

@@ -79,6 +79,11 @@ def new_side(workspace: Workspace, spec: AgentSpec, dataset: Dataset, selection:
         recording=suite.recording_version,
         libraries=library_versions(),
     )
+    if checkout := spec.checkout:
+        manifest.libraries = library_versions(checkout.path if checkout.python else None)
+        manifest.library_changes = checkout.library_changes
+        manifest.untested_libraries = checkout.untested_libraries
+        manifest.caveats = checkout.caveats
     return Side(Run(manifest, dataset), start_agent(workspace, spec))
 
 

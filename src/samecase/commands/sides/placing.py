@@ -20,9 +20,12 @@ def start_agent(workspace: Workspace, spec: AgentSpec) -> Agent:
     spec = replace(spec, replay=workspace.replay, environment=workspace.visit.environment)
     if spec.checkout:
         workspace.caveats += spec.checkout.caveats
+        spec.environment = spec.checkout.variables
     if workspace.cluster:
         if spec.remote and spec.remote.url:
             raise UsageError("An HTTP task runs on its server already. Leave out --dask.")
+        if spec.checkout and spec.checkout.python:
+            raise UsageError("Dask's workers cannot use a commit's libraries. Leave out --dask.")
         _warn_of_shared_state(workspace, spec, "On Dask")
         return workspace.dask.agent(spec)
     if spec.remote:
@@ -75,7 +78,7 @@ def wait_for(workspace: Workspace, agent: SeparateAgent) -> None:
         variables = agent.wait_until_ready()
     except ImportFailed as error:
         if agent.spec.checkout and "ModuleNotFoundError" in str(error):
-            remedy = "Install what that commit needs, or name another baseline."
+            remedy = "Install what that commit needs with [install], or name another baseline."
             raise UsageError(f"{str(error).rstrip('.')}. {remedy}") from None
         raise
     workspace.store.secrets.read_variables(variables)

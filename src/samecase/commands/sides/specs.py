@@ -32,7 +32,7 @@ def spec_of(
         )
     else:
         commit, variant = reference.resolve(suite.folder), reference.variant or beside
-        checkout = checked_out(suite, commit, name=reference.text, variant=variant, secrets=secrets)
+        checkout = checked_out(workspace, commit, name=reference.text, variant=variant)
         spec = workspace.enter_context(checkout)
     spec = replace(spec, variant=with_prompt_versions(workspace, spec.variant))
     for param, version in (prompts or {}).items():

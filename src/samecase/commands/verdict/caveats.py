@@ -10,6 +10,7 @@ from samecase.store import Store
 
 def caveats(workspace: Workspace, check: Check, baseline: Run, candidate: Run) -> Iterator[str]:
     """The runs are aligned, and so have only the cases that were compared."""
+    yield from (*baseline.manifest.caveats, *candidate.manifest.caveats)
     if not candidate.is_file and (check.locked or check.common or candidate.manifest.selection):
         every = workspace.suite.dataset.cases
         covered = sum(id in every for id in candidate.dataset.cases)

@@ -5,7 +5,7 @@ from collections.abc import Iterator, Mapping
 
 from samecase.commands.workspace import Workspace
 from samecase.compare.conditions import Condition, differing_conditions
-from samecase.errors import count
+from samecase.errors import count, some
 from samecase.gate import Doubt, GateContext, Origin, ScopedReview
 from samecase.ledger import Calibration, Ledger, Reviewed, case_terms
 from samecase.model import Check, Manifest, Rule, Run
@@ -23,7 +23,7 @@ def gate_context(
         distrusted=_distrusted(workspace, candidate.manifest, locked=check.locked),
         reviews=list(_reviews(workspace.suite.ledger, candidate)),
         breaches=_breaches(workspace.store, check, candidate, rules),
-        doubts=list(_doubts(workspace, check, candidate)),
+        doubts=[*_untested_libraries(runs), *_doubts(workspace, check, candidate)],
     )
 
 
@@ -98,6 +98,13 @@ def _breaches(
                 if has_failed and trial.status != "task_error" and case == then[trial.case_id]:
                     found[metric.name].setdefault(trial.case_id, run.id)
     return found
+
+
+def _untested_libraries(runs: tuple[Run, Run]) -> Iterator[Doubt]:
+    """The kind names the change, so that approving one upgrade does not approve the next."""
+    for untested in filter(None, (run.manifest.untested_libraries for run in runs)):
+        reason = f"the change of libraries in {some(untested.files)} was not tested"
+        yield Doubt(f"libraries {untested.change}", reason)
 
 
 def _doubts(workspace: Workspace, check: Check, candidate: Run) -> Iterator[Doubt]:
