@@ -1,14 +1,18 @@
 import json
+from random import Random
 
 import openpyxl
 import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
+from msgspec import UNSET
+from rapidfuzz import process
 
 import samecase
 from samecase import Case, UsageError
 from samecase.datasets import read_cases
 from samecase.datasets.exporting import cases_as
+from samecase.datasets.likeness import alike_groups
 from samecase.model import Dataset
 
 CLEAN = 'question,answer,risk level\n订单在哪？,007,high\n"退货, 可以吗",Yes,low\n'
@@ -257,3 +261,142 @@ def test_lint_finds_each_kind_of_flaw(project):
     assert (done.code, done.json["synthetic"], "13812345678" in done.out) == (1, 1, False)
     project.make()
     assert project.suite.dataset.lint().flaws == []
+
+
+def test_near_duplicates_are_found_among_many_texts_with_few_comparisons(monkeypatch):
+    random = Random(1)
+    letters = "订单退货发票物流地址修改查询取消会员积分优惠支付失败商品"
+    texts = {f"c{n}": "".join(random.choices(letters, k=20)) for n in range(4000)}
+    texts |= {f"d{n}": f"{texts[f'c{n}'][:9]}呢{texts[f'c{n}'][10:]}" for n in range(50)}
+    compared, extract = [], process.extractOne
+
+    def counting(text, candidates, **options):
+        compared.append(len(candidates))
+        return extract(text, candidates, **options)
+
+    monkeypatch.setattr(process, "extractOne", counting)
+    assert alike_groups(texts, 90) == [[f"c{n}", f"d{n}"] for n in range(50)]
+    assert sum(compared) < 10 * len(texts)
+
+
+def test_big5_is_what_excel_saves_under_that_name(imported):
+    (case,), _ = imported(
+        "a.csv", "問題,答案\r\n訂單在哪裏,查\r\n".encode("cp950"), encoding="Big5"
+    )
+    assert case.input == "訂單在哪裏"
+
+
+def test_each_row_of_a_merged_cell_has_its_value(imported, tmp_path):
+    book = openpyxl.Workbook()
+    for row in (["测试集"], ["input", "risk"], ["a", "high"], ["b"], [], ["c"], ["d"]):
+        book.active.append(row)
+    book.active.merge_cells("A1:B1")
+    book.active.merge_cells("B3:B6")
+    book.save(tmp_path / "a.xlsx")
+    assert [c.metadata.get("risk") for c in imported("a.xlsx")[0]] == ["high", "high", "high", None]
+
+
+@pytest.mark.parametrize(
+    ("cell", "expected"),
+    [
+        ('contains-all:"1,000",in stock', {"contains": ["1,000", "in stock"]}),
+        ('icontains-all: "a ""b""", "c\\"d"', {"icontains": ['a "b"', 'c"d']}),
+        ("not-contains-any: a, b", {"not_contains": ["a", "b"]}),
+        ("contains: {{ city }}的天气", {"contains": "台北的天气"}),
+        ("note: 见附件", {"equals": "note: 见附件"}),
+        ("grade", {"equals": "grade"}),
+        ("contains: {{ city | upper }}", None),
+        ("not-llm-rubric: is rude", None),
+        ("not-factuality: x", None),
+        ("similar:cosine(0.8): x", None),
+        ("trajectory:tool-used: search", None),
+        ("word-count: 5", None),
+        ("guardrails", None),
+        ("contains", None),
+        ("file://check.py", None),
+    ],
+)
+def test_a_promptfoo_cell_has_promptfoos_meaning_or_is_listed(imported, cell, expected):
+    quoted = cell.replace('"', '""')
+    (case,), result = imported("a.csv", f'city,__expected\n台北,"{quoted}"\n')
+    assert (case.expected_output or None) == expected
+    assert bool(result.left_out) == (expected is None)
+
+
+def test_promptfoos_lists_make_cases_and_its_defaults_apply_to_each(imported):
+    text = """
+    defaultTest:
+      vars: {ask: "Weather in {{city}}?"}
+      assert: [{type: contains, value: "{{city}}"}]
+    tests:
+      - vars: {city: [台北, Oslo]}
+      - vars: {city: Rome, days: [mon, tue]}
+        options: {disableVarExpansion: true}
+    """
+    cases, _ = imported("a.yaml", text)
+    assert [(case.input, case.expected_output["contains"]) for case in cases] == [
+        ({"ask": "Weather in 台北?", "city": "台北"}, "台北"),
+        ({"ask": "Weather in Oslo?", "city": "Oslo"}, "Oslo"),
+        ({"ask": "Weather in Rome?", "city": "Rome", "days": ["mon", "tue"]}, "Rome"),
+    ]
+
+
+@pytest.mark.parametrize(
+    ("text", "input", "expected", "listed"),
+    [
+        (",question,ground_truth,answer,faithfulness\n0,q,right,old,1.0", "q", "right", "answer"),
+        ("question,contexts,answer,faithfulness\nq,['c'],old,1.0", "q", UNSET, "answer"),
+        ("question,answer,ground_truths\nq,old,['right']", "q", "right", "answer"),
+        ("user_input,response,reference\nq,old,right", "q", "right", "response"),
+        ("query,answer,ground_truth\nq,old,right", "q", "right", "answer"),
+        ("问题,答案,参考答案\nq,old,right", "q", "right", "答案"),
+        ("question,answer,reference\nq,right,faq.md", "q", "right", "reference"),
+        ('inputs,outputs,dataset_id\n{"q": 1},{"a": 2},d', {"q": 1}, {"a": 2}, "dataset_id"),
+        ('inputs,outputs,run_type\n{"q": 1},{"a": 2},chain', {"q": 1}, UNSET, "outputs"),
+        ('input,choices,target\nq,"a b, c",B', {"question": "q", "choices": ["a b", "c"]}, "B", ""),
+        ("input,choices,target\nq,a b,B", {"question": "q", "choices": ["a", "b"]}, "B", ""),
+    ],
+)
+def test_an_old_answer_is_never_the_expectation(imported, text, input, expected, listed):
+    (case,), result = imported("a.csv", text)
+    assert (case.input, case.expected_output) == (input, expected)
+    assert listed in [line.partition(":")[0] for line in result.left_out or [""]]
+
+
+FIND = {"name": "find", "args": {"id": 1}}
+DEEPEVAL_CALL = {"name": "find", "type": "FUNCTION", "output": "x", "inputParameters": {"id": 1}}
+TAU2_ACTIONS = [
+    {"action_id": "1", "name": "find", "arguments": {"id": 1}, "info": None, "compare_args": None},
+    {"action_id": "2", "name": "reboot", "arguments": {}, "requestor": "user"},
+]
+
+
+def adk(*steps):
+    text = {"parts": [{"text": "查订单"}]}
+    turns = [{"user_content": text, "finalResponse": text, "intermediate_data": s} for s in steps]
+    return {"eval_set_id": "s", "eval_cases": [{"eval_id": "e", "conversation": turns}]}
+
+
+@pytest.mark.parametrize(
+    "document",
+    [
+        [{"input": "q", "actual_output": None, "expected_tools": [DEEPEVAL_CALL]}],
+        [{"user_input": "q", "reference_tool_calls": [FIND]}],
+        adk({"tool_uses": [FIND | {"id": "adk-1"}]}),
+        adk({"invocationEvents": [{"content": {"parts": [{"functionCall": FIND}]}}]}),
+        [{"query": "q", "expected_tool_use": [{"tool_name": "find", "tool_input": {"id": 1}}]}],
+        [{"id": "1", "user_scenario": "q", "evaluation_criteria": {"actions": TAU2_ACTIONS}}],
+    ],
+)
+def test_expected_calls_take_the_form_that_the_evaluator_reads(imported, document):
+    (case,), _ = imported("a.json", json.dumps(document))
+    calls = case.metadata.get("expected_tools") or case.expected_output["tools"]
+    assert calls == [{"name": "find", "arguments": {"id": 1}}]
+
+
+def test_each_turn_of_an_adk_conversation_is_a_case(imported):
+    (first, second), _ = imported("a.json", json.dumps(adk({"tool_uses": [FIND]}, None)))
+    assert (first.id, first.context, second.expected_output["tools"]) == ("e-turn-1", None, [])
+    assert [message["role"] for message in second.context["history"]] == ["user", "assistant"]
+    with pytest.raises(UsageError, match="item 1: this is not a case of ADK: it lacks 'name'"):
+        imported("a.json", json.dumps(adk({"tool_uses": [{}]})))

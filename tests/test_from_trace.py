@@ -1,4 +1,5 @@
 import json
+from concurrent.futures import ThreadPoolExecutor
 
 import pytest
 
@@ -147,7 +148,8 @@ def test_the_public_traces_become_cases(project, public_data, name, asked, tool,
     path = public_data / "traces" / f"{name}.json"
     case = project.make().dataset.add(path, trace=trace, reason="r", expected=1).case
     tools = case.context["snapshot"]["tools"]
-    assert asked in str(case.input)
+    assert asked in str([case.input, case.context.get("history")])
+    assert "###STOP###" not in str(case.input)
     assert tool in [call["name"] for call in tools]
     assert all(isinstance(call["arguments"], dict) for call in tools)
 
@@ -157,3 +159,28 @@ def test_a_trace_without_an_input_is_refused(project, public_data):
         project.make().dataset.add(
             public_data / "traces/otlp-spec-example.json", reason="r", expected=1
         )
+
+
+def test_a_chat_log_gives_its_last_message_with_the_history(project):
+    said = ["你好", "有什么可以帮您？", "我要退款", "已经发货了"]
+    log = [{"role": ("user", "assistant")[at % 2], "content": text} for at, text in enumerate(said)]
+    path = project.write("../chat.json", json.dumps([{"role": "system", "content": "s"}, *log]))
+    case = project.make().dataset.add(path, reason="r", expected="refund").case
+    assert (case.input, case.context) == ("我要退款", {"history": log[:2]})
+
+
+def test_additions_at_the_same_time_keep_every_case_and_its_record(project):
+    suite = project.make(
+        cases=[{"id": f"c{n}", "input": n, "expected_output": n} for n in range(300)]
+    )
+    suite.record("begin")
+
+    def add(number):
+        log = json.dumps([{"role": "user", "content": f"question {number}"}])
+        path = project.write(f"../{number}.json", log)
+        suite.dataset.add(path, reason="r", expected="ok", id=f"new{number}")
+
+    with ThreadPoolExecutor(6) as pool:
+        list(pool.map(add, range(6)))
+    assert project.read("cases.jsonl").count('"new') == 6
+    assert suite.dataset.diff().amendments == []

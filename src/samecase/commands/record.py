@@ -24,6 +24,7 @@ def record(
 ) -> Recorded:
     """`only` is one key, for a command that must not vouch for other changes."""
     reason, suite = workspace.store.secrets.scrub(require_reason(reason)), workspace.suite
+    workspace.lock("contract")
     ledger, today = suite.ledger, suite.contract
     before = ledger.contract()
     changes = {k: today.get(k) for k in today | before if before.get(k) != today.get(k)}

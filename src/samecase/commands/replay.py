@@ -19,6 +19,7 @@ def record_replay(
         raise UsageError(
             f"{suite.path}: add a table [replay] with the `tools` or `hosts` to freeze."
         )
+    workspace.lock("recording")
     workspace.validate()
     dataset, path = suite.dataset.select(selection), suite.folder / table.file
     before = suite.recording

@@ -46,6 +46,7 @@ class Workspace(ExitStack):
         """Whether the work tree's Python task gets a process for each side."""
         self._on_progress = on_progress
         self._cancel = cancel
+        self._locks: set[str] = set()
 
     def __enter__(self) -> Self:
         self.enter_context(self.visit)
@@ -54,6 +55,17 @@ class Workspace(ExitStack):
     @cached_property
     def store(self) -> Store:
         return self.enter_context(closing(Store(self.suite.folder / ".samecase")))
+
+    def lock(self, name: str) -> None:
+        """Waits for other commands that change these files, and keeps them out until the end.
+
+        Call it before reading the files, or another command's change could be overwritten.
+        """
+        from filelock import FileLock
+
+        if name not in self._locks:
+            self._locks.add(name)
+            self.enter_context(FileLock(self.store.folder / f"{name}.lock"))
 
     @property
     def replay(self) -> Replay | None:

@@ -1,8 +1,10 @@
 """Text and JSON from files, within stated limits."""
 
+import codecs
 import json
 import re
 from collections.abc import Iterator
+from contextlib import contextmanager
 from pathlib import Path
 from typing import Any, NamedTuple
 
@@ -12,6 +14,8 @@ from samecase.errors import UsageError
 
 MAX_BYTES = 256 * 2**20
 MAX_DEPTH = 64
+# What people call Big5 and so on is what Windows saves under that name, which has more characters.
+_ON_WINDOWS = {"big5": "cp950", "gb2312": "gbk", "shift_jis": "cp932", "euc_kr": "cp949"}
 
 
 class Row(NamedTuple):
@@ -34,7 +38,7 @@ def read_text(path: Path, encoding: str = "utf-8", remedy: str = "Save it as UTF
     """The file's text, with no byte-order mark and with Unix line ends."""
     data = read_bytes(path)
     try:
-        text = data.decode(encoding)
+        text = data.decode(_ON_WINDOWS.get(codecs.lookup(encoding).name, encoding))
     except LookupError:
         raise UsageError(f"There is no encoding {encoding!r}. {remedy}") from None
     except UnicodeDecodeError as error:
@@ -65,6 +69,17 @@ def _explain(text: str, error: Exception) -> str:
     except ValueError:
         pass
     return "NaN and Infinity are not allowed" if re.search("NaN|Infinity", text) else str(error)
+
+
+@contextmanager
+def expecting(what: str, place: str, remedy: str) -> Iterator[None]:
+    """Around code that takes another tool's data apart, for data that has some other shape."""
+    try:
+        yield
+    except (LookupError, TypeError, AttributeError, ValueError) as error:
+        # The error's own text might quote personal data.
+        fault = f"it lacks {error}" if type(error) is KeyError else "a field has the wrong type"
+        raise UsageError(f"{place}: this is not {what}: {fault}. {remedy}") from None
 
 
 def too_deep(place: str) -> UsageError:

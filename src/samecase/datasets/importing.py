@@ -1,7 +1,7 @@
 """`dataset import`: cases from any table or tool, with a list of what could not come along."""
 
 from collections import Counter
-from collections.abc import Collection, Sequence
+from collections.abc import Collection, Iterator, Sequence
 from functools import partial
 from pathlib import Path
 from typing import Any, NamedTuple
@@ -11,7 +11,7 @@ from msgspec import UNSET
 from samecase.content import pick
 from samecase.datasets.cases import collect_cases
 from samecase.datasets.dialects import DIALECTS, Dialect, Fields, Reading
-from samecase.datasets.files import Row, parse_json
+from samecase.datasets.files import Row, expecting, parse_json
 from samecase.datasets.sources import read_source
 from samecase.datasets.tables import JSON_COLUMN, column_name, is_blank
 from samecase.errors import UsageError, count, suggest
@@ -20,11 +20,14 @@ from samecase.model import Dataset
 _USUAL_NAMES = {
     "input": (
         "input", "inputs", "question", "query", "prompt", "message", "text",
-        "问题", "問題", "输入", "輸入",
+        "问题", "問題", "输入", "輸入", "user_input",
     ),
+    # A plain "answer" comes late: beside a name that says "expected", it is an agent's own.
     "expected_output": (
-        "expected_output", "expected", "ideal", "answer", "target", "reference", "ground_truth",
-        "label", "答案", "标准答案", "標準答案", "期望输出", "期望輸出", "预期输出", "預期輸出",
+        "expected_output", "expected", "ideal", "ground_truth", "expected_answer",
+        "reference_answer", "correct_answer", "gold_answer", "标准答案", "標準答案",
+        "期望输出", "期望輸出", "预期输出", "預期輸出", "参考答案", "參考答案",
+        "正确答案", "正確答案", "answer", "target", "reference", "label", "答案",
     ),
     "id": ("id", "case_id", "编号", "編號"),
     "context": ("context",),
@@ -51,27 +54,41 @@ def import_cases(
     names = {column_name(name) for row in source.rows for name in row.cells}
     is_named = "input" in named or "expected_output" in named
     dialect = next((d for d in DIALECTS if d.fits(names) and not is_named), None)
-    reading = Reading(source.is_table, Counter())
+    reading = Reading(source.is_table, Counter(), source.around)
     if not rows:
         raise UsageError(f"{path}: there are no cases in it. Add at least one.")
+    rivals = []
     if not dialect:
         headers = [name for row in source.rows for name in row.cells]
         keys = list(dict.fromkeys(name.removesuffix(JSON_COLUMN) for name in headers))
         columns = _columns(named, keys, rows, path)
         dialect = Dialect(_described(columns), bool, partial(_by_columns, columns))
+        rivals = [] if "expected_output" in named else _other_expectations(columns, keys)
     cases = []
     for row in rows:
-        if fields := dialect.read(row, reading):
+        for fields in _read(dialect, row, reading):
             if named.get("id"):
                 fields["id"] = _cell(row.cells, named["id"][0], None)
             cases.append(Row(row.place, fields))
     if dialect.name in ("DeepEval", "pydantic-evals") and not named.get("id"):
         _name_as_id(cases)
     left_out = [f"{what} ({count(rows, 'row')})" for what, rows in reading.left_out.items()]
-    left_out += [
-        f"{key}: it stands beside the cases" for key, item in source.around.items() if item
-    ]
+    left_out += [f"{key}: it is metadata. To expect it, add --expected {key}" for key in rivals]
+    used = "defaultTest" if dialect.name == "promptfoo" else None
+    unused = [key for key, item in source.around.items() if item and key != used]
+    left_out += [f"{key}: it stands beside the cases" for key in unused]
     return Conversion(collect_cases(cases, path), dialect.name, left_out)
+
+
+def _read(dialect: Dialect, row: Row, reading: Reading) -> list[Fields]:
+    with expecting(f"a case of {dialect.name}", row.place, "Fix it, or name columns with --input."):
+        return list(dialect.read(row, reading))
+
+
+def _other_expectations(columns: Columns, keys: Sequence[str]) -> list[str]:
+    taken = {name for names in columns.values() for name in names}
+    usual = _USUAL_NAMES["expected_output"]
+    return [key for key in keys if column_name(key) in usual and key not in taken]
 
 
 def _is_header(named: Columns, names: Collection[str]) -> bool:
@@ -79,7 +96,7 @@ def _is_header(named: Columns, names: Collection[str]) -> bool:
     wanted = {column_name(column) for columns in named.values() for column in columns}
     if "input" in named:
         return not plain.isdisjoint(wanted)
-    return not plain.isdisjoint(_USUAL_NAMES["input"]) or DIALECTS[0].fits(names)
+    return not plain.isdisjoint(_USUAL_NAMES["input"]) or any(d.fits(names) for d in DIALECTS)
 
 
 def _typed(row: Row) -> Row:
@@ -126,7 +143,7 @@ def _described(columns: Columns) -> str:
     return ", ".join(f"{field} from {' and '.join(names)}" for field, names in columns.items())
 
 
-def _by_columns(columns: Columns, row: Row, reading: Reading) -> Fields:
+def _by_columns(columns: Columns, row: Row, reading: Reading) -> Iterator[Fields]:
     fields: Fields = {}
     for field, names in columns.items():
         cells = {name: cell for name in names if (cell := _cell(row.cells, name)) is not UNSET}
@@ -143,7 +160,7 @@ def _by_columns(columns: Columns, row: Row, reading: Reading) -> Fields:
     if isinstance(own, dict) or own is None:
         rest.pop("metadata", None)
     metadata = {name.removeprefix("metadata."): cell for name, cell in rest.items()}
-    return fields | {"metadata": metadata | (own if isinstance(own, dict) else {})}
+    yield fields | {"metadata": metadata | (own if isinstance(own, dict) else {})}
 
 
 def _without(cells: Fields, path: str) -> Fields:

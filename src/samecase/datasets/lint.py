@@ -10,12 +10,12 @@ from typing import Any, Literal
 from msgspec import Struct
 
 from samecase.content import as_text, digest, pick
+from samecase.datasets.likeness import alike_groups
 from samecase.errors import count
 from samecase.model import Case, Dataset, Result
 from samecase.privacy import find_in_data
 
 _NEAR = 90
-_MOST_COMPARED = 20_000
 _SHORTEST_LEAK = 12
 _SYNTHETIC = re.compile(r"synthetic|generated|model", re.IGNORECASE)
 
@@ -92,27 +92,16 @@ def _repeats(dataset: Dataset) -> Iterator[Flaw]:
 
 
 def _near_duplicates(dataset: Dataset) -> Iterator[Flaw]:
-    from rapidfuzz import fuzz, process
-
     distinct = {digest([_asked(case), case.context]): case for case in reversed(list(dataset))}
     by_context = defaultdict(list)
     for case in reversed(distinct.values()):
         by_context[digest(case.context)].append(case)
     for cases in by_context.values():
-        if len(cases) > _MOST_COMPARED:
-            message = f"not looked for: every pair is compared, up to {_MOST_COMPARED:,} cases"
-            yield Flaw("near_duplicate", "warning", [], message)
-            continue
-        left = {case.id: _bare(" ".join(_texts(_asked(case)))) for case in cases}
-        for case in cases:
-            if text := left.pop(case.id, None):
-                found = process.extract(
-                    text, left, scorer=fuzz.ratio, score_cutoff=_NEAR, limit=None
-                )
-                if ids := [str(id) for _, _, id in found]:
-                    left = {id: other for id, other in left.items() if id not in set(ids)}
-                    message = f"their inputs are at least {_NEAR}% alike"
-                    yield Flaw("near_duplicate", "warning", [case.id, *ids], message)
+        texts = {case.id: _bare(" ".join(_texts(_asked(case)))) for case in cases}
+        for ids in alike_groups(texts, _NEAR):
+            yield Flaw(
+                "near_duplicate", "warning", ids, f"their inputs are at least {_NEAR}% alike"
+            )
 
 
 def _personal_data(dataset: Dataset) -> Iterator[Flaw]:

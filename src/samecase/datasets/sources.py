@@ -12,7 +12,7 @@ from samecase.errors import UsageError
 ENCODING_REMEDY = (
     "Save it as UTF-8, or name its encoding: --encoding big5, gb18030, utf-16, cp1252…"
 )
-_LISTS = ("cases", "tests", "goldens", "samples", "items", "data", "examples", "rows")
+_LISTS = ("cases", "tests", "goldens", "samples", "items", "data", "examples", "rows", "eval_cases")
 
 
 class Source(NamedTuple):

@@ -1,16 +1,18 @@
 """Rows with named columns, from files as spreadsheets and people save them."""
 
+import ast
 import csv
 import io
 import re
 import unicodedata
 from collections.abc import Callable, Collection, Iterable, Iterator
+from contextlib import suppress
 from itertools import islice
 from pathlib import Path
 from typing import Any
 
-from samecase.content import excerpt
-from samecase.datasets.files import MAX_BYTES, Row
+from samecase.content import excerpt, plain
+from samecase.datasets.files import MAX_BYTES, Row, parse_json
 from samecase.errors import UsageError
 
 JSON_COLUMN = ":json"
@@ -88,6 +90,16 @@ def _named_rows(lines: Iterable[Line], counted_as: str) -> Iterator[Row]:
             )
         cells += [""] * (len(names) - len(cells))
         yield Row(place, {name: cell for name, cell in zip(names, cells, strict=False) if name})
+
+
+def nested_value(cell: Any, place: str) -> Any:
+    """The object or list that a cell holds, as JSON or as pandas writes it. Else the cell."""
+    if isinstance(cell, str) and cell.lstrip()[:1] in ("{", "["):
+        with suppress(UsageError):
+            return parse_json(cell, place)
+        with suppress(ValueError, SyntaxError, TypeError, RecursionError, MemoryError):
+            return plain(ast.literal_eval(cell.strip()))
+    return cell
 
 
 def is_blank(cell: Any) -> bool:

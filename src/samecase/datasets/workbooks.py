@@ -8,7 +8,7 @@ from collections.abc import Iterator
 from datetime import datetime, time
 from pathlib import Path
 
-from python_calamine import CalamineError, CalamineWorkbook
+from python_calamine import CalamineError, CalamineSheet, CalamineWorkbook
 
 from samecase.datasets.files import MAX_BYTES, read_bytes
 from samecase.errors import UsageError
@@ -24,12 +24,21 @@ def sheets(path: Path) -> Iterator[tuple[str, list[list[str]]]]:
         _require_small(data, path)
         book = CalamineWorkbook.from_filelike(_with_errors_as_text(data))
         for name in book.sheet_names:
-            rows = book.get_sheet_by_name(name).to_python(skip_empty_area=False)
-            yield name, [[_text(cell) for cell in row] for row in rows]
+            yield name, _rows(book.get_sheet_by_name(name))
     except (CalamineError, zipfile.BadZipFile, zlib.error) as error:
         raise UsageError(
             f"{path}: this is not an xlsx workbook ({error}). Save it again, with no password."
         ) from None
+
+
+def _rows(sheet: CalamineSheet) -> list[list[str]]:
+    """A merged cell has its value in each of its rows, but for rows that hold nothing else."""
+    rows = [[_text(cell) for cell in row] for row in sheet.to_python(skip_empty_area=False)]
+    for (top, column), (bottom, _) in sheet.merged_cell_ranges or ():
+        for row in rows[top + 1 : bottom + 1]:
+            if column < len(row) and any(row):
+                row[column] = rows[top][column]
+    return rows
 
 
 def _require_small(data: bytes, path: Path) -> None:

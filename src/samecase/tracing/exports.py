@@ -14,6 +14,8 @@ from samecase.tracing.otlp import Json, is_otlp, otlp_spans
 
 _KINDS: dict[str, SpanKind] = {"GENERATION": "model", "TOOL": "tool", "RETRIEVER": "retrieval"}
 _TRANSCRIPTS = ("traj", "messages")
+# With this, tau-bench's simulated user ends a conversation. The agent never sees it.
+_GOODBYE = "###STOP###"
 
 
 def traces_in(document: Any) -> Iterator[Trace]:
@@ -91,7 +93,7 @@ def _result(output: Any) -> Any:
 
 
 def _from_transcript(id: str, messages: list[Json]) -> Trace:
-    """In OpenAI's form. Its input is the opening message, which all the rest follows from."""
+    """In OpenAI's form. Its input is the whole conversation, and its spans are all of its calls."""
     spans: list[Span] = []
     waiting: dict[str, Span] = {}
     for message in messages:
@@ -103,5 +105,6 @@ def _from_transcript(id: str, messages: list[Json]) -> Trace:
             span.output = decoded(message.get("content"))
             if isinstance(span.output, str) and span.output.startswith("Error"):
                 span.error = span.output
-    opening = next((at for at, m in enumerate(messages) if m.get("role") == "user"), -1)
-    return _rooted(id, spans, messages[: opening + 1] or None)
+    said = [message for message in messages if _GOODBYE not in str(message.get("content"))]
+    has_user = any(str(m.get("role")).lower() in ("user", "human") for m in said)
+    return _rooted(id, spans, said if has_user else None)

@@ -13,7 +13,7 @@ from samecase.commands.sides import stored_run
 from samecase.commands.workspace import Workspace
 from samecase.content import digest, plain
 from samecase.datasets import as_lines, json_lines, parse_json, read_text, write_file
-from samecase.datasets.files import read_bytes, require_shallow
+from samecase.datasets.files import expecting, read_bytes, require_shallow
 from samecase.datasets.outcomes import Added
 from samecase.errors import UsageError, count, some, suggest
 from samecase.langfuse import connected
@@ -43,6 +43,7 @@ def add(
 ) -> Added:
     suite, path = workspace.suite, workspace.suite.folder / workspace.suite.file.dataset
     reason, expected = require_reason(reason), _expectation(expected, rubric)
+    workspace.lock("contract")
     existing = read_bytes(path) if path.exists() else b""
     dataset = suite.dataset if existing.strip() else Dataset([])
     trace, input, context = _origin(workspace, reference, trace_id, dataset)
@@ -125,12 +126,8 @@ def _read(path: Path) -> list[Trace]:
     document = (
         [row.cells for row in json_lines(text, path)] if is_lines else parse_json(text, str(path))
     )
-    try:
+    with expecting("a trace", str(path), "Export it again."):
         parts = list(traces_in(document))
-    except (KeyError, TypeError, AttributeError, ValueError) as error:
-        # The error's own text might quote personal data.
-        what = f"lacks {error}" if isinstance(error, KeyError) else "has a field of the wrong type"
-        raise UsageError(f"{path}: a span in it {what}. Export the trace again.") from None
     # A collector writes the spans of one trace in several batches.
     whole: dict[str, Trace] = {}
     for part in parts:
