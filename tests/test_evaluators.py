@@ -6,7 +6,7 @@ from support.project import flat
 
 from samecase import Case, Span, Trace, UsageError
 from samecase.evaluators.catalogue import BUILT_INS
-from samecase.evaluators.numbers import numbers_in
+from samecase.evaluators.numerals import numbers_in
 from samecase.tracing.exports import traces_in
 
 

@@ -13,6 +13,7 @@ from samecase.datasets.sources import read_table
 from samecase.datasets.tables import is_blank
 from samecase.errors import UsageError
 from samecase.model import MEASURES, Case, Dataset, Manifest, Metric, Run, Score, Trial, Variant
+from samecase.model.scores import fitted
 
 _SUFFIXES = (".csv", ".tsv", ".xlsx", ".jsonl", ".ndjson")
 _OWN_COLUMNS = ("case_id", "trial", "latency", "cost")
@@ -133,7 +134,7 @@ def _value(row: Row, column: str, metric: Metric) -> float | None:
             f"{row.place}: {column} is {excerpt(cell, 40)}. Write a plain number such as 0.75, "
             "or leave it blank if it is missing."
         )
-    if not low <= value <= high:
+    if (fit := fitted(value, metric.range)) is None:
         fix = "" if metric.is_measure else " If the scale is another, give it: --range 0 100."
         raise UsageError(f"{row.place}: {column} is {text}, outside {low:g} to {high:g}.{fix}")
-    return value
+    return fit

@@ -7,11 +7,12 @@ from pydantic import BeforeValidator, Discriminator, Tag
 from samecase.errors import suggest
 from samecase.evaluators.base import BuiltIn
 from samecase.evaluators.custom import Custom
+from samecase.evaluators.facts import Facts
 from samecase.evaluators.judges import JudgeTable
 from samecase.evaluators.leaks import NoLeaks
 from samecase.evaluators.numbers import Number
 from samecase.evaluators.paths import ForbiddenTools, Route, Steps, Tools, ToolsSucceed
-from samecase.evaluators.texts import Citations, Contains, Facts, Regex, Similarity
+from samecase.evaluators.texts import Citations, Contains, Regex, Similarity
 from samecase.evaluators.values import Equals, JsonSchema, JsonSubset, OneOf, Retrieval
 from samecase.model import Table
 

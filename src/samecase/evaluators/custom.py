@@ -11,6 +11,7 @@ from pydantic import Field, field_validator
 from samecase.content import clone, digest, encodable
 from samecase.functions import Function
 from samecase.model import Case, Metric, Score, Table, Trace
+from samecase.model.scores import fitted
 
 _ARGUMENTS = ("input", "context", "output", "expected_output", "metadata")
 
@@ -64,10 +65,10 @@ class FunctionEvaluator:
         return partial(self._function.call, **{n: clone(values[n]) for n in self._function.wants})
 
     def read(self, result: Any) -> Score:
-        return read_score(result, self.metric.name, self.metric.range)
+        return read_score(result, self.metric.name, self.metric)
 
 
-def read_score(result: Any, name: str, range: tuple[float, float] | None) -> Score:
+def read_score(result: Any, name: str, metric: Metric | None) -> Score:
     """A function's result as a score. What makes no sense is an error, never a low score."""
     if isinstance(result, list | tuple):
         names = [_attribute(item, "name") for item in result]
@@ -81,18 +82,34 @@ def read_score(result: Any, name: str, range: tuple[float, float] | None) -> Sco
     reason = encodable(str(_attribute(result, "reason", "comment") or ""))
     if isinstance(result, Score) and result.status != "scored":
         return Score(None, reason, result.status)
-    if (value := _attribute(result, "value", "score")) is None:
-        value = result
-    if getattr(value, "shape", None) == ():
-        value = value.item()  # numpy's bool is no bool.
+    verdict = _plain_number(_attribute(result, "pass", "pass_", "passed", "success"))
+    value = _plain_number(_attribute(result, "value", "score"))
+    if value is None and isinstance(verdict, bool):
+        best, worst = (metric.best, metric.worst) if metric else (1.0, 0.0)
+        return Score(best if verdict else worst, reason)
+    score = _as_score(_plain_number(result) if value is None else value, reason, metric)
+    if verdict is False and metric and score.value == metric.best:
+        return Score.error(f"it returned a failure with the best score, {value}. Return only one")
+    return score
+
+
+def _as_score(value: Any, reason: str, metric: Metric | None) -> Score:
     if isinstance(value, bool):
-        return Score((range or (0.0, 1.0))[value], reason)
+        return Score((metric.range if metric else (0.0, 1.0))[value], reason)
     if not isinstance(value, Real) or not math.isfinite(value):
         shown = "nothing" if value is None else encodable(repr(value)[:200])
         return Score.error(f"it returned {shown} instead of a bool, a number or a Score")
-    if range and not range[0] <= float(value) <= range[1]:
-        return Score.error(f"it returned {value}, outside its range, {range[0]:g} to {range[1]:g}")
-    return Score(float(value), reason)
+    if not metric:
+        return Score(float(value), reason)
+    if (fit := fitted(float(value), metric.range)) is None:
+        low, high = metric.range
+        return Score.error(f"it returned {value}, outside its range, {low:g} to {high:g}")
+    return Score(fit, reason)
+
+
+def _plain_number(value: Any) -> Any:
+    """numpy's bool is no bool."""
+    return value.item() if getattr(value, "shape", None) == () else value
 
 
 def _attribute(result: Any, *names: str) -> Any:

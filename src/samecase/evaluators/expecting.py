@@ -28,6 +28,10 @@ class Unusable(ValueError):
     """
 
 
+class Unseen(Exception):
+    """The trace does not show what the evaluator needs. That is never a pass."""
+
+
 class Expecting(BuiltIn):
     usual_place: ClassVar[str | None] = None
     expected: str | None = Field(None, description="The path of the expectation in the case.")

@@ -9,7 +9,7 @@ from pydantic import Field
 
 from samecase.content import as_json, pick
 from samecase.evaluators.base import PASS, BuiltIn, fail
-from samecase.evaluators.texts import folded, text_of
+from samecase.evaluators.wording import folded, text_of
 from samecase.model import Case, Score, Trace
 from samecase.privacy import Secrets, find_in_data
 

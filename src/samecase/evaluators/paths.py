@@ -3,15 +3,18 @@
 from collections import Counter
 from collections.abc import Iterable, Iterator
 from contextlib import suppress
+from functools import cached_property
+from itertools import chain
 from typing import Any, ClassVar, Literal, Self
 
 from pydantic import Field, model_validator
 
 from samecase.content import digest, each, excerpt
 from samecase.errors import count, some
+from samecase.evaluators.arguments import Matcher
 from samecase.evaluators.base import PASS, BuiltIn, fail
-from samecase.evaluators.calls import Expected, expected_calls, pairing
-from samecase.evaluators.expecting import Expecting, Unusable
+from samecase.evaluators.calls import Expected, expected_groups, most_in_order, pairing
+from samecase.evaluators.expecting import Expecting, Unseen, Unusable
 from samecase.model import Case, Score, Span, Trace
 
 _UNTRACED = Score.error(
@@ -31,16 +34,31 @@ class OnTrace(BuiltIn):
         if trace.is_blind:
             return _UNTRACED
         try:
-            faults = list(dict.fromkeys(self.faults(case, trace, is_whole=True)))
+            faults, unseen = self._found(case, trace, is_whole=True)
         except Unusable as error:
             return Score.error(f"{self.needs}: {error}")
-        return fail("; ".join(faults[:5])) if faults else PASS
+        if faults:
+            return Score(self.partial_credit(case, trace), "; ".join(faults[:5]))
+        return Score.error(unseen) if unseen else PASS
+
+    def partial_credit(self, case: Case, trace: Trace) -> float:
+        return 0.0
 
     def score_so_far(self, case: Case, trace: Trace) -> Score | None:
         with suppress(Unusable):
-            if faults := list(self.faults(case, trace, is_whole=False)):
+            if faults := self._found(case, trace, is_whole=False)[0]:
                 return fail("; ".join(faults[:5]))
         return None
+
+    def _found(self, case: Case, trace: Trace, *, is_whole: bool) -> tuple[list[str], str | None]:
+        """The faults that were seen, and what could not be seen."""
+        faults: dict[str, None] = {}
+        try:
+            for fault in self.faults(case, trace, is_whole=is_whole):
+                faults[fault] = None
+        except Unseen as unseen:
+            return list(faults), str(unseen)
+        return list(faults), None
 
 
 def _shown(call: Span) -> str:
@@ -57,36 +75,68 @@ class Tools(OnTrace, Expecting):
     extra: Literal["refuse", "allow"] = Field("refuse", description="Calls that are not expected.")
     ignore: list[str] = Field([], description="Tools that may be called freely.")
     harmless: dict[str, Any] = Field({}, description="Further arguments that a call may have.")
+    subset: bool = Field(False, description="A call may have more arguments, at any depth.")
+    ignore_case: bool = Field(False, description="In the values of arguments.")
+    numbers_as_text: bool = Field(False, description='"900" counts as 900.')
+    graded: bool = Field(False, description="The score is the share of expected calls.")
+
+    @cached_property
+    def _matcher(self) -> Matcher:
+        return Matcher(self.subset, self.ignore_case, self.numbers_as_text)
 
     def faults(self, case: Case, trace: Trace, *, is_whole: bool) -> Iterator[str]:
-        expected = [e for e in expected_calls(self.expectation(case)) if e.name not in self.ignore]
-        calls = [call for call in trace.tool_calls if call.name not in self.ignore]
-        fits = [
-            [at for at, call in enumerate(calls) if self._fits(one, call, is_whole)]
-            for one in expected
-        ]
-        paired = pairing(fits)
+        groups, calls = self._compared(case, trace)
+        expected = [one for group in groups for one in group]
+        paired = pairing(self._fits(expected, calls, is_whole))
         spare = [call for at, call in enumerate(calls) if at not in paired]
         unmet = [one for at, one in enumerate(expected) if at not in paired.values()]
         for one in unmet if is_whole or self.extra == "refuse" else ():
             if call := next((call for call in spare if call.name == one.name), None):
                 spare.remove(call)
-                yield from list(one.faults(call, self.harmless)) or [
-                    f"{one.name} failed: {call.error}"
-                ]
+                faults = list(one.faults(call, self._matcher, self.harmless))
+                yield from faults or [f"{one.name} failed: {call.error}"]
             elif is_whole:
                 made, due = (sum(c.name == one.name for c in cs) for cs in (calls, expected))
                 yield f"{one.name} was called {count(made, 'time')}, not {due}"
         if self.extra == "refuse":
             yield from (f"{_shown(call)} was not expected" for call in spare)
-        if self.ordered and is_whole and not unmet and not _ascend(fits):
-            taken, wanted = (some([c.name for c in cs], 12) for cs in (calls, expected))
-            yield f"the order was {taken}, not {wanted}"
+        if self.ordered and is_whole and not unmet and self._met(groups, calls) < len(expected):
+            wanted = [" and ".join(one.name for one in group) for group in groups if group]
+            yield f"the order was {some([call.name for call in calls], 12)}, not {some(wanted, 12)}"
 
-    def _fits(self, expected: Expected, call: Span, is_whole: bool) -> bool:
-        has_failed = self.succeed and is_whole and call.error
-        is_alike = call.name == expected.name and not any(expected.faults(call, self.harmless))
-        return is_alike and not has_failed
+    def partial_credit(self, case: Case, trace: Trace) -> float:
+        """Each call that is refused counts like one more that is missing."""
+        if not self.graded:
+            return 0.0
+        groups, calls = self._compared(case, trace)
+        due = Counter(one.name for group in groups for one in group)
+        refused = Counter(call.name for call in calls if self.extra == "refuse") - due
+        return self._met(groups, calls) / (due.total() + refused.total())
+
+    def score_so_far(self, case: Case, trace: Trace) -> Score | None:
+        return None if self.graded else super().score_so_far(case, trace)
+
+    def _compared(self, case: Case, trace: Trace) -> tuple[list[list[Expected]], list[Span]]:
+        groups = expected_groups(self.expectation(case))
+        return (
+            [[one for one in group if one.name not in self.ignore] for group in groups],
+            [call for call in trace.tool_calls if call.name not in self.ignore],
+        )
+
+    def _met(self, groups: list[list[Expected]], calls: list[Span]) -> int:
+        if not self.ordered:
+            groups = [[one for group in groups for one in group]]
+        return most_in_order([self._fits(group, calls, is_whole=True) for group in groups])
+
+    def _fits(self, expected: list[Expected], calls: list[Span], is_whole: bool) -> list[list[int]]:
+        """For each expectation, the places of the calls that would meet it."""
+
+        def fits(one: Expected, call: Span) -> bool:
+            if call.name != one.name or (self.succeed and is_whole and call.error):
+                return False
+            return not any(one.faults(call, self._matcher, self.harmless))
+
+        return [[at for at, call in enumerate(calls) if fits(one, call)] for one in expected]
 
 
 def _ascend(choices: Iterable[Iterable[int]]) -> bool:
@@ -102,12 +152,20 @@ class ForbiddenTools(OnTrace, Expecting):
 
     use: Literal["forbidden_tools"]
     usual_place: ClassVar[str] = "forbidden_tools"
+    ignore_case: bool = Field(False, description="In the values of arguments.")
 
     def faults(self, case: Case, trace: Trace, *, is_whole: bool) -> Iterator[str]:
-        for forbidden in expected_calls(self.expectation(case)):
+        matcher = Matcher(True, self.ignore_case, numbers_as_text=True, is_wary=True)
+        unseen = None
+        for forbidden in chain.from_iterable(expected_groups(self.expectation(case))):
             for call in trace.tool_calls:
-                if call.name == forbidden.name and not any(forbidden.faults(call, None)):
-                    yield f"it called {_shown(call)}"
+                try:
+                    if forbidden.forbids(call, matcher):
+                        yield f"it called {_shown(call)}"
+                except Unseen as error:
+                    unseen = error
+        if unseen:
+            raise unseen
 
 
 class ToolsSucceed(OnTrace):

@@ -10,29 +10,18 @@ from samecase.content import as_text, each, excerpt
 from samecase.errors import some
 from samecase.evaluators.base import PASS, fail
 from samecase.evaluators.expecting import OnOutput, Unusable
+from samecase.evaluators.wording import as_seen, folded, text_of
 from samecase.model import Score
 
 
-def text_of(value: Any) -> str:
-    """The values of an object, without the keys and escapes that its JSON would add."""
-    if isinstance(value, dict | list):
-        return "\n".join(map(text_of, value.values() if isinstance(value, dict) else value))
-    return "" if value is None else as_text(value)
-
-
-def folded(text: str) -> str:
-    """Without letter case, width and spaces."""
-    return "".join(unicodedata.normalize("NFKC", text).casefold().split())
-
-
-def _phrases(expected: Any) -> list[str]:
+def phrases_in(expected: Any) -> list[str]:
     phrases = [text_of(phrase) for phrase in each(expected)]
     if not all(map(str.strip, phrases)):
         raise Unusable("an empty text is in every output")
     return phrases
 
 
-def _quoted(phrases: list[str]) -> str:
+def quoted(phrases: list[str]) -> str:
     return some([excerpt(phrase, 60) for phrase in phrases])
 
 
@@ -43,11 +32,16 @@ class Contains(OnOutput):
     ignore_case: bool = False
 
     def check(self, expected: Any, actual: Any) -> Score:
-        fold = str.casefold if self.ignore_case else str
-        text, is_wanted = fold(text_of(actual)), self.use == "contains"
-        if wrong := [p for p in _phrases(expected) if (fold(p) in text) != is_wanted]:
-            return fail(f"it {'lacks' if is_wanted else 'has'} {_quoted(wrong)}: {excerpt(actual)}")
+        text, is_wanted = text_of(actual), self.use == "contains"
+        if wrong := [p for p in phrases_in(expected) if self._has(text, p) != is_wanted]:
+            return fail(f"it {'lacks' if is_wanted else 'has'} {quoted(wrong)}: {excerpt(actual)}")
         return PASS
+
+    def _has(self, text: str, phrase: str) -> bool:
+        # A phrase with no word in it is about those very marks, such as a curly quote.
+        if any(map(str.isalnum, phrase)):
+            text, phrase = as_seen(text), as_seen(phrase)
+        return phrase.casefold() in text.casefold() if self.ignore_case else phrase in text
 
 
 class Regex(OnOutput):
@@ -62,13 +56,14 @@ class Regex(OnOutput):
         return value
 
     def check(self, expected: Any, actual: Any) -> Score:
-        unmatched = [p.pattern for p in _patterns(expected) if not p.search(text_of(actual))]
+        text = unicodedata.normalize("NFC", text_of(actual))
+        unmatched = [p.pattern for p in _patterns(expected) if not p.search(text)]
         return fail(f"no match for {some(unmatched)} in {excerpt(actual)}") if unmatched else PASS
 
 
 def _patterns(expected: Any) -> list[re.Pattern[str]]:
     try:
-        return [re.compile(pattern) for pattern in _phrases(expected)]
+        return [re.compile(unicodedata.normalize("NFC", text)) for text in phrases_in(expected)]
     except re.error as error:
         raise Unusable(f"it is no regular expression: {error}") from None
 
@@ -89,26 +84,6 @@ class Similarity(OnOutput):
         return Score(best if self.at_least is None else float(best >= self.at_least), reason)
 
 
-class Facts(OnOutput):
-    """The output states every fact. One that is a list may be stated in any of its wordings."""
-
-    use: Literal["facts"]
-    usual_place: ClassVar[str] = "facts"
-
-    def check(self, expected: Any, actual: Any) -> Score:
-        text, facts = folded(text_of(actual)), [_phrases(fact) for fact in each(expected)]
-        missing = [" or ".join(f) for f in facts if not any(_states(text, w) for w in f)]
-        return fail(f"it does not state {_quoted(missing)}") if missing else PASS
-
-
-def _states(text: str, wording: str) -> bool:
-    """`17 days` does not state `7 days`."""
-    fact = folded(wording)
-    before = r"(?<!\d)(?<!\d\.)" if fact[0].isdigit() else ""
-    after = r"(?!\.?\d)" if fact[-1].isdigit() else ""
-    return re.search(before + re.escape(fact) + after, text) is not None
-
-
 class Citations(OnOutput):
     """The output cites every expected source: in a list, or in a text as [id] or 【id】."""
 
@@ -122,7 +97,7 @@ class Citations(OnOutput):
         marks = re.findall(r"[\[【]\^?([^\[\]【】\n]{1,200})[\]】]", text_of(actual))
         listed = (id.strip() for mark in marks for id in re.split("[,，、]", mark))
         cited = list(dict.fromkeys(map(as_text, actual) if isinstance(actual, list) else listed))
-        wanted = _phrases(expected)
+        wanted = phrases_in(expected)
         if missing := [id for id in wanted if id not in cited]:
             return fail(f"it does not cite {some(missing)}; it cites {some(cited) or 'nothing'}")
         if self.extra == "refuse" and (others := [id for id in cited if id not in wanted]):

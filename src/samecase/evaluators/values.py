@@ -1,10 +1,10 @@
 """Built-ins that compare the output with an expected value."""
 
-import json
 import re
 from collections.abc import Iterator
 from typing import Any, Literal
 
+import msgspec
 from msgspec import UNSET
 from pydantic import Field, field_validator
 
@@ -12,6 +12,7 @@ from samecase.content import as_text, each, excerpt, pick, same
 from samecase.errors import some
 from samecase.evaluators.base import PASS, fail
 from samecase.evaluators.expecting import OnOutput, Unusable
+from samecase.evaluators.wording import as_seen
 from samecase.model import Score, Trace
 
 
@@ -25,6 +26,8 @@ class Equals(OnOutput):
             return PASS
         if actual is UNSET:
             return fail(f"expected {excerpt(expected)}, and the output has no {self.field}")
+        if isinstance(actual, str) and as_seen(actual) == as_seen(as_text(expected)) != actual:
+            return fail(f"expected {excerpt(expected)}, got the lookalike {actual[:200]!a}")
         return fail(f"expected {excerpt(expected)}, got {excerpt(actual)}")
 
 
@@ -39,14 +42,25 @@ class OneOf(OnOutput):
         return fail(f"expected one of {excerpt(each(expected))}, got {excerpt(actual)}")
 
 
+_CODE_BLOCK = re.compile(
+    r"(?:```+|~~~+)[ \t]*(?:json[c5]?)?(.*?)(?:```+|~~~+)?", re.DOTALL | re.IGNORECASE
+)
+
+
 def _parsed(actual: Any) -> Any:
-    """JSON that a model wrote as text. It must be the whole text, or all of a code block."""
+    """JSON that a model wrote as the whole text, or as all of a code block. Else `UNSET`."""
     if not isinstance(actual, str):
         return actual
+    text = actual.removeprefix("\ufeff").strip()
+    block = _CODE_BLOCK.fullmatch(text)
     try:
-        return json.loads(re.sub(r"\A```(?:json)?|```\Z", "", actual.strip()))
-    except (ValueError, RecursionError):
-        return actual
+        return msgspec.json.decode(block[1] if block else text)
+    except (msgspec.DecodeError, RecursionError):
+        return UNSET
+
+
+def _not_json(actual: Any) -> Score:
+    return fail(f"it is not JSON: {excerpt(actual)}")
 
 
 class JsonSubset(OnOutput):
@@ -55,8 +69,9 @@ class JsonSubset(OnOutput):
     use: Literal["json_subset"]
 
     def check(self, expected: Any, actual: Any) -> Score:
-        actual = actual if isinstance(expected, str) else _parsed(actual)
-        differences = list(_differences(expected, actual, "$"))
+        if (value := actual if isinstance(expected, str) else _parsed(actual)) is UNSET:
+            return _not_json(actual)
+        differences = list(_differences(expected, value, "$"))
         return fail(some(differences, 3)) if differences else PASS
 
 
@@ -88,13 +103,43 @@ class JsonSchema(OnOutput):
         from referencing.exceptions import Unresolvable
 
         validator = _validator(expected)
-        is_text = isinstance(expected, dict) and expected.get("type") == "string"
+        value, types = _parsed(actual), _types(expected, expected)
+        if types == {"string"} or ("string" in types and value is UNSET):
+            value = actual
+        elif value is UNSET:
+            return _not_json(actual)
+        # By the standard, `required` alone holds for all that is no object, such as null.
+        for name, kind in (("object", dict), ("array", list)):
+            if types == {name} and not isinstance(value, kind):
+                return fail(f"$: {excerpt(value, 80)} is not of type {name!r}")
         try:
-            errors = list(validator.iter_errors(actual if is_text else _parsed(actual)))
+            errors = list(validator.iter_errors(value))
         except Unresolvable as error:
             raise Unusable(f"its $ref {error.ref!r} is not in the schema") from None
         problems = [f"{error.json_path}: {error.message[:200]}" for error in errors]
         return fail(some(problems, 3)) if problems else PASS
+
+
+_KEYWORDS = {
+    "object": {"properties", "required", "additionalProperties", "patternProperties"},
+    "array": {"items", "prefixItems", "minItems", "maxItems", "contains"},
+    "string": {"pattern", "minLength", "maxLength", "format"},
+}
+
+
+def _types(schema: Any, root: dict[str, Any], depth: int = 0) -> set[str]:
+    """Those that a schema is about, also where it does not name them."""
+    if not isinstance(schema, dict) or depth > 8:
+        return set()
+    if "type" in schema:
+        return set(map(str, each(schema["type"])))
+    if choices := [schema["const"]] if "const" in schema else schema.get("enum"):
+        return {"string" if isinstance(choice, str) else "other" for choice in choices}
+    parts = [part for key in ("anyOf", "oneOf", "allOf") for part in schema.get(key, ())]
+    if "$ref" in schema:
+        parts.append(pick(root, schema["$ref"].removeprefix("#/").replace("/", ".")))
+    own = {name for name, keywords in _KEYWORDS.items() if keywords & schema.keys()}
+    return own.union(*(_types(part, root, depth + 1) for part in parts))
 
 
 def _validator(schema: Any) -> Any:

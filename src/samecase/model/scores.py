@@ -1,3 +1,4 @@
+import math
 from typing import Literal
 
 from msgspec import Struct
@@ -24,6 +25,17 @@ class Score(Struct, frozen=True, gc=False):
     @classmethod
     def error(cls, reason: str) -> "Score":
         return cls(None, reason, "error")
+
+
+def fitted(value: float, range: tuple[float, float]) -> float | None:
+    """The value, or the end of the range that it misses by a rounding error. `None` if outside."""
+    low, high = range
+    for end in range:
+        # A cosine of 32-bit vectors can be 1.0000001.
+        tolerance = 1e-12 if low <= value <= high else 1e-6
+        if math.isclose(value, end, rel_tol=tolerance, abs_tol=tolerance):
+            return end
+    return value if low <= value <= high else None
 
 
 class Metric(Struct, frozen=True, omit_defaults=True):

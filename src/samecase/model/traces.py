@@ -5,6 +5,10 @@ from typing import Any, Literal
 from msgspec import Struct
 
 TRACES_TOOLS = "samecase.traces_tools"
+DEFAULTS = "samecase.defaults"
+"""On a tool call: the values of the arguments that it was not given."""
+KEYWORDS = "samecase.keywords"
+"""On a tool call: the argument that holds its `**keywords`."""
 SpanKind = Literal["task", "node", "edge", "model", "tool", "retrieval", "step"]
 
 

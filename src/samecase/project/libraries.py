@@ -33,7 +33,7 @@ def installed_versions(path: list[str]) -> dict[str, str]:
 
     versions: dict[str, str] = {}
     for found in distributions(path=path):
-        if name := found.metadata.get("Name"):
+        if name := found.name:
             versions.setdefault(library_name(name), found.version)
     return versions
 

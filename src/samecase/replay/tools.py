@@ -1,7 +1,7 @@
 """Tool calls: those of plain functions, and LangChain's."""
 
 import inspect
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Collection, Iterator
 from contextlib import contextmanager, nullcontext
 from contextvars import ContextVar
 from functools import cache, wraps
@@ -11,6 +11,7 @@ from opentelemetry import trace as otel
 from wrapt import register_post_import_hook, wrap_function_wrapper
 
 from samecase.content import as_json, plain
+from samecase.model.traces import DEFAULTS, KEYWORDS
 from samecase.replay.tape import Turn, tape_for
 from samecase.tracing import Recorder, current_recorder
 
@@ -40,6 +41,7 @@ def tool(function: F) -> F:
         given = signature.bind(*arguments, **keywords).arguments
         named = {key: value for key, value in given.items() if key != "self"}
         attributes = {"gen_ai.tool.name": name, "input.value": as_json(plain(named, repr))}
+        attributes |= _implied(signature, given)
         with (
             otel.get_tracer("samecase").start_as_current_span(name, attributes=attributes) as span,
             _turn(name, named) as turn,
@@ -64,6 +66,17 @@ def tool(function: F) -> F:
         return turn.reply
 
     return cast(F, acall if inspect.iscoroutinefunction(function) else call)
+
+
+def _implied(signature: inspect.Signature, given: Collection[str]) -> dict[str, str]:
+    """The attributes that tell what a tool got beside its named arguments."""
+    parameters = signature.parameters.values()
+    keywords = next((p.name for p in parameters if p.kind is p.VAR_KEYWORD), None)
+    implied = {KEYWORDS: keywords} if keywords else {}
+    unused = {p.name: p.default for p in parameters if p.name not in given}
+    if defaults := {name: value for name, value in unused.items() if value is not signature.empty}:
+        implied[DEFAULTS] = as_json(plain(defaults, repr))
+    return implied
 
 
 @contextmanager
