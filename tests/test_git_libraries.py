@@ -111,7 +111,10 @@ def test_an_upgrade_that_both_sides_ran_is_a_review_and_is_said_first(app, proje
 def test_approving_one_upgrade_does_not_approve_the_next(app, project):
     app.upgrade()
     project.suite.check()
-    assert project.cli("review", "approve", "holds", "--by", "me", "--reason", "read it").code == 0
+    assert (
+        project.cli("review", "approve", "--rule", "holds", "--by", "me", "--reason", "ok").code
+        == 0
+    )
     assert project.suite.check().verdict == "pass"
     project.write("requirements.txt", "somelib==3.0")
     assert project.suite.check().verdict == "review"

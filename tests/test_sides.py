@@ -258,3 +258,91 @@ def test_a_task_that_can_be_loaded_only_once_stays(project):
     project.make(agent)
     done = project.cli("check")
     assert (done.code, "could not be loaded in two" in flat(done.out)) == (0, True)
+
+
+KEEPS_REFUNDS = """
+REFUNDS = []
+def answer(input, params):
+    called(input)
+    if params.get("side") == "new":
+        REFUNDS.append(input)
+    return input
+"""
+NO_REFUND_TABLE = '[evaluators.no_refund]\nuse = "checks:no_refund"'
+READS_REFUNDS = "import agent\ndef no_refund(input): return input not in agent.REFUNDS"
+
+
+def test_an_evaluator_that_imports_the_task_by_name_sees_its_state(project):
+    checks = """
+    from importlib import import_module
+    def no_refund(input): return input not in import_module("agent").REFUNDS
+    """
+    suite = project.make(KEEPS_REFUNDS, 8, evaluators=NO_REFUND_TABLE, checks=checks)
+    assert suite.check().verdict == "block"
+
+
+def test_state_that_is_gone_is_not_scored_as_empty(project):
+    project.make(KEEPS_REFUNDS, 8, evaluators=NO_REFUND_TABLE, checks=READS_REFUNDS)
+    assert project.cli("check").code == 1
+    assert project.cli("score", "candidate").code == 0
+    assert project.cli("gate").code == 1
+
+    project.edit("checks.py", "import agent", "import agent  # edited")
+    assert project.cli("check", "--resume").code == 1
+    project.edit("checks.py", "# edited", "# edited again")
+    assert "left in memory, which is gone" in flat(project.cli("score", "candidate").out)
+
+
+def test_a_helper_that_is_merely_shared_does_not_keep_an_evaluator_from_scoring_again(project):
+    agent = """
+    _words = None
+    def words():
+        global _words
+        _words = _words or [0, 1, 2, 3]
+        return _words
+    def answer(input): return words()[input]
+    """
+    checks = "from agent import words\ndef no_refund(output): return output in words()"
+    suite = project.make(agent, evaluators=NO_REFUND_TABLE, checks=checks)
+    suite.run()
+    project.edit("checks.py", "in words()", "in words()[:2]")
+    assert suite.score("candidate").metrics["no_refund"].mean == 0.5
+
+
+def test_state_that_a_side_from_git_hides_is_a_review(project):
+    suite = project.make(
+        KEEPS_REFUNDS, evaluators=NO_REFUND_TABLE, checks=READS_REFUNDS, variants=""
+    )
+    project.commit()
+    assert suite.check().verdict == "review"
+    assert "reads what the task leaves in memory" in flat(report(suite.gate()))
+
+
+def test_a_class_that_the_caller_put_into_a_library_is_a_patch(project, monkeypatch):
+    class Scripted:
+        reply = "scripted"
+
+    monkeypatch.setattr("textwrap.TextWrapper", Scripted)
+    agent = "import textwrap\ndef answer(input): return textwrap.TextWrapper.reply and input"
+    assert project.make(agent).check().verdict == "pass"
+
+
+def test_an_import_that_waits_for_the_other_sides_lock(project, monkeypatch):
+    monkeypatch.setattr("samecase.agents.process.agent._LEAST_PATIENCE", 1)
+    agent = """
+    import fcntl
+    LOCK = open(HERE / "index.lock", "w")
+    fcntl.flock(LOCK, fcntl.LOCK_EX)
+    def answer(input): return input
+    """
+    decision = project.make(agent).check()
+    assert decision.verdict == "pass"
+    assert "could not be loaded in two processes" in decision.caveats[0]
+
+
+def test_the_latest_verdict_says_that_the_candidate_has_changed_since(project):
+    suite = project.make()
+    suite.check()
+    assert suite.gate().caveats == []
+    project.edit("agent.py", "return input", "return None")
+    assert "this verdict is about an earlier version" in suite.gate().caveats[0]

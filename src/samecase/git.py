@@ -64,10 +64,12 @@ def _run(folder: Path, *arguments: str, env: Mapping[str, str] | None, input: st
     return os.fsdecode(done.stdout).removesuffix("\n")
 
 
-def _git(folder: Path, *arguments: str, env: Mapping[str, str] | None = None) -> str | None:
+def _git(
+    folder: Path, *arguments: str, env: Mapping[str, str] | None = None, input: str = ""
+) -> str | None:
     """What git prints, or `None` if it fails or is not installed."""
     try:
-        return _run(folder, *arguments, env=env)
+        return _run(folder, *arguments, env=env, input=input)
     except GitFailed:
         return None
 
@@ -92,6 +94,45 @@ def names_at(folder: Path, commit: str, directory: str) -> list[str]:
 
 def commit_that_added(path: Path) -> str | None:
     return _git(path.parent, "log", "-1", "--format=%H", "--diff-filter=A", "--", path.name) or None
+
+
+def is_as_in(folder: Path, commit: str, name: str) -> bool:
+    """Whether the commit has the file or folder, just as it is in the work tree."""
+    is_there = _git(folder, "ls-tree", commit, "--", name)
+    return bool(is_there) and _git(folder, "diff", "--quiet", commit, "--", name) is not None
+
+
+def ignored_among(folder: Path, names: list[str]) -> set[str]:
+    asked = "".join(f"{name}\0" for name in names)
+    listed = _git(folder, "check-ignore", "-z", "--stdin", input=asked) if names else None
+    return set(listed.split("\0")) if listed else set()
+
+
+def tracked_files(folder: Path, commit: str | None = None) -> dict[str, str] | None:
+    """Git's id of each file in a commit or in the work tree, by its path from the folder."""
+    if commit:
+        top = _git(folder, "rev-parse", "--show-cdup")
+        listed = _git(folder, "ls-tree", "-rz", commit, "--", top or ".")
+    else:
+        listed = _git(folder, "ls-files", "-ztsm", "--", ":/")
+    if listed is None:
+        return None
+    ids, edited = {}, []
+    for line in filter(None, listed.split("\0")):
+        facts, _, name = line.partition("\t")
+        ids[name] = facts.split()[2]
+        if facts.startswith("C "):
+            edited.append(name)
+    on_disk = _ids_on_disk(folder, edited) if edited else {}
+    return {name: ids[name] for name in ids.keys() - edited} | on_disk
+
+
+def _ids_on_disk(folder: Path, names: list[str]) -> dict[str, str]:
+    files = [name for name in names if (folder / name).is_file()]
+    paths = "".join(f"{folder.resolve() / name}\n" for name in files)
+    ids = _git(folder, "hash-object", "--stdin-paths", input=paths) or ""
+    submodules = {n: head_commit(folder / n) or "" for n in names if (folder / n).is_dir()}
+    return dict(zip(files, ids.split(), strict=False)) | submodules
 
 
 class Repository:

@@ -144,12 +144,13 @@ def test_a_prompt_can_come_from_the_server(project, server, monkeypatch):
     project.edit(
         "samecase.toml", 'side = "new"', f'prompt = {{ langfuse = "{name}", version = 2 }}'
     )
-    assert "(prompt Langfuse v1) to candidate (prompt Langfuse v2)" in suite.check().conditions
+    conditions = suite.check().conditions
+    assert "(prompt Langfuse v1) to candidate (prompt Langfuse v2)" in conditions
     suite.langfuse.pull_prompt(name, project.folder / "pulled.md", label="production")
     assert project.read("pulled.md") == "one"
 
     monkeypatch.setenv("LANGFUSE_SECRET_KEY", "no longer right")
-    assert suite.gate("baseline", "candidate").verdict == "pass"
+    assert suite.gate("baseline", "candidate").conditions == conditions
     with pytest.raises(Unavailable, match="401"):
         suite.check()
 

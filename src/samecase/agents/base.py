@@ -4,7 +4,7 @@ from typing import Any, Protocol
 
 from msgspec import Struct
 
-from samecase.model import Case, Score, Status, Trace
+from samecase.model import Case, Reads, Score, Status, Trace
 from samecase.scheduler import Displaced, Overran, Steps, failures
 from samecase.tracing import Recorder
 
@@ -36,6 +36,8 @@ class Attempt(Struct, kw_only=True):
     scores: dict[str, Score] = {}
     """Of the evaluators that ran in the agent's process."""
     evaluation_traces: list[Trace] = []
+    reads: Reads | None = None
+    """From another process: the files that it has read, if there are new ones."""
 
     @classmethod
     def failed(

@@ -11,8 +11,7 @@ from msgspec.structs import replace
 from samecase.agents.base import Agent
 from samecase.agents.function import FunctionAgent
 from samecase.agents.remote import RemoteAgent, TaskTable
-from samecase.model import Prompt, Table, Variant
-from samecase.model.runs import UntestedLibraries
+from samecase.model import Doubt, Prompt, Table, Variant
 from samecase.project import Project, file_hash
 from samecase.replay import Exchange, Recording, Replay
 
@@ -23,6 +22,8 @@ class Checkout(Struct):
     commit: str
     work_tree: str
     """The folder from which none of its modules may come."""
+    tree: str
+    """Its own counterpart of that folder."""
     cwd: str
     path: list[str]
     """Its `sys.path`."""
@@ -33,7 +34,7 @@ class Checkout(Struct):
     python: str | None = None
     """The interpreter with the commit's own libraries, if the suite installs them."""
     library_changes: dict[str, tuple[str | None, str | None]] = {}
-    untested_libraries: UntestedLibraries | None = None
+    doubts: list[Doubt] = []
 
 
 class AgentSpec(Struct, kw_only=True):

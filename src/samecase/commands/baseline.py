@@ -2,8 +2,9 @@
 
 from msgspec.structs import replace
 
-from samecase.commands.record import author
+from samecase.commands.record import author, shared_reads
 from samecase.commands.sides import stored_run
+from samecase.commands.sides.edits import edited_evaluator_data
 from samecase.commands.workspace import Workspace
 from samecase.errors import UsageError, some
 from samecase.ledger import Approval, ApprovedTrial
@@ -24,6 +25,7 @@ def approve(workspace: Workspace, side: str, reason: str, by: str | None) -> App
         run=replace(
             manifest,
             variant=replace(manifest.variant, params=params),
+            reads=shared_reads(workspace, manifest),
             scores={},
             against=None,
             reruns_pending=False,
@@ -59,7 +61,7 @@ def _require_fit(workspace: Workspace, run: Run) -> None:
         c.id for c in run.dataset if c.id not in today or today[c.id].version != c.version
     ]:
         problem = f"has cases that have changed since: {some(stale)}. Run it again"
-    elif manifest.metrics != suite.metrics:
+    elif manifest.metrics != suite.metrics or edited_evaluator_data(workspace, manifest):
         problem = f"was scored by other evaluators. Score it again: `samecase score {run.id}`"
     elif not run.holds_under(workspace.settings.timeout):
         problem = "was run with another timeout. Run it again"

@@ -3,19 +3,22 @@
 from pathlib import Path
 from tempfile import TemporaryDirectory
 
+from samecase.commands.record import shared_reads
 from samecase.commands.workspace import Workspace
 from samecase.datasets import read_cases
 from samecase.errors import UsageError, count, some
-from samecase.git import Repository, file_at, names_at
+from samecase.git import Repository, commit_that_added, file_at, is_as_in, names_at
 from samecase.ledger import FOLDER, Approval, Record
+from samecase.ledger.contract import DATA
 from samecase.model import Amendment, Contract, Manifest
+from samecase.model.files import ABSENT, NOT_COMPARED
 from samecase.suite import read_suite_file
 from samecase.suite.contract import written_contract
 
 _MOST_NAMED = 20
 
 
-_BEYOND_THE_SUITE_FILE = ("evaluator_code:", "recording:")
+_BEYOND_THE_SUITE_FILE = ("evaluator_code:", DATA, "recording:")
 
 
 def unrecorded(workspace: Workspace) -> list[Amendment]:
@@ -93,3 +96,26 @@ def contract_at(workspace: Workspace, commit: str) -> Contract | None:
     return written | {
         k: terms for k, terms in known.items() if k.startswith(_BEYOND_THE_SUITE_FILE)
     }
+
+
+def unrecorded_data(workspace: Workspace, run: Manifest) -> tuple[list[str], list[str]]:
+    """The files that evaluators read and the ledger lacks, and those edited since its last record.
+
+    A file enters the ledger only with the first record after a run has shown that it is read.
+    """
+    suite, recorded = workspace.suite, workspace.suite.ledger.contract()
+    read = shared_reads(workspace, run).evaluators
+    unknown = (NOT_COMPARED, ABSENT)
+    names = [n for n, hash in read.items() if hash not in unknown and DATA + n not in recorded]
+    if not names or not (records := suite.ledger.of(Record)):
+        return [], []
+    entry, record = list(records.items())[-1]
+    commit = commit_that_added(suite.ledger.folder / entry)
+
+    def is_edited(name: str) -> bool:
+        if commit:
+            return not is_as_in(suite.folder, commit, name)
+        path = suite.folder / name
+        return not path.exists() or path.stat().st_mtime > record.at.timestamp()
+
+    return names, list(filter(is_edited, names))

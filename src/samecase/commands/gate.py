@@ -4,7 +4,7 @@ from datetime import UTC, datetime
 
 from msgspec.structs import replace
 
-from samecase.commands.sides import stored_pair
+from samecase.commands.sides import has_changed, stored_pair
 from samecase.commands.verdict import Hearing, checked_runs, find_check, new_check_id, remedy
 from samecase.commands.workspace import Workspace
 from samecase.compare.alignment import align
@@ -25,10 +25,15 @@ def gate(
         check = find_check(workspace, baseline or candidate, decided=False)
         runs = checked_runs(workspace, check)
         check.common |= common
+        if not runs[1].is_file and has_changed(workspace, runs[1].manifest):
+            workspace.caveats.append(
+                f"{runs[1].manifest.variant.name} has changed since check {check.id}, so this "
+                "verdict is about an earlier version. Run `samecase check`."
+            )
     decision = Hearing.of_stored(workspace, check, runs).decision()
     if runs[1].is_file or runs[1].manifest.approval:
         decision.check = None
-    else:
+    elif check.verdict or check.command == "gate":  # An unfinished check stays the latest.
         _record(workspace.store, check, decision)
     return decision
 
@@ -59,7 +64,7 @@ def _record(store: Store, check: Check, decision: Decision) -> None:
     if check.verdict and _results(store.decision(check, Decision)) == _results(decision):
         store.save_check(check)
         return
-    if check.verdict or check.command == "check":
+    if check.verdict:
         check = replace(check, id=new_check_id(), created=datetime.now(UTC), command="gate")
         check.calls, check.spent = 0, 0.0
     check.verdict, decision.check = decision.verdict, check.id

@@ -3,7 +3,9 @@
 from collections import defaultdict
 from collections.abc import Iterator, Mapping, Sequence
 from datetime import UTC, datetime
+from functools import reduce
 from itertools import pairwise
+from operator import or_
 from pathlib import Path
 from typing import NamedTuple
 
@@ -141,6 +143,7 @@ def _stored(workspace: Workspace, side: list[_Part], ids: dict[str, str]) -> Man
         variant=with_prompt_versions(workspace, first.variant),
         dataset=dataset.version,
         selection=selection,
+        reads=reduce(or_, (part.manifest.reads for part in side)),
         against=None,
         finished=False,
     )

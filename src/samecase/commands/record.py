@@ -4,9 +4,11 @@ import getpass
 
 from samecase.commands.workspace import Workspace
 from samecase.errors import UsageError
-from samecase.git import user_name
+from samecase.git import ignored_among, user_name
 from samecase.ledger import Record
 from samecase.ledger.results import Recorded
+from samecase.model import Hashes, Manifest, Reads
+from samecase.model.files import NOT_COMPARED
 
 
 def author(workspace: Workspace, by: str | None) -> str:
@@ -25,7 +27,7 @@ def record(
     """`only` is one key, for a command that must not vouch for other changes."""
     reason, suite = workspace.store.secrets.scrub(require_reason(reason)), workspace.suite
     workspace.lock("contract")
-    ledger, today = suite.ledger, suite.contract
+    ledger, today = suite.ledger, suite.contract | suite.data_terms(_evaluator_data(workspace))
     before = ledger.contract()
     changes = {k: today.get(k) for k in today | before if before.get(k) != today.get(k)}
     if only:
@@ -36,3 +38,21 @@ def record(
         Record(at=ledger.now(), by=author(workspace, by), reason=reason, changes=changes)
     )
     return Recorded(entry=str(path), amendments=ledger.explained(before, ledger.contract()))
+
+
+def shared_reads(workspace: Workspace, run: Manifest) -> Reads:
+    """For the ledger: without the files that git ignores, which other machines do not have."""
+    ignored = ignored_among(workspace.suite.folder, [*run.reads.task, *run.reads.evaluators])
+
+    def shared(hashes: Hashes) -> Hashes:
+        return {name: hash for name, hash in hashes.items() if name not in ignored}
+
+    return Reads(shared(run.reads.task), shared(run.reads.evaluators))
+
+
+def _evaluator_data(workspace: Workspace) -> list[str]:
+    """The files that the evaluators read in the latest run that called them."""
+    runs = (run for run in workspace.store.current_manifests() if not run.approval)
+    latest = next((run for run in runs if run.finished or run.reads.evaluators), None)
+    read = shared_reads(workspace, latest).evaluators if latest else {}
+    return [name for name, hash in read.items() if hash != NOT_COMPARED]

@@ -3,7 +3,7 @@
 import threading
 from collections.abc import Callable, Mapping
 from contextlib import ExitStack, closing
-from functools import cached_property
+from functools import cached_property, partial
 from importlib.util import find_spec
 from pathlib import Path
 from typing import TYPE_CHECKING, Any, Self
@@ -105,12 +105,17 @@ class Workspace(ExitStack):
         return suite.rules(suite.metrics, suite.dataset)
 
     def runner(self, first_pass: int) -> Runner:
+        suite = self.suite
         return Runner(
             self.store,
             self.suite.evaluators,
             self.settings,
             PriceList(self.suite.file.prices),
             first_pass=first_pass,
+            reads_here=partial(
+                suite.project.reads, suite.task_functions, suite.evaluator_functions
+            ),
+            state_readers=suite.state_readers,
             on_progress=self._on_progress,
             cancel=self._cancel,
         )

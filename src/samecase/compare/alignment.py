@@ -4,7 +4,7 @@ from dataclasses import replace
 
 import msgspec
 
-from samecase.compare.conditions import Condition, differing_conditions
+from samecase.compare.conditions import Condition, changed_evaluator_data, differing_conditions
 from samecase.errors import UsageError, count, some
 from samecase.model import Case, Dataset, Run
 
@@ -65,6 +65,7 @@ def _require_same_evaluators(baseline: Run, candidate: Run) -> None:
         remedy = "Give both the same scores: a column score.NAME holds the metric NAME."
     else:
         changed = [n for n in before if n in after and before[n].version != after[n].version]
+        changed += changed_evaluator_data(baseline.manifest, candidate.manifest)
         problems += [f"{some(changed)} changed in between"] if changed else []
         remedy = f"Score both with today's evaluators: {_rescore(baseline, candidate)}."
     if problems:

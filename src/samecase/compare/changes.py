@@ -4,10 +4,10 @@ import difflib
 from collections.abc import Iterator, Mapping
 from typing import Any, Literal
 
+from samecase.compare.conditions import changed_files
 from samecase.content import as_json, same
 from samecase.model import Manifest, Result, Variant
-
-_ABSENT = "(absent)"
+from samecase.model.files import ABSENT
 
 
 class Change(Result):
@@ -24,10 +24,10 @@ def variant_changes(old: Variant, new: Variant) -> Iterator[Change]:
         yield _param_change(name, old, new)
     entry_points = [{"task": variant.task, "setup": variant.setup} for variant in (old, new)]
     for name in _differing(*entry_points):
-        before, after = (points[name] or _ABSENT for points in entry_points)
+        before, after = (points[name] or ABSENT for points in entry_points)
         yield Change(name=name, kind="task", baseline=before, candidate=after)
     for name in _differing(old.files, new.files):
-        before, after = (variant.files.get(name, _ABSENT)[:8] for variant in (old, new))
+        before, after = (variant.files.get(name, ABSENT)[:8] for variant in (old, new))
         yield Change(name=name, kind="file", baseline=before, candidate=after)
 
 
@@ -36,6 +36,7 @@ def changes(old: Manifest, new: Manifest, models: tuple[list[str], list[str]]) -
     found: list[Change] = []
     if old.variant.fingerprint and new.variant.fingerprint:
         found += variant_changes(old.variant, new.variant)
+        found += _file_changes(old, new)
         explained = any("model" in change.name for change in found if change.kind == "param")
         if all(models) and models[0] != models[1] and not explained:
             before, after = (", ".join(names) for names in models)
@@ -50,6 +51,20 @@ def changes(old: Manifest, new: Manifest, models: tuple[list[str], list[str]]) -
     return found
 
 
+def unread_changes(old: Manifest, new: Manifest) -> list[str]:
+    """The changed files that no side was seen to read."""
+    read = old.reads.task | new.reads.task
+    return [name for name in changed_files(old, new) if name not in read]
+
+
+def _file_changes(old: Manifest, new: Manifest) -> Iterator[Change]:
+    for name in changed_files(old, new):
+        before, after = (side.reads.task.get(name) for side in (old, new))
+        if before or after:
+            before, after = ((hash or "(not read)")[:10] for hash in (before, after))
+            yield Change(name=name, kind="file", baseline=before, candidate=after)
+
+
 def _library_changes(old: Manifest, new: Manifest) -> Iterator[Change]:
     pairs: dict[str, tuple[str | None, str | None]] = {
         name: (version, new.libraries.get(name, version)) for name, version in old.libraries.items()
@@ -61,7 +76,7 @@ def _library_changes(old: Manifest, new: Manifest) -> Iterator[Change]:
     for name, (before, after) in pairs.items():
         if before != after:
             yield Change(
-                name=name, kind="library", baseline=before or _ABSENT, candidate=after or _ABSENT
+                name=name, kind="library", baseline=before or ABSENT, candidate=after or ABSENT
             )
 
 
@@ -92,4 +107,4 @@ def _param_change(name: str, old: Variant, new: Variant) -> Change:
 def _shown(name: str, variant: Variant) -> str:
     if prompt := variant.prompts.get(name):
         return f"{prompt.alias} ({prompt.path})" if prompt.version else prompt.path
-    return as_json(variant.params[name]) if name in variant.params else _ABSENT
+    return as_json(variant.params[name]) if name in variant.params else ABSENT

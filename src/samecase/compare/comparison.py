@@ -3,7 +3,7 @@
 from collections.abc import Iterable, Iterator, Mapping, Sequence
 from statistics import fmean
 
-from samecase.compare.changes import Change, changes
+from samecase.compare.changes import Change, changes, unread_changes
 from samecase.compare.readings import SIDES, Paired, Pairs, SideIndex
 from samecase.compare.summary import Summary, summarize_sheet
 from samecase.content import as_text
@@ -45,6 +45,8 @@ class Comparison(Result, Tabular):
     left_out: int
     """The cases that `common` left out."""
     notes: list[str]
+    other_files: list[str] = []
+    """Further files that git tracks and that differ. No Python code was seen to read them."""
     link: str | None = None
     """The comparison in Langfuse, if this command sent it there."""
 
@@ -92,6 +94,7 @@ def compare(
         cluster = (clusters or {}).get(metric.name)
         rows += [_difference(pairs, slice, ids, cluster) for slice, ids in slices]
     changed = changes(baseline.manifest, candidate.manifest, (before.models, after.models))
+    unread = unread_changes(baseline.manifest, candidate.manifest)
     return Comparison(
         baseline=before,
         candidate=after,
@@ -99,7 +102,8 @@ def compare(
         changes=changed,
         metrics=[row for row in rows if row.cases or row.missing or not row.slice],
         left_out=left_out,
-        notes=_notes(changed, before, after, left_out),
+        other_files=unread,
+        notes=_notes(changed, unread, before, after, left_out),
     )
 
 
@@ -142,7 +146,9 @@ def _difference(
     return row
 
 
-def _notes(changed: list[Change], before: Summary, after: Summary, left_out: int) -> list[str]:
+def _notes(
+    changed: list[Change], unread: list[str], before: Summary, after: Summary, left_out: int
+) -> list[str]:
     notes = []
     causes = [change.name for change in changed if change.kind not in ("repeats", "timeout")]
     if len(causes) > 1:
@@ -150,10 +156,10 @@ def _notes(changed: list[Change], before: Summary, after: Summary, left_out: int
             f"More than one thing changed ({some(causes)}), so a difference cannot be put down "
             "to any one of them."
         )
-    if not causes and before.fingerprint and before.fingerprint == after.fingerprint:
+    if not (causes or unread) and before.fingerprint and before.fingerprint == after.fingerprint:
         notes.append(
-            "Both sides are identical in params, code and sources. Any difference is noise, or "
-            "comes from a file that `sources` does not list."
+            "Both sides are identical in params, code and files. Any difference is noise, or comes "
+            "from outside the project."
         )
     if left_out:
         notes.append(f"Left out {count(left_out, 'case')} that the two runs do not share.")

@@ -3,14 +3,17 @@
 from enum import StrEnum
 
 from samecase.model import Manifest
+from samecase.model.files import ABSENT, NOT_COMPARED, differing_files
 
 
 class Condition(StrEnum):
     """Each value is the name that messages use."""
 
     AGENT = "code, params or sources"
+    FILES = "other files of the project"
     CASES = "cases"
     EVALUATORS = "evaluators"
+    EVALUATOR_DATA = "files that evaluators read"
     REPEATS = "repeats"
     TIMEOUT = "timeout"
     RECORDING = "recording"
@@ -25,11 +28,32 @@ def conditions(run: Manifest) -> dict[Condition, object]:
         Condition.REPEATS: run.repeats,
         Condition.TIMEOUT: run.timeout,
         Condition.RECORDING: run.recording,
-        Condition.LIBRARIES: (run.libraries, run.library_changes, run.untested_libraries),
+        Condition.LIBRARIES: (run.libraries, run.library_changes, run.doubts),
     }
 
 
 def differing_conditions(one: Manifest, other: Manifest) -> list[Condition]:
     """With none, either run may stand in for the other."""
     theirs = conditions(other)
-    return [name for name, value in conditions(one).items() if value != theirs[name]]
+    differing = [name for name, value in conditions(one).items() if value != theirs[name]]
+    if changed_files(one, other):
+        differing.append(Condition.FILES)
+    if changed_evaluator_data(one, other):
+        differing.append(Condition.EVALUATOR_DATA)
+    return differing
+
+
+def changed_files(old: Manifest, new: Manifest) -> list[str]:
+    """Those beside the fingerprint that the agent read, or may have read."""
+    changed = set(differing_files(old.reads.task, new.reads.task))
+    if old.tracked is not None and new.tracked is not None:
+        read = old.reads | new.reads
+        written = {name for name, hash in read.task.items() if hash == NOT_COMPARED}
+        every = dict.fromkeys(old.tracked | new.tracked, ABSENT)
+        tracked = differing_files(every | old.tracked, every | new.tracked)
+        changed |= set(tracked) - written - (read.evaluators.keys() - read.task.keys())
+    return sorted(changed - old.variant.files.keys() - new.variant.files.keys())
+
+
+def changed_evaluator_data(old: Manifest, new: Manifest) -> list[str]:
+    return differing_files(old.reads.evaluators, new.reads.evaluators)

@@ -7,6 +7,7 @@ from typing import Any
 from samecase.evaluators.base import Evaluator, Instant
 from samecase.evaluators.whole_run import RunEvaluator
 from samecase.model import Case, Run, Score, Trace, Trial
+from samecase.project.reads import mark_as_evaluator
 from samecase.scheduler import failures
 from samecase.scheduler.scheduler import Call, Displaced, Overran, Steps
 from samecase.scheduler.throttle import Throttle
@@ -119,6 +120,7 @@ class Scorer:
             # Its own recorder keeps its spans out of the agent's trace.
             recorder = Recorder("evaluator")
             call = Call(bind(), is_async=is_async, timeout=timeout, context=recorder.context())
+            call.context.run(mark_as_evaluator)
             yield call
             cost += self._charge([trace := recorder.finish()])
             unavailable = failures.as_unavailable(call.error) if call.error else None

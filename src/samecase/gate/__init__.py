@@ -5,7 +5,7 @@ function of the stored trials alone: `check` supplies what is wanted and asks ag
 replays the same path later.
 """
 
-from samecase.gate.context import Doubt, GateContext, Origin, ScopedReview
+from samecase.gate.context import GateContext, Origin, ScopedReview
 from samecase.gate.decision import Decision, explain, slice_name
 from samecase.gate.evidence import Want
 from samecase.gate.flips import Flip
@@ -16,7 +16,6 @@ from samecase.gate.ruling import Ruling, decide
 
 __all__ = [
     "Decision",
-    "Doubt",
     "Flip",
     "GateContext",
     "Origin",

@@ -3,18 +3,10 @@
 from collections.abc import Collection, Mapping, Sequence
 from typing import Literal, NamedTuple
 
-from samecase.model import Review, Seen
+from samecase.model import Doubt, Review, Seen
 
 Origin = Literal["fresh", "stored", "approved"]
 """Where the first pass of a baseline comes from."""
-
-
-class Doubt(NamedTuple):
-    """Something that was not observed as it should have been. No rule passes by itself then."""
-
-    kind: str
-    reason: str
-    cases: Sequence[str] = ()
 
 
 class ScopedReview(NamedTuple):

@@ -5,10 +5,9 @@ from dataclasses import replace
 
 from samecase.compare.readings import BASELINE, Paired, Sheet
 from samecase.errors import count, some
-from samecase.gate.context import Doubt
 from samecase.gate.evidence import Clause, Extent, Finding
 from samecase.gate.outcomes import Outcome
-from samecase.model import Verdict
+from samecase.model import Doubt, Verdict
 
 _TOLERATED_BASELINE_CRASHES = 0.2
 

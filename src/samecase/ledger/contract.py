@@ -5,6 +5,9 @@ from typing import Any, get_args
 from samecase.content import digest, excerpt
 from samecase.model import Amendment, Case, Contract, How, Rule, Terms, Tolerance
 
+DATA = "evaluator_data:"
+"""How the key of a file that an evaluator reads begins."""
+
 _CASE_PARTS = {"question": "input or context", "expected": "expectation", "metadata": "metadata"}
 # From the strictest value to the most lenient.
 _SCALES: dict[str, tuple[Any, ...]] = {

@@ -5,7 +5,7 @@ from typing import Self
 
 from msgspec import Struct
 
-from samecase.model import Contract, Manifest, Review, Seen, Status, Terms, Trial
+from samecase.model import Contract, Hashes, Manifest, Review, Seen, Status, Terms, Trial
 
 FORMAT = 2
 """The latest. Each kind of entry is written in the earliest format that has all of its fields."""
@@ -47,6 +47,7 @@ class ApprovedTrial(Struct, omit_defaults=True):
 class Approval(Entry, kw_only=True):
     """A run made the baseline, with all that a comparison needs when the store is empty."""
 
+    format: int = 2
     run: Manifest
     """Without the text of its prompts."""
     models: list[str]
@@ -83,6 +84,8 @@ class Reviewed(Entry, kw_only=True, tag="review"):
     overrides: bool
     seen: list[Seen] | None = None
     """The findings that an approval covers. Format 1 has none."""
+    reads: Hashes = {}
+    """The files that the candidate read. The decision also ends when one of them changes."""
 
     @property
     def review(self) -> Review:

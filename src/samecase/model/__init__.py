@@ -3,10 +3,11 @@
 from samecase.model.cases import Case, Dataset, Selection, Slice
 from samecase.model.checks import Check, CheckState
 from samecase.model.contract import Amendment, Contract, How, Terms
+from samecase.model.files import Hashes, Reads
 from samecase.model.result import Result
 from samecase.model.reviews import Review, Seen, SeenCase
 from samecase.model.rules import Rule, Tolerance, Verdict
-from samecase.model.runs import Manifest, Prompt, Run, Status, Trial, Variant
+from samecase.model.runs import Doubt, Manifest, Prompt, Run, Status, Trial, Variant
 from samecase.model.scores import MEASURES, Metric, Score
 from samecase.model.table import Table
 from samecase.model.traces import Span, SpanKind, Trace, Usage
@@ -19,10 +20,13 @@ __all__ = [
     "CheckState",
     "Contract",
     "Dataset",
+    "Doubt",
+    "Hashes",
     "How",
     "Manifest",
     "Metric",
     "Prompt",
+    "Reads",
     "Result",
     "Review",
     "Rule",

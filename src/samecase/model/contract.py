@@ -18,7 +18,7 @@ class Amendment(Struct, kw_only=True):
     """One change to the contract."""
 
     part: str
-    """case, rule, evaluator, evaluator_code, settings or recording."""
+    """case, rule, evaluator, evaluator_code, evaluator_data, settings or recording."""
     name: str
     how: How
     detail: str = ""

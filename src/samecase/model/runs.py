@@ -3,11 +3,13 @@ from dataclasses import dataclass, field
 from datetime import datetime
 from typing import Any, Literal
 
+import msgspec
 from msgspec import Struct
 from msgspec.structs import replace
 
 from samecase.content import digest
 from samecase.model.cases import Dataset, Selection
+from samecase.model.files import Hashes, Reads
 from samecase.model.scores import Metric, Score
 
 # Changing what goes into a fingerprint voids every approval, so it takes a new number.
@@ -104,12 +106,13 @@ class Trial(Struct, gc=False):
         return (self.latency or 0.0) - (self.replayed or 0.0) <= timeout
 
 
-class UntestedLibraries(Struct):
-    """A commit and the work tree ask for different libraries, and did not each get their own."""
+class Doubt(Struct, frozen=True, omit_defaults=True):
+    """Something that was not observed as it should have been. No rule passes by itself then."""
 
-    files: list[str]
-    change: str
-    """A hash of what the two ask for."""
+    kind: str
+    """A person's approval covers doubts of this one kind."""
+    reason: str
+    cases: list[str] = []
 
 
 class Manifest(Struct, kw_only=True, omit_defaults=True):
@@ -137,7 +140,10 @@ class Manifest(Struct, kw_only=True, omit_defaults=True):
     libraries: dict[str, str] = {}
     library_changes: dict[str, tuple[str | None, str | None]] = {}
     """For a commit with its own libraries: its version and the work tree's, where they differ."""
-    untested_libraries: UntestedLibraries | None = None
+    tracked: Hashes | None = None
+    """The files that git tracked when it began. `None` without git, and in runs of format 1."""
+    reads: Reads = msgspec.field(default_factory=Reads)
+    doubts: list[Doubt] = []
     caveats: list[str] = []
     """What every verdict on this run must say."""
     scores: dict[str, Score] = {}

@@ -55,6 +55,10 @@ class Metric(Struct, frozen=True, omit_defaults=True):
         return self.name in MEASURES
 
     @property
+    def is_function(self) -> bool:
+        return ":" in self.use
+
+    @property
     def best(self) -> float:
         return self.range[1] if self.better == "higher" else self.range[0]
 

@@ -4,12 +4,30 @@ import sys
 from collections.abc import Sequence
 from pathlib import Path
 
-from samecase.content import digest_bytes
+from samecase.content import digest, digest_bytes
+from samecase.model.files import ABSENT
+
+_LARGEST_HASHED = 100_000_000
 
 
 def file_hash(path: Path) -> str:
     # Git may check the same text out with either line end.
     return digest_bytes(path.read_bytes().replace(b"\r\n", b"\n"))
+
+
+def content_hash(path: Path) -> str:
+    """A short hash of a file of any size, of the names in a folder, or of there being neither."""
+    try:
+        if path.is_dir():
+            return digest(sorted(p.name for p in path.glob("[!.]*") if p.name != "__pycache__"))[
+                :12
+            ]
+        status = path.stat()
+        if status.st_size > _LARGEST_HASHED or not path.is_file():
+            return digest([status.st_size, status.st_mtime_ns])[:12]
+        return file_hash(path)[:12]
+    except OSError:
+        return ABSENT
 
 
 def is_installed(path: Path) -> bool:

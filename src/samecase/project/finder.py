@@ -5,9 +5,10 @@ import sys
 from collections.abc import Sequence
 from importlib.machinery import ModuleSpec, PathFinder, SourceFileLoader
 from pathlib import Path
-from types import CodeType
+from types import CodeType, ModuleType
 
 from samecase.project.files import file_hash, locate
+from samecase.project.reads import importing, watcher
 from samecase.project.visit import WatchedSpec
 
 
@@ -19,6 +20,10 @@ class _FreshLoader(SourceFileLoader):
         finder.sources[fullname] = self.path
         finder.hashes[path] = file_hash(path)
         return self.source_to_code(path.read_bytes(), self.path)
+
+    def exec_module(self, module: ModuleType) -> None:
+        with importing(module.__name__):
+            super().exec_module(module)
 
 
 class _Finder:
@@ -32,7 +37,7 @@ class _Finder:
 
     def serve(self, roots: Sequence[Path]) -> None:
         is_edited = any(not p.exists() or file_hash(p) != hash for p, hash in self.hashes.items())
-        if is_edited or roots != self._roots:
+        if is_edited or watcher.is_stale or roots != self._roots:
             self._forget_modules()
         self._roots = roots
         others = [entry for entry in sys.path if entry not in self.added]
@@ -57,6 +62,7 @@ class _Finder:
         for name in [name for name in sys.modules if name.partition(".")[0] in stale]:
             del sys.modules[name]
         self.sources, self.hashes = {}, {}
+        watcher.forget()
 
 
 finder = _Finder()

@@ -12,9 +12,12 @@ from pathlib import Path
 from typing import Any
 
 from samecase.errors import UsageError, describe, suggest
+from samecase.model import Reads
 from samecase.project.files import file_hash, is_installed, locate
 from samecase.project.finder import finder
+from samecase.project.reads import importing, watcher
 from samecase.project.stand_ins import patched_name
+from samecase.project.state import has_code, imports_by_name, reads_state
 from samecase.project.visit import Visit
 
 
@@ -46,6 +49,18 @@ class Project:
         boundary = top or (projects or folders)[0]
         roots += [e for e in entries if e.is_relative_to(boundary) and not _is_environment(e)]
         return cls([root for root in roots if root.is_dir()])
+
+    @property
+    def top(self) -> Path:
+        """The folder beyond which no file is the project's."""
+        folders = [self.roots[0], *self.roots[0].parents]
+        repository = next((folder for folder in folders if (folder / ".git").exists()), None)
+        return repository or Path(os.path.commonpath(self.roots)).parent
+
+    def reads(self, task: Sequence[str], evaluators: Sequence[str]) -> Reads:
+        """What this process has read, apart from the modules that import statements name."""
+        modules = set(self._sources(*task, *evaluators))
+        return watcher.reads(self.roots[0], self.imports(*task).keys(), without=modules)
 
     def find(self, name: str) -> Path | None:
         """The file at that path under the first root that has one."""
@@ -81,7 +96,19 @@ class Project:
             return _package(one) in map(_package, others)
         theirs = self.imports(*others)
         shared = (found for name, found in self.imports(one).items() if found and name in theirs)
-        return any(has_code(path) for _, path in shared)
+        if any(has_code(path) for _, path in shared):
+            return True
+        # Import statements do not show all that such modules share.
+        return any(map(imports_by_name, self._sources(one, *others)))
+
+    def reads_state(self, one: str, others: Sequence[str]) -> bool:
+        """Whether its code also names something that theirs changes while it runs."""
+        if not self.holds(one) or not self.share_state(one, others):
+            return False
+        return reads_state(_split(one)[1], self._sources(one), self._sources(*others))
+
+    def _sources(self, *references: str) -> list[Path]:
+        return [path for _, path in filter(None, self.imports(*references).values())]
 
     def why_only_here(self, references: Sequence[str], visit: Visit) -> str | None:
         """Why a new process would not run these functions as the calling program has them."""
@@ -103,8 +130,10 @@ class Project:
     def load(self, reference: str, place: str) -> Callable[..., Any]:
         name, attribute = _split(reference)
         finder.serve(self.roots)
+        watcher.watch(self.roots, self.top)
         try:
-            module = importlib.import_module(name)
+            with importing(name, by_samecase=True):
+                module = importlib.import_module(name)
         except (Exception, SystemExit) as error:
             raise UsageError(f"{place}: {self._explain_import(name, error)}") from None
         found, origin = locate(name, self.roots), getattr(module, "__file__", None)
@@ -138,13 +167,6 @@ class Project:
 def _package(reference: str) -> str:
     module = _split(reference)[0] if ":" in reference else reference
     return module.partition(".")[0]
-
-
-def has_code(path: Path) -> bool:
-    try:
-        return any(not isinstance(node, ast.Expr) for node in ast.parse(path.read_bytes()).body)
-    except (SyntaxError, ValueError):
-        return True
 
 
 def _is_environment(entry: Path) -> bool:

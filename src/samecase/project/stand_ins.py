@@ -2,6 +2,7 @@
 
 import sys
 from collections.abc import Callable, Iterable, Iterator
+from functools import partial
 from pathlib import Path
 from types import FunctionType
 
@@ -44,12 +45,23 @@ def _is_mock(value: object) -> bool:
 
 
 def _is_stand_in(value: object, library: str, is_callers: Callable[[str], bool]) -> bool:
-    if type(value) is not FunctionType:
-        return _is_mock(value)
-    home, file = str(value.__globals__.get("__name__")), value.__globals__.get("__file__")
+    if type(value) is partial:
+        value = value.func
+    if _is_mock(value) or (type(value) is FunctionType and _is_mock(vars(value).get("mock"))):
+        return True
+    home, file = _origin(value)
     package = home.partition(".")[0]
-    if _is_mock(vars(value).get("mock")) or package in _MOCKING or home == "__main__":
+    if package in _MOCKING or home == "__main__":
         return package != library
     is_local = isinstance(file, str) and not is_installed(Path(file))
     is_theirs = is_callers(home) or home not in sys.modules
     return is_local and is_theirs and package not in (library, "samecase")
+
+
+def _origin(value: object) -> tuple[str, object]:
+    """The module and the file that define a function, a class, or an object's class."""
+    if type(value) is FunctionType:
+        return str(value.__globals__.get("__name__")), value.__globals__.get("__file__")
+    kind = value if issubclass(type(value), type) else type(value)
+    home = str(vars(kind).get("__module__"))
+    return home, getattr(sys.modules.get(home), "__dict__", {}).get("__file__")

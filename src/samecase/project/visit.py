@@ -10,6 +10,8 @@ from types import ModuleType
 from typing import NoReturn, Self
 from weakref import WeakSet
 
+from samecase.project.reads import watcher
+
 _INVALID = 4
 _real_exit = os._exit
 _lock = threading.Lock()
@@ -47,6 +49,7 @@ class Visit:
             _under_way.discard(self)
             if not _under_way:
                 os._exit = _real_exit
+                watcher.rest()
 
     def is_callers(self, name: str) -> bool:
         """Whether the calling program imported or made the module, and so may have changed it."""

@@ -41,7 +41,7 @@ def render(result: Comparison) -> Iterator[RenderableType]:
         _flips(result) if isinstance(result, Decision) else _moved(result, result.candidate.metrics)
     ):
         yield section("Cases", grid(moved))
-    if result.changes:
+    if result.changes or result.other_files:
         yield section("What changed", *_changes(result))
     for side, summary in (("baseline", result.baseline), ("candidate", result.candidate)):
         if summary.failures:
@@ -249,3 +249,7 @@ def _changes(result: Comparison) -> Iterator[RenderableType]:
             yield brief(f"  {line}", 230, {"+": "green", "-": "red"}.get(line[:1], "dim"))
         if len(lines) > _MOST_DIFF_LINES:
             yield text(f"  and {len(lines) - _MOST_DIFF_LINES:,} more lines, in --json", "dim")
+    if result.other_files:
+        yield text("other files that the agent may use", "bold") + brief(
+            f": {some(result.other_files)}"
+        )

@@ -6,21 +6,25 @@ from copy import copy
 from dataclasses import dataclass
 from typing import NamedTuple
 
-from samecase.agents import Agent, Attempt
+from samecase.agents import Agent, AgentSpec, Attempt
+from samecase.agents.function import FunctionAgent
 from samecase.agents.process import SeparateAgent
 from samecase.errors import count
 from samecase.evaluators import Evaluator, RunEvaluator
 from samecase.evaluators.scoring import Scorer
-from samecase.model import Case, Run, Score, Trace, Trial
+from samecase.model import Case, Reads, Run, Score, Trace, Trial
 from samecase.privacy.secrets import masked_name
 from samecase.runner.budget import Budget, RunSettings
 from samecase.runner.outage import Outages
+from samecase.runner.reads import ReadsKeeper
 from samecase.scheduler import failures
 from samecase.scheduler.clock import excuse_retry_waits
 from samecase.scheduler.scheduler import Scheduler, Steps
 from samecase.scheduler.throttle import Throttle
 from samecase.store import Store
 from samecase.tracing import PriceList, install
+
+_STATE_IS_GONE = "it reads what the task left in memory, which is gone. Run the task again"
 
 
 class Cancelled(Exception):
@@ -33,6 +37,7 @@ class Side:
 
     run: Run
     agent: Agent | None = None
+    spec: AgentSpec | None = None
 
     def lacks(self, case_id: str, number: int) -> bool:
         """Whether the runner could do anything for this trial."""
@@ -72,6 +77,8 @@ class Runner:
         prices: PriceList,
         *,
         first_pass: int,
+        reads_here: Callable[[], Reads] = Reads,
+        state_readers: Collection[str] = (),
         on_progress: Callable[[Progress], None] = lambda progress: None,
         cancel: threading.Event | None = None,
     ) -> None:
@@ -85,6 +92,8 @@ class Runner:
             settings.concurrency, settings.requests_per_minute, settings.tokens_per_minute
         )
         self._outages = Outages()
+        self._reads = ReadsKeeper(store, reads_here)
+        self._state_readers = state_readers
         self._scorer = Scorer(
             evaluators,
             timeout=settings.timeout,
@@ -126,7 +135,7 @@ class Runner:
                         scheduler.start(self._do(job, progress))
                         job = next(queue, None)
                     # No call starts before all that has finished is saved.
-                    self._store.commit()
+                    self._save()
                     self._on_progress(progress)
                     if self._cancel.is_set():
                         raise Cancelled
@@ -138,7 +147,7 @@ class Runner:
             finally:
                 progress.is_over = True
                 self._on_progress(progress)
-                self._store.commit()
+                self._save()
 
     def score_run(self, side: Side, evaluators: Sequence[RunEvaluator]) -> dict[str, Score]:
         if not side.run.manifest.finished:
@@ -158,10 +167,23 @@ class Runner:
             return score
         return (yield from self._scorer.score_run(evaluator, side.run))
 
+    def _save(self) -> None:
+        self._reads.save()
+        self._store.commit()
+
+    def _needs_call(self, job: Job) -> bool:
+        run, can_run = job.side.run, job.side.agent is not None
+        if not (trial := run.trial(job.case_id, job.number)):
+            return True
+        needs_state = trial.status == "ok" and any(
+            name in self._state_readers for name in run.unscored(trial)
+        )
+        return can_run and (trial.status == "environment_error" or needs_state)
+
     def _admits(self, job: Job, in_flight: int) -> bool:
         if self.stopped or in_flight + 1 > self._throttle.window:
             return False
-        refusal = self.budget.refusal(needs_call=_needs_call(job), in_flight=in_flight)
+        refusal = self.budget.refusal(needs_call=self._needs_call(job), in_flight=in_flight)
         if not in_flight:
             self.stopped = refusal
         return refusal is None
@@ -170,39 +192,43 @@ class Runner:
         run, case = job.side.run, job.side.run.dataset.cases[job.case_id]
         stored = run.trial(job.case_id, job.number)
         traces, is_partial = self._store.traces(run.id, stored) if stored else [], False
-        masked = None
+        unscorable: dict[str, str] = {}
         scored_by_side: Collection[str] = ()
-        if stored and not _needs_call(job):
+        if stored and not self._needs_call(job):
             # Evaluators get any secret with the output, now as then: they may be looking for one.
             secrets = self._store.secrets
             trial, traces = (
                 copy(secrets.restore(stored, Trial)),
                 secrets.restore(traces, list[Trace]),
             )
-            masked = masked_name(trial.output)
+            unscorable = dict.fromkeys(self._state_readers, _STATE_IS_GONE)
+            if masked := masked_name(trial.output):
+                why = f"the output held the secret {masked}. Set it, and score again"
+                unscorable = dict.fromkeys(run.manifest.metrics, why)
         else:
-            assert job.side.agent
-            attempt = yield from self._attempt(job.side.agent, case, traces)
+            attempt = yield from self._attempt(job.side, case, traces)
             trial, scored_by_side = _trial(job, attempt), attempt.scores
             trial.evaluation_cost = self._charge(attempt.evaluation_traces)
             trial.crash = trial.crash or (stored.crash if stored else None)
             if not attempt.left_the_recording:
                 self._stop(self._outages.after_attempts(job.side, attempt))
             is_partial = attempt.left_the_recording
+            if isinstance(job.side.agent, FunctionAgent):
+                self._reads.add_own(run.manifest, with_task=True)
 
         def save() -> None:
             run.add(self._store.stage(run.id, trial, traces))
 
         left = self._scorer.score_at_once(case, trial, traces[-1])
         left = [name for name in left if name not in scored_by_side]
-        if masked:
-            lost = Score.error(f"the output held the secret {masked}. Set it, and score again")
-            trial.scores, left = {**trial.scores, **dict.fromkeys(left, lost)}, []
+        if lost := {name: Score.error(unscorable[name]) for name in left if name in unscorable}:
+            trial.scores, left = {**trial.scores, **lost}, [n for n in left if n not in lost]
         if is_partial:
             yield from self._scorer.score_so_far(case, trial, traces[-1])
         save()
         if left:
             yield from self._scorer.score_by_calls(left, case, trial, traces[-1], save)
+            self._reads.add_own(run.manifest, with_task=False)
         self.budget.count_trial()
         progress.done += 1
         progress.errors += trial.status != "ok" or bool(
@@ -210,7 +236,9 @@ class Runner:
         )
         progress.cost = self.budget.cost
 
-    def _attempt(self, agent: Agent, case: Case, traces: list[Trace]) -> Steps[Attempt]:
+    def _attempt(self, side: Side, case: Case, traces: list[Trace]) -> Steps[Attempt]:
+        agent = side.agent
+        assert agent
         retry, budget, crash = 0, self.budget, None
         while True:
             budget.calls += 1
@@ -221,6 +249,8 @@ class Runner:
             self._throttle.end_turn(turn, used, at_least=1, was_limited=attempt.was_limited)
             crash = attempt.crash = attempt.crash or crash
             self._store.secrets.share(attempt.secrets)
+            if attempt.reads:
+                self._reads.add(side.run.manifest, attempt.reads)
             if attempt.note:
                 self._remarks[attempt.note] += 1
             traces.append(attempt.trace)
@@ -244,11 +274,6 @@ class Runner:
         for trace in traces:
             self._prices.apply(trace)
         return self.budget.charge(traces)
-
-
-def _needs_call(job: Job) -> bool:
-    trial = job.side.run.trial(job.case_id, job.number)
-    return trial is None or (trial.status == "environment_error" and job.side.agent is not None)
 
 
 def _trial(job: Job, attempt: Attempt) -> Trial:

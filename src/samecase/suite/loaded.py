@@ -1,4 +1,5 @@
 import os
+from collections.abc import Iterable
 from functools import cached_property
 from pathlib import Path
 
@@ -14,17 +15,21 @@ from samecase.evaluators import (
     Judge,
     JudgeTable,
     RunEvaluator,
+    RunEvaluatorTable,
 )
 from samecase.gate import default_rules, validate_rules
 from samecase.langfuse import Keys, LangfuseTable
 from samecase.ledger import FOLDER, Ledger
-from samecase.model import Contract, Dataset, Metric, Prompt, Rule
+from samecase.ledger.contract import DATA
+from samecase.model import Contract, Dataset, Hashes, Metric, Prompt, Rule
+from samecase.model.files import ABSENT
 from samecase.privacy import Secrets
-from samecase.project import Project
+from samecase.project import Project, content_hash
 from samecase.replay import Recording
 from samecase.suite.config import read_suite_file, suite_path
 from samecase.suite.contract import written_contract
-from samecase.suite.variants import is_on_server, read_variant
+from samecase.suite.tracked import tracked
+from samecase.suite.variants import is_from_file, is_on_server, read_variant
 
 
 class LoadedSuite:
@@ -36,6 +41,7 @@ class LoadedSuite:
         self.folder = self.path.parent
         self.project = Project.around(self.folder.resolve())
         self.ledger = Ledger(self.folder)
+        self._tracked: dict[str | None, Hashes | None] = {}
         params = {
             param for own in (self.file.params, *self.file.variants.values()) for param in own
         }
@@ -68,11 +74,53 @@ class LoadedSuite:
             if files := self.evaluator_files(name):
                 hashes = {path: hash[:12] for path, hash in files.items()}
                 contract[f"evaluator_code:{name}"] = hashes
+        recorded = (
+            key.removeprefix(DATA) for key in self.ledger.contract() if key.startswith(DATA)
+        )
+        contract |= self.data_terms(recorded)
         if self.file.replay:
             contract[f"recording:{self.file.replay.file}"] = {
                 "version": self.recording.version[:12]
             }
         return contract
+
+    def data_terms(self, names: Iterable[str]) -> Contract:
+        """The terms of files that an evaluator reads, such as a list of banned words."""
+        hashes = {name: content_hash(self.folder / name) for name in names}
+        return {DATA + name: {"hash": hash} for name, hash in hashes.items() if hash != ABSENT}
+
+    def tracked(self, commit: str | None = None) -> Hashes | None:
+        """The project's other files, in that commit or else in the work tree."""
+        if commit not in self._tracked:
+            self._tracked[commit] = tracked(self.folder, commit, self._versioned)
+        return self._tracked[commit]
+
+    @cached_property
+    def _versioned(self) -> set[str]:
+        file = self.file
+        params = (value for own in (file.params, *file.variants.values()) for value in own.values())
+        names = [self.path.name, file.dataset, *([file.replay.file] if file.replay else [])]
+        names += [str(value["file"]) for value in params if is_from_file(value)]
+        names += [name for evaluator in file.evaluators for name in self.evaluator_files(evaluator)]
+        names += self.project.files(*self.task_functions, *self.evaluator_functions)
+        paths = filter(None, map(self.project.find, names))
+        return {Path(os.path.relpath(path, self.project.roots[0])).as_posix() for path in paths}
+
+    @property
+    def task_functions(self) -> list[str]:
+        return [name for name in (self.file.task, self.file.setup) if isinstance(name, str)]
+
+    @property
+    def evaluator_functions(self) -> list[str]:
+        tables = (*self.file.evaluators.values(), *self.file.run_evaluators.values())
+        return [table.use for table in tables if isinstance(table, Custom | RunEvaluatorTable)]
+
+    @cached_property
+    def state_readers(self) -> list[str]:
+        """The evaluators that read what the task leaves in memory, and so cannot score later."""
+        custom = {n: t.use for n, t in self.file.evaluators.items() if isinstance(t, Custom)}
+        task = self.task_functions
+        return [name for name, use in custom.items() if self.project.reads_state(use, task)]
 
     def evaluator_files(self, name: str) -> dict[str, str]:
         """The hash of each file that an evaluator depends on."""

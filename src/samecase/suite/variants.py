@@ -33,7 +33,7 @@ def read_variant(
     params: dict[str, Any] = plain({**suite.params, **own_params})
     prompts = {}
     for param, value in params.items():
-        if isinstance(value, dict) and value.keys() == {"file"}:
+        if is_from_file(value):
             params[param] = read_text(root / str(value["file"]))
             prompts[param] = Prompt(str(value["file"]), digest(params[param]))
         elif is_on_server(value):
@@ -62,6 +62,10 @@ def read_variant(
     return AgentSpec(
         variant=variant.changed(), params=params, place=place, project=project, remote=remote
     )
+
+
+def is_from_file(value: Any) -> bool:
+    return isinstance(value, dict) and value.keys() == {"file"}
 
 
 def is_on_server(value: Any) -> bool:

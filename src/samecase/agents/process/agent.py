@@ -6,8 +6,11 @@ second process. That finds the case at fault, and spares the others.
 
 import threading
 from collections import Counter
+from collections.abc import Sequence
+from concurrent.futures import FIRST_COMPLETED, Future, wait
 from itertools import count
 from pathlib import Path
+from time import monotonic
 
 from samecase.agents.base import Attempt
 from samecase.agents.process.child import Child, Ending
@@ -18,6 +21,7 @@ from samecase.scheduler import Steps
 from samecase.tracing import Recorder
 
 _LOOK_EVERY = 0.02
+_LEAST_PATIENCE = 30
 
 
 class ImportFailed(UsageError):
@@ -34,6 +38,10 @@ class SeparateAgent:
         self._children = {False: Child(start, cwd)}
         """The one that attempts share, and the one in which they run alone."""
         self._suspects: Counter[str] = Counter()
+
+    @property
+    def loading(self) -> Future[Reply | None]:
+        return self._children[False].ready
 
     def wait_until_ready(self) -> dict[str, str]:
         """Gives the variables that importing the task has set."""
@@ -144,3 +152,12 @@ class SeparateAgent:
             with self._lock:
                 self._suspects[case.id] += 1
         return attempt
+
+
+def require_no_deadlock(agents: Sequence[SeparateAgent]) -> None:
+    """One import of a task may wait for ever for a lock that another import of it holds."""
+    loading, started = [agent.loading for agent in agents], monotonic()
+    wait(loading, return_when=FIRST_COMPLETED)
+    patience = _LEAST_PATIENCE + 3 * (monotonic() - started)
+    if wait(loading, timeout=patience).not_done:
+        raise ImportFailed(f"one was still importing it {patience:.0f} s after the other was done")

@@ -5,17 +5,36 @@ import sys
 from importlib.metadata import distributions
 from pathlib import Path
 
-from samecase.project import is_installed
+from samecase.agents.spec import Checkout
+from samecase.project import content_hash, is_installed
+from samecase.project.reads import watcher
 
 
 class CommitGuard:
-    def __init__(self, place: str, work_tree: Path) -> None:
-        self._place, self._work_tree = place, work_tree
-        self._copies = _installed_copies(work_tree)
+    def __init__(self, place: str, checkout: Checkout) -> None:
+        self._place, self._work_tree, self._tree = place, Path(checkout.work_tree), checkout.tree
+        self._copies = _installed_copies(self._work_tree)
+        self._compared: set[Path] = set()
         self._checked: set[str] = set()
 
     def refusal(self) -> str | None:
-        """About the modules that were imported since it was last asked."""
+        """About the modules that were imported, and the files that were read, since last time."""
+        return self._todays_module() or self._todays_file()
+
+    def _todays_file(self) -> str | None:
+        for path in set(watcher.paths()) - self._compared:
+            if path.is_relative_to(self._work_tree):
+                own = self._tree / path.relative_to(self._work_tree)
+                if own.is_file() and content_hash(own) != content_hash(path):
+                    return (
+                        f"{self._place}: the agent read today's {path}, and not that commit's, so "
+                        "both sides would use the same file. Give the agent a relative path, or "
+                        "one that starts from `__file__`."
+                    )
+            self._compared.add(path)
+        return None
+
+    def _todays_module(self) -> str | None:
         for name in set(sys.modules) - self._checked:
             file = getattr(sys.modules.get(name), "__dict__", {}).get("__file__")
             is_ours = name.partition(".")[0] in ("samecase", "__main__")

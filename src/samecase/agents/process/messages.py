@@ -24,6 +24,11 @@ class Start(Struct):
     """Those that must see the state of the task's modules."""
     run_evaluators: dict[str, RunEvaluatorTable] = {}
 
+    @property
+    def evaluator_functions(self) -> list[str]:
+        of_trials = [table.use for table in self.evaluators.values()]
+        return of_trials + [table.use for table in self.run_evaluators.values()]
+
 
 class RunCase(Struct, tag=True):
     id: int

@@ -22,8 +22,10 @@ from samecase.agents.spec import from_wire
 from samecase.errors import UsageError
 from samecase.evaluators import FunctionEvaluator, RunEvaluator
 from samecase.evaluators.scoring import Scorer
-from samecase.model import Dataset, Run, Trace, Trial
+from samecase.model import Dataset, Reads, Run, Trace, Trial
 from samecase.privacy import Secrets, read_env_files
+from samecase.project.finder import finder
+from samecase.project.reads import watcher
 from samecase.scheduler import Scheduler, Steps
 from samecase.scheduler.clock import excuse_retry_waits
 from samecase.scheduler.throttle import Throttle
@@ -40,15 +42,19 @@ class _Worker:
         self._scheduler = Scheduler()
         self._secrets = Secrets()
         self._is_over = False
+        self._changes_sent = 0
         self.was_dismissed = False
         """Whether the parent ended it, and so will tidy up itself."""
         spec = start.spec
-        self._guard = spec.checkout and CommitGuard(spec.place, Path(spec.checkout.work_tree))
+        self._guard = spec.checkout and CommitGuard(spec.place, spec.checkout)
 
     def load(self) -> Reply:
         start, spec, before = self._start, self._start.spec, dict(os.environ)
         project, place = spec.project, spec.place
         read_env_files([*project.roots, Path.cwd()])
+        finder.serve(project.roots)
+        if spec.checkout:
+            watcher.also_watch(Path(spec.checkout.tree), Path(spec.checkout.work_tree))
         try:
             self._agent = spec.load()
             self._evaluators = [
@@ -114,7 +120,14 @@ class _Worker:
             scorer = self._scorer(attempt.evaluation_traces)
             yield from scorer.score_by_calls(list(names), request.case, trial, attempt.trace)
             attempt.scores = dict(trial.scores)
+        attempt.reads = self._new_reads()
         self.send(Reply(request.id, self._refusal(), attempt=attempt))
+
+    def _new_reads(self) -> Reads | None:
+        if watcher.look_again() == self._changes_sent:
+            return None
+        self._changes_sent, start = watcher.changes, self._start
+        return start.spec.project.reads(start.spec.functions, start.evaluator_functions)
 
     def _score(self, request: ScoreRun) -> Steps[None]:
         run, reply = Run(request.manifest, Dataset(request.cases)), Reply(request.id)

@@ -3,7 +3,7 @@
 from msgspec.structs import replace
 
 from samecase.commands.labels import Label, save_label
-from samecase.commands.record import require_reason
+from samecase.commands.record import require_reason, shared_reads
 from samecase.commands.review.queue import hear, queue_of
 from samecase.commands.verdict import Hearing
 from samecase.commands.workspace import Workspace
@@ -55,6 +55,7 @@ def record_decision(
         by=by.strip(),
         reason=reason,
         fingerprint=candidate.manifest.variant.fingerprint,
+        reads=shared_reads(workspace, candidate.manifest).task,
         approved=approved,
         rules=rules,
         case=case,

@@ -21,7 +21,13 @@ from samecase.commands.sides.reference import (
 )
 from samecase.commands.sides.revising import revise
 from samecase.commands.sides.specs import revive, spec_of, with_prompt_versions, with_stored_params
-from samecase.commands.sides.stored import find_manifest, own_manifest, stored_pair, stored_run
+from samecase.commands.sides.stored import (
+    find_manifest,
+    has_changed,
+    own_manifest,
+    stored_pair,
+    stored_run,
+)
 
 __all__ = [
     "ApprovalRef",
@@ -33,6 +39,7 @@ __all__ = [
     "VariantRef",
     "await_agents",
     "find_manifest",
+    "has_changed",
     "new_side",
     "open_side",
     "own_manifest",

@@ -10,7 +10,8 @@ from pathlib import Path
 from samecase.errors import UsageError, some
 from samecase.git import Repository
 from samecase.project import Project
-from samecase.project.modules import has_code, module_of
+from samecase.project.modules import module_of
+from samecase.project.state import has_code
 from samecase.suite import SuiteFile
 
 _MOVED_SHARE = 0.5

@@ -6,12 +6,13 @@ from datetime import UTC, datetime
 
 from msgspec.structs import replace
 
+from samecase.commands.sides.edits import edited_evaluator_data
 from samecase.commands.sides.reference import APPROVED
 from samecase.commands.workspace import Workspace
 from samecase.datasets import read_text
 from samecase.errors import UsageError, count, some
 from samecase.ledger import Approval, ApprovedTrial, case_terms
-from samecase.model import Dataset, Run, Score, Trace, Trial, Variant
+from samecase.model import Dataset, Reads, Run, Score, Trace, Trial, Variant
 
 
 def latest_approval(workspace: Workspace) -> tuple[str, Approval]:
@@ -40,7 +41,9 @@ def approved_run(workspace: Workspace, name: str, dataset: Dataset) -> Run:
     )
     run = Run(manifest, dataset)
     is_longer = workspace.settings.timeout > approval.contract["settings:run"]["timeout"]
-    if (old.metrics, old.recording) == (manifest.metrics, manifest.recording):
+    if edited_evaluator_data(workspace, old):
+        manifest.reads = Reads(task=old.reads.task)
+    elif (old.metrics, old.recording) == (manifest.metrics, manifest.recording):
         for case in dataset:
             holds = approval.contract.get(f"case:{case.id}") == case_terms(case)
             trials = approval.trials.get(case.id, []) if holds else []

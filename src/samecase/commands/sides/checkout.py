@@ -99,6 +99,7 @@ class _Copy:
         return Checkout(
             self._commit,
             work_tree=str(self._repository.top),
+            tree=str(self._tree),
             cwd=str(cwd),
             path=[str(self._moved(Path(entry).resolve())) for entry in sys.path],
             variables=outside_hooks(self._variables),

@@ -15,7 +15,8 @@ from samecase.commands.sides.approved import (
     only_approved,
     store_approved,
 )
-from samecase.commands.sides.placing import start_agent, wait_for, why_only_here
+from samecase.commands.sides.edits import edited_evaluator_data, edited_files
+from samecase.commands.sides.placing import start_agent, unseen_state, wait_for, why_only_here
 from samecase.commands.sides.reference import (
     APPROVED,
     ApprovalRef,
@@ -30,13 +31,12 @@ from samecase.commands.sides.stored import find_manifest
 from samecase.commands.workspace import Workspace
 from samecase.compare.conditions import Condition, differing_conditions
 from samecase.datasets import read_results
-from samecase.errors import UsageError, age
+from samecase.errors import UsageError, age, some
 from samecase.git import head_commit
 from samecase.model import Dataset, Manifest, Run, Selection
 from samecase.model.runs import PIN_IT
 from samecase.project import library_versions
 from samecase.runner import Side
-from samecase.store import Store
 
 
 def open_side(
@@ -78,13 +78,14 @@ def new_side(workspace: Workspace, spec: AgentSpec, dataset: Dataset, selection:
         is_callers=bool(why_only_here(workspace, spec)),
         recording=suite.recording_version,
         libraries=library_versions(),
+        tracked=suite.tracked(spec.checkout.commit if spec.checkout else None),
     )
     if checkout := spec.checkout:
         manifest.libraries = library_versions(checkout.path if checkout.python else None)
         manifest.library_changes = checkout.library_changes
-        manifest.untested_libraries = checkout.untested_libraries
-        manifest.caveats = checkout.caveats
-    return Side(Run(manifest, dataset), start_agent(workspace, spec))
+        manifest.doubts, manifest.caveats = checkout.doubts, checkout.caveats
+    manifest.doubts = [*manifest.doubts, *unseen_state(workspace, spec)]
+    return Side(Run(manifest, dataset), start_agent(workspace, spec), spec)
 
 
 def stored_side(workspace: Workspace, manifest: Manifest) -> Side:
@@ -96,9 +97,14 @@ def stored_side(workspace: Workspace, manifest: Manifest) -> Side:
             f"Run {manifest.id} was scored by other evaluators than today's. Score it again: "
             f"`samecase score {manifest.id}`."
         )
+    if edited := edited_evaluator_data(workspace, manifest):
+        raise UsageError(
+            f"Run {manifest.id} was scored before {some(edited)} changed, which an evaluator "
+            f"reads. Score it again: `samecase score {manifest.id}`."
+        )
     if not (spec := revive(workspace, manifest)):
         workspace.notes.append(
-            f"The code, sources or recording of run {manifest.id} have changed, so its cases "
+            f"The code, files or recording of run {manifest.id} have changed, so its cases "
             "cannot be rerun and its stored trials stand."
         )
     return Side(
@@ -108,27 +114,44 @@ def stored_side(workspace: Workspace, manifest: Manifest) -> Side:
 
 def reused_side(workspace: Workspace, new: Side) -> Side:
     """A finished run with the same conditions as the new one, or else that one."""
-    store, wanted = workspace.store, new.run.manifest
+    wanted = new.run.manifest
     if not wanted.variant.is_pinned:
         raise UsageError(f"A stored run could be of any version of the agent. {PIN_IT}.")
     for manifest in workspace.store.current_manifests():
-        if manifest.finished and not manifest.approval and _may_stand_in(store, manifest, wanted):
+        if manifest.finished and not manifest.approval and _may_stand_in(workspace, manifest, new):
             assert manifest.created
             workspace.notes.append(
                 f"The baseline is the stored run {manifest.id}, which has the same fingerprint and "
                 f"is {age(manifest.created)} old. A change on the provider's side since then "
                 "would show as the candidate's."
             )
+            _warn_of_unseen_files(workspace, manifest)
             return Side(workspace.store.claimed_run(manifest), new.agent)
-    workspace.notes.append("No finished run has the baseline's fingerprint, so it was run anew.")
+    workspace.notes.append(
+        "No finished run has the baseline's fingerprint and files, so it was run anew."
+    )
     return new
 
 
-def _may_stand_in(store: Store, stored: Manifest, wanted: Manifest) -> bool:
+def _may_stand_in(workspace: Workspace, stored: Manifest, new: Side) -> bool:
+    assert new.spec
+    wanted = new.run.manifest
     differing = differing_conditions(stored, wanted)
     if differing == [Condition.TIMEOUT] and stored.timeout is None:
-        return store.run(stored).holds_under(wanted.timeout)
-    return not differing
+        differing = [] if workspace.store.run(stored).holds_under(wanted.timeout) else differing
+    return not (
+        differing
+        or edited_files(workspace, stored, new.spec)
+        or edited_evaluator_data(workspace, stored)
+    )
+
+
+def _warn_of_unseen_files(workspace: Workspace, stored: Manifest) -> None:
+    if stored.variant.is_remote and stored.tracked is None and not stored.commit:
+        workspace.caveats.append(
+            f"The project is not in git, so samecase cannot see whether a file outside `sources` "
+            f"has changed since run {stored.id}."
+        )
 
 
 def resumed_side(
@@ -150,6 +173,13 @@ def resumed_side(
             f"{name} has changed since run {manifest.id} began, so the trials of that run would "
             "not be its own. Start a new one by leaving out --resume."
         )
+    # An approval's agent has been matched with its files already.
+    if not manifest.approval and (edited := edited_files(workspace, manifest, spec)):
+        raise UsageError(
+            f"{some(edited)} changed since run {manifest.id} began, and {name} may depend on that. "
+            "Undo the change, or start a new run by leaving out --resume."
+        )
+    _warn_of_unseen_files(workspace, manifest)
     agent = start_agent(workspace, spec)
     if selection.cases or selection.where:
         manifest.selection = replace(selection, shard=manifest.selection.shard)
@@ -174,7 +204,7 @@ def _approved_side(workspace: Workspace, dataset: Dataset, *, common: bool) -> S
     if not agent:
         run = only_approved(run, common=common)
         workspace.notes.append(
-            f"Neither the work tree nor the commit of {name} gives the approved fingerprint, so "
+            f"Neither the work tree nor the commit of {name} has the approved agent, so "
             "flips are not rerun on that side and its stored scores stand."
         )
     store_approved(workspace, run)

@@ -1,16 +1,18 @@
 """Decides where a side's agent runs, and starts it there."""
 
 import os
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
 from contextlib import closing
 
 from msgspec.structs import replace
 
 from samecase.agents import Agent, AgentSpec
 from samecase.agents.process import ImportFailed, SeparateAgent, Start
+from samecase.agents.process.agent import require_no_deadlock
 from samecase.commands.workspace import Workspace
 from samecase.errors import UsageError, some
 from samecase.evaluators import Custom, RunEvaluatorTable
+from samecase.model import Doubt
 from samecase.runner import Side
 from samecase.suite import LoadedSuite
 
@@ -50,7 +52,20 @@ def why_only_here(workspace: Workspace, spec: AgentSpec) -> str | None:
     """Why another process would not run the task as the calling program has it."""
     if spec.remote or spec.checkout or workspace.cluster:
         return None
-    return spec.project.why_only_here(spec.functions, workspace.visit)
+    uses = workspace.suite.evaluator_functions
+    beside = [use for use in uses if spec.project.share_state(use, spec.functions)]
+    return spec.project.why_only_here([*spec.functions, *beside], workspace.visit)
+
+
+def unseen_state(workspace: Workspace, spec: AgentSpec) -> Iterator[Doubt]:
+    """An evaluator that looks at an empty list of refunds would find nothing wrong."""
+    if (spec.checkout or workspace.cluster) and (names := workspace.suite.state_readers):
+        where = "for a side from git" if spec.checkout else "on Dask"
+        yield Doubt(
+            "state",
+            f"{some(names)} reads what the task leaves in memory, which it cannot see {where}. "
+            "Return that state in the task's output",
+        )
 
 
 def await_agents(workspace: Workspace, sides: Sequence[Side]) -> None:
@@ -62,6 +77,7 @@ def await_agents(workspace: Workspace, sides: Sequence[Side]) -> None:
             wait_for(workspace, agent)
     own = {side: agent for side, agent in separate.items() if not agent.spec.checkout}
     try:
+        require_no_deadlock(list(own.values()))
         for agent in own.values():
             wait_for(workspace, agent)
     except ImportFailed as error:
@@ -70,7 +86,11 @@ def await_agents(workspace: Workspace, sides: Sequence[Side]) -> None:
             agent.close()
         for side, agent in own.items():
             side.agent = agent.spec.load()
-        _note_shared_process(workspace, f"it could not be loaded in two ({str(error).rstrip('.')})")
+        workspace.caveats.append(
+            f"The task could not be loaded in two processes ({str(error).rstrip('.')}), so both "
+            "sides ran in one. They can share state, such as an agent that is built only once. If "
+            "that is fine, set isolate = false under [run]."
+        )
 
 
 def wait_for(workspace: Workspace, agent: SeparateAgent) -> None:

@@ -4,9 +4,10 @@ from copy import copy
 
 from msgspec.structs import replace
 
+from samecase.commands.sides.edits import edited_evaluator_data
 from samecase.commands.workspace import Workspace
 from samecase.errors import UsageError
-from samecase.model import Dataset, Run
+from samecase.model import Dataset, Reads, Run
 
 
 def revise(
@@ -27,7 +28,8 @@ def revise(
     # Scoring again runs no agent, so it keeps the timeout under which the agent ran.
     timeout = old.timeout if rescore else workspace.settings.timeout
     is_same = (old.dataset, old.metrics, old.repeats) == (dataset.version, metrics, repeats)
-    if is_same and not rescore and run.holds_under(timeout):
+    has_new_data = bool(edited_evaluator_data(workspace, old))
+    if is_same and not (rescore or has_new_data) and run.holds_under(timeout):
         old.timeout = timeout
         return run
     if old.approval:
@@ -44,6 +46,10 @@ def revise(
         means={},
         scores={},
     )
+    still_right = {name for name, metric in old.metrics.items() if metric == metrics.get(name)}
+    if has_new_data:
+        manifest.reads = Reads(task=old.reads.task)
+        still_right = {name for name in still_right if not metrics[name].is_function}
     updated = Run(manifest, dataset)
     for trial in run.all_trials():
         before, now = run.dataset.cases[trial.case_id], dataset.cases.get(trial.case_id)
@@ -54,10 +60,10 @@ def revise(
             kept = copy(trial)
             # A trial that broke off cannot be scored again, and a failure seen in it must stay.
             is_scored_anew = rescore and trial.status != "environment_error"
-            holds = not is_scored_anew and now.version == before.version
-            kept.scores = {
-                n: s for n, s in trial.scores.items() if holds and old.metrics[n] == metrics.get(n)
-            }
+            holding = still_right if now.version == before.version else set()
+            if is_scored_anew:
+                holding = holding.intersection(workspace.suite.state_readers)
+            kept.scores = {name: score for name, score in trial.scores.items() if name in holding}
             updated.add(kept)
     copies = sum(other.superseded_by == old.id for other in workspace.store.manifests())
     archived = replace(old, id=f"{old.id}.{copies + 1}", superseded_by=old.id)

@@ -7,6 +7,7 @@ from msgspec.structs import replace
 
 from samecase.agents import AgentSpec
 from samecase.commands.sides.checkout import checked_out
+from samecase.commands.sides.edits import edited_files
 from samecase.commands.sides.reference import CommitRef, Runnable, VariantRef, parse_side
 from samecase.commands.workspace import Workspace
 from samecase.errors import UsageError, suggest
@@ -70,16 +71,30 @@ def revive(workspace: Workspace, manifest: Manifest) -> AgentSpec | None:
         return None
     if manifest.is_checkout and not manifest.approval:
         found = _at_commit(workspace, manifest.commit, stored)
-        return found and replace(found, variant=stored)
+        is_same = found and not edited_files(workspace, manifest, found)
+        return replace(found, variant=stored) if found and is_same else None
     if stored.is_remote and not stored.is_pinned:
         return None
-    if (found := _in_work_tree(workspace, stored)) or not manifest.approval:
+    found = _in_work_tree(workspace, stored)
+    if found and not edited_files(workspace, manifest, found):
         return found
-    # A run is often approved before its change is committed, together with the approval.
-    commits = (manifest.commit, commit_that_added(suite.ledger.folder / manifest.approval))
+    return _as_approved(workspace, manifest) if manifest.approval else None
+
+
+def _as_approved(workspace: Workspace, manifest: Manifest) -> AgentSpec | None:
+    """A run is often approved before its change is committed, together with the approval."""
+    assert manifest.approval
+    commits = (
+        manifest.commit,
+        commit_that_added(workspace.suite.ledger.folder / manifest.approval),
+    )
     for commit in dict.fromkeys(filter(None, commits)):
         with suppress(UsageError):
-            if found := _at_commit(workspace, commit, stored):
+            found = _at_commit(workspace, commit, manifest.variant)
+            # An approval of format 1 lists no files. Those that the commit added were not tracked.
+            listed = manifest.tracked or {}
+            known = listed.keys() | manifest.reads.task.keys()
+            if found and known.isdisjoint(edited_files(workspace, manifest, found)):
                 return found
     return None
 

@@ -6,6 +6,7 @@ from samecase.commands.sides.approved import (
     latest_approval,
     read_approved,
 )
+from samecase.commands.sides.edits import edited_files
 from samecase.commands.sides.reference import (
     ApprovalRef,
     CommitRef,
@@ -83,13 +84,20 @@ def _reading_order(reference: Reference) -> tuple[bool, bool]:
 
 
 def _note_if_changed(workspace: Workspace, reference: Reference, run: Run) -> None:
-    suite, name = workspace.suite, reference.text
-    if isinstance(reference, VariantRef) and not suite.needs_server(name):
-        today = suite.spec(name, workspace.store.secrets).variant
-        if today.fingerprint != run.manifest.variant.fingerprint:
-            workspace.notes.append(
-                f"{name} has changed since its latest run, {run.id}, which is used here."
-            )
+    if isinstance(reference, VariantRef) and has_changed(workspace, run.manifest):
+        workspace.notes.append(
+            f"{reference.text} has changed since its latest run, {run.id}, which is used here."
+        )
+
+
+def has_changed(workspace: Workspace, run: Manifest) -> bool:
+    """For the run of a variant: whether the work tree now has another version of it."""
+    suite, name = workspace.suite, run.variant.name
+    if name not in suite.variant_names or suite.needs_server(name):
+        return False
+    today = suite.spec(name, workspace.store.secrets)
+    is_same = today.variant.fingerprint == run.variant.fingerprint
+    return not is_same or bool(edited_files(workspace, run, today))
 
 
 def own_manifest(workspace: Workspace, reference: Reference) -> Manifest:

@@ -3,15 +3,24 @@
 from collections import defaultdict
 from collections.abc import Iterator, Mapping
 
+from samecase.commands.contract import unrecorded_data
 from samecase.commands.workspace import Workspace
 from samecase.compare.conditions import Condition, differing_conditions
+from samecase.content import digest
 from samecase.errors import count, some
-from samecase.gate import Doubt, GateContext, Origin, ScopedReview
+from samecase.gate import GateContext, Origin, ScopedReview
 from samecase.ledger import Calibration, Ledger, Reviewed, case_terms
-from samecase.model import Check, Manifest, Rule, Run
+from samecase.model import Check, Doubt, Manifest, Rule, Run
+from samecase.model.files import differing_files
 from samecase.store import Store
 
-_ANOTHER_AGENT = {Condition.AGENT, Condition.RECORDING, Condition.LIBRARIES}
+_ANOTHER_AGENT = {
+    Condition.AGENT,
+    Condition.FILES,
+    Condition.EVALUATOR_DATA,
+    Condition.RECORDING,
+    Condition.LIBRARIES,
+}
 
 
 def gate_context(
@@ -23,7 +32,11 @@ def gate_context(
         distrusted=_distrusted(workspace, candidate.manifest, locked=check.locked),
         reviews=list(_reviews(workspace.suite.ledger, candidate)),
         breaches=_breaches(workspace.store, check, candidate, rules),
-        doubts=[*_untested_libraries(runs), *_doubts(workspace, check, candidate)],
+        doubts=[
+            *baseline.manifest.doubts,
+            *candidate.manifest.doubts,
+            *_doubts(workspace, check, candidate),
+        ],
     )
 
 
@@ -59,7 +72,8 @@ def _distrusted(workspace: Workspace, candidate: Manifest, *, locked: bool) -> d
 def _reviews(ledger: Ledger, candidate: Run) -> Iterator[ScopedReview]:
     names = list(ledger.entries)
     for name, entry in ledger.of(Reviewed).items():
-        if entry.fingerprint != candidate.manifest.variant.fingerprint:
+        is_edited = entry.approved and differing_files(entry.reads, candidate.manifest.reads.task)
+        if is_edited or entry.fingerprint != candidate.manifest.variant.fingerprint:
             continue
         unchanged = set()
         if entry.seen is None:
@@ -100,13 +114,6 @@ def _breaches(
     return found
 
 
-def _untested_libraries(runs: tuple[Run, Run]) -> Iterator[Doubt]:
-    """The kind names the change, so that approving one upgrade does not approve the next."""
-    for untested in filter(None, (run.manifest.untested_libraries for run in runs)):
-        reason = f"the change of libraries in {some(untested.files)} was not tested"
-        yield Doubt(f"libraries {untested.change}", reason)
-
-
 def _doubts(workspace: Workspace, check: Check, candidate: Run) -> Iterator[Doubt]:
     if check.locked:
         recorded = workspace.suite.ledger.contract().get("settings:run", {}).get("repeats", 1)
@@ -115,4 +122,17 @@ def _doubts(workspace: Workspace, check: Check, candidate: Run) -> Iterator[Doub
                 f"repeats {repeats}",
                 f"each case ran {count(repeats, 'time')}, and the recorded contract asks for "
                 f"{recorded}. Run the check with {recorded} repeats",
+            )
+        unrecorded, edited = unrecorded_data(workspace, candidate.manifest)
+        step = '`samecase record --reason "…"`'
+        if edited:
+            hashes = digest([candidate.manifest.reads.evaluators[name] for name in edited])
+            yield Doubt(
+                f"evaluator data {hashes[:12]}",
+                f"an evaluator reads {some(edited)}, which changed after the contract was "
+                f"recorded. Undo that, or say why with {step}",
+            )
+        elif unrecorded:
+            workspace.notes.append(
+                f"An evaluator reads {some(unrecorded)}. To add that to the contract, run {step}."
             )

@@ -1,6 +1,7 @@
 """Puts a check before the gate."""
 
 from collections.abc import Mapping
+from functools import cached_property
 from itertools import islice
 from typing import Self
 
@@ -11,7 +12,7 @@ from samecase.commands.verdict.departures import departures
 from samecase.commands.workspace import Workspace
 from samecase.compare.alignment import align
 from samecase.errors import UsageError
-from samecase.gate import Decision, Ruling, decide, explain
+from samecase.gate import Decision, GateContext, Ruling, decide, explain
 from samecase.model import Check, Rule, Run, Verdict
 
 _MOST_DEPARTURES = 200
@@ -31,7 +32,11 @@ class Hearing:
         self.check, self.runs = check, runs
         self._workspace, self._rules = workspace, rules
         self._deterministic = workspace.settings.deterministic
-        self._context = gate_context(workspace, check, runs, rules)
+
+    @cached_property
+    def _context(self) -> GateContext:
+        """Not before the first pass, which shows the files that the sides read."""
+        return gate_context(self._workspace, self.check, self.runs, self._rules)
 
     @classmethod
     def of_stored(cls, workspace: Workspace, check: Check, runs: tuple[Run, Run]) -> Self:

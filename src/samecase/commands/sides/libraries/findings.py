@@ -14,7 +14,7 @@ from samecase.commands.sides.libraries.environment import Environment, search_pa
 from samecase.commands.sides.libraries.lending import lend_samecase
 from samecase.content import digest
 from samecase.errors import UsageError, some
-from samecase.model.runs import UntestedLibraries
+from samecase.model import Doubt
 from samecase.project.libraries import installed_versions
 
 _INSTALLERS = {"pip", "setuptools", "wheel"}
@@ -68,8 +68,11 @@ def with_own_libraries(
 def _untested(checkout: Checkout, caveat: str, then: Declared, now: Declared) -> Checkout:
     files = then.files_unlike(now)
     change = digest([[side.entries.get(file) for side in (then, now)] for file in files])
-    untested = UntestedLibraries(files, change[:12])
-    return replace(checkout, caveats=[caveat, *checkout.caveats], untested_libraries=untested)
+    # The kind names the change, so that approving one upgrade does not approve the next.
+    doubt = Doubt(
+        f"libraries {change[:12]}", f"the change of libraries in {some(files)} was not tested"
+    )
+    return replace(checkout, caveats=[caveat, *checkout.caveats], doubts=[doubt])
 
 
 def _todays_path(spec: AgentSpec) -> list[str]:
