@@ -12,16 +12,18 @@ from support.project import Project, flat
 
 from samecase import UsageError
 from samecase.commands.sides.checkout import checked_out
+from samecase.commands.workspace import Workspace
 from samecase.git import Repository, file_at, head_commit, names_at
-from samecase.privacy import Secrets
-from samecase.suite import LoadedSuite
 
 
 @contextmanager
 def checkout(project, ref="HEAD"):
     """The commit's folder, and the caveats."""
-    suite, commit = LoadedSuite(project.folder), project.git("rev-parse", ref)
-    with checked_out(suite, commit, name="old", variant="candidate", secrets=Secrets()) as spec:
+    commit = project.git("rev-parse", ref)
+    with (
+        Workspace(project.folder) as workspace,
+        checked_out(workspace, commit, name="old", variant="candidate") as spec,
+    ):
         yield Project(Path(spec.checkout.tree)), spec.checkout.caveats
 
 

@@ -91,7 +91,8 @@ def test_no_attempt_starts_before_both_sides_have_loaded(project):
     def answer(input): called("attempt"); return input
     """
     project.make(agent, 1).check()
-    assert project.calls[-4:] == ["loaded", "loaded", "attempt", "attempt"]
+    assert project.calls.count("loaded") == 2
+    assert project.calls[-2:] == ["attempt", "attempt"]
 
 
 def test_a_commit_gets_no_variable_that_todays_modules_set(project, monkeypatch):

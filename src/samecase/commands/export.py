@@ -8,7 +8,7 @@ from typing import Any
 from samecase.bundle import pack
 from samecase.commands.sides import stored_run
 from samecase.commands.workspace import Workspace
-from samecase.datasets import is_results_file, write_file
+from samecase.datasets import is_table, write_file
 from samecase.datasets.exporting import run_as
 from samecase.datasets.outcomes import Exported
 from samecase.datasets.writing import results_rows
@@ -22,7 +22,7 @@ def export(workspace: Workspace, path: Path, run: str | None, *, force: bool) ->
         stored = _without_secrets(workspace, run)
         write_file(path, run_as(stored, path), replace=force)
         return Exported(file=str(path), count=stored.planned, noun="trial")
-    if is_results_file(path.name):
+    if is_table(path.name):
         raise UsageError(f"{path} would hold one run. Say which: --run RUN. A bundle ends in .zip.")
     if path.exists() and not force and not _is_bundle(path):
         raise UsageError(f"{path} exists and is no bundle. Name another file, or add --force.")

@@ -19,7 +19,8 @@ from samecase.compare.conditions import Condition, differing_conditions
 from samecase.compare.summary import FirstPass
 from samecase.content import digest
 from samecase.errors import UsageError, count, some
-from samecase.model import Check, Manifest, Trace, Trial
+from samecase.gate import failed_part
+from samecase.model import Check, Doubt, Manifest, Run, Trace, Trial
 from samecase.runner import Side
 from samecase.store import Store
 
@@ -53,8 +54,12 @@ def merge(workspace: Workspace, files: Sequence[Path]) -> FirstPass:
     runs = [Side(workspace.store.run(_stored(workspace, side, ids))) for side in sides]
     summaries = [finish(workspace, runner, side) for side in runs]
     candidates = [side for side in sides if side[0].check]
+    by_id = {side.run.id: side.run for side in runs}
     for side in candidates:
-        _store_check(workspace.store, [part.check for part in side if part.check], ids)
+        checks = [part.check for part in side if part.check]
+        pair = [by_id[ids[run]] for run in checks[0].runs]
+        doubts = [doubt for part in side for doubt in _doubts(workspace, pair, part)]
+        _store_check(workspace.store, checks, ids, doubts)
     return FirstPass(runs=summaries, is_check=bool(candidates))
 
 
@@ -157,7 +162,14 @@ def _stored(workspace: Workspace, side: list[_Part], ids: dict[str, str]) -> Man
     return manifest
 
 
-def _store_check(store: Store, parts: Sequence[Check], ids: Mapping[str, str]) -> None:
+def _doubts(workspace: Workspace, runs: Sequence[Run], part: _Part) -> Iterator[Doubt]:
+    cases = workspace.suite.dataset.select(part.manifest.selection).cases
+    return failed_part(runs, cases, f"shard {part.shard[0]}/{part.shard[1]}")
+
+
+def _store_check(
+    store: Store, parts: Sequence[Check], ids: Mapping[str, str], doubts: list[Doubt]
+) -> None:
     """The check that `check --resume` then takes."""
     spent = [part.spent for part in parts]
     merged = replace(
@@ -168,6 +180,7 @@ def _store_check(store: Store, parts: Sequence[Check], ids: Mapping[str, str]) -
         candidate=ids[parts[0].candidate],
         selection=replace(parts[0].selection, shard=None),
         locked=any(part.locked for part in parts),
+        doubts=doubts,
         state="stopped",
         reruns_pending=True,
         calls=sum(part.calls for part in parts),

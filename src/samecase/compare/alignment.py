@@ -62,6 +62,10 @@ def _require_same_evaluators(baseline: Run, candidate: Run) -> None:
         if (names := [name for name in own if name not in others])
     ]
     if baseline.is_file or candidate.is_file:
+        opposed = [n for n in before if n in after and before[n].better != after[n].better]
+        problems += (
+            [f"a high {some(opposed)} is good in one and bad in the other"] if opposed else []
+        )
         remedy = "Give both the same scores: a column score.NAME holds the metric NAME."
     else:
         changed = [n for n in before if n in after and before[n].version != after[n].version]

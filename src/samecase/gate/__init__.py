@@ -5,6 +5,7 @@ function of the stored trials alone: `check` supplies what is wanted and asks ag
 replays the same path later.
 """
 
+from samecase.gate.blindness import failed_part
 from samecase.gate.context import GateContext, Origin, ScopedReview
 from samecase.gate.decision import Decision, explain, slice_name
 from samecase.gate.evidence import Want
@@ -27,6 +28,7 @@ __all__ = [
     "decide",
     "default_rules",
     "explain",
+    "failed_part",
     "plan",
     "slice_name",
     "thin_slices",

@@ -1,6 +1,6 @@
 """A rule against the baseline that could not have detected anything has not passed."""
 
-from collections.abc import Iterable, Iterator
+from collections.abc import Collection, Iterable, Iterator, Sequence
 from dataclasses import replace
 
 from samecase.compare.readings import BASELINE, CANDIDATE, Paired, Pairs
@@ -9,11 +9,12 @@ from samecase.errors import count
 from samecase.gate.evidence import Clause, Extent, Finding
 from samecase.gate.outcomes import Outcome
 from samecase.gate.rules import allowance
-from samecase.model import Verdict
+from samecase.model import Doubt, Run, Verdict
 from samecase.stats.intervals import statistic
 from samecase.stats.power import MARGIN
 
 _FEWEST_CASES = 5
+_TOO_UNLIKELY = 0.001
 _ADVICE = "Check the agent's keys and the evaluator's settings"
 
 
@@ -34,6 +35,26 @@ def blind_rules(outcomes: Iterable[Outcome], paired: Paired) -> Iterator[Outcome
             reason = f"{why}, so this rule could not have detected anything. {_ADVICE}"
             finding = Finding(Verdict.REVIEW, reason, extent=Extent())
             yield replace(Outcome.of(clause, finding), kind="blind")
+
+
+def failed_part(runs: Sequence[Run], part: Collection[str], name: str) -> Iterator[Doubt]:
+    """Some cases ran in another shell or on another machine, which may have lacked a key."""
+    for metric in runs[CANDIDATE].manifest.metrics.values():
+        inside: list[bool] = []
+        outside: list[bool] = []
+        for run in runs:
+            for trial in run.first_pass_trials():
+                if (value := trial.value(metric.name)) is not None:
+                    (inside if trial.case_id in part else outside).append(value == metric.worst)
+        failing = (sum(outside) + 1) / (len(outside) + 2)
+        if inside and all(inside) and failing ** len(part) < _TOO_UNLIKELY:
+            yield Doubt(
+                "failed part",
+                f"{metric.name} fails on both sides in all {count(len(part), 'case')} of {name}, "
+                f"unlike in the other cases. {_ADVICE} there, and start a new check",
+                sorted(part),
+            )
+            return
 
 
 def _no_room_to_fall(clause: Clause, pairs: Pairs) -> str | None:

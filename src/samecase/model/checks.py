@@ -5,6 +5,7 @@ from msgspec import Struct
 
 from samecase.model.cases import Selection
 from samecase.model.rules import Verdict
+from samecase.model.runs import Doubt
 
 CheckState = Literal["started", "stopped", "finished"]
 """A check that was killed stays `started`. One that ran out of budget, or lacks scores, stops."""
@@ -31,6 +32,7 @@ class Check(Struct, kw_only=True, omit_defaults=True):
     state: CheckState = "started"
     reruns_pending: bool = False
     """Whether it ended before the gate had all the trials that it wanted."""
+    doubts: list[Doubt] = []
     verdict: Verdict | None = None
     calls: int = 0
     """The attempts of every command that worked on it."""

@@ -69,6 +69,10 @@ class Variant(Struct, frozen=True, omit_defaults=True):
         return bool(self.task) and ":" not in self.task
 
     @property
+    def is_endpoint(self) -> bool:
+        return self.task.startswith("HTTP task ")
+
+    @property
     def is_pinned(self) -> bool:
         """Whether another version of the agent would have another fingerprint."""
         return not self.is_remote or bool(self.snapshot) or "version" in self.params

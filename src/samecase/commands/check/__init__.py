@@ -14,7 +14,7 @@ from samecase.commands.workspace import Workspace
 from samecase.compare.alignment import align
 from samecase.compare.summary import FirstPass
 from samecase.errors import UsageError
-from samecase.gate import Decision, Want
+from samecase.gate import Decision, Want, failed_part
 from samecase.model import Check, Rule, Verdict
 from samecase.runner import Job, Runner, Side
 
@@ -31,7 +31,10 @@ def check(workspace: Workspace, request: Request) -> Decision:
     variants = langfuse.before([run.manifest.variant for run in runs])
     runs[0].manifest.variant, runs[1].manifest.variant = variants
 
+    to_come = [id for id in runs[1].dataset.cases if id not in runs[1].trials]
     runner = first_pass(workspace, sides, check=record, reruns=True)
+    if 0 < len(to_come) < len(runs[1].dataset):
+        record.doubts = [*record.doubts, *failed_part(runs, set(to_come), "the resumed part")]
     for side in sides:
         if not side.run.is_file:
             finish(workspace, runner, side)

@@ -5,7 +5,7 @@ from collections.abc import Iterator, Mapping
 
 from samecase.commands.contract import unrecorded_data
 from samecase.commands.workspace import Workspace
-from samecase.compare.conditions import Condition, differing_conditions
+from samecase.compare.conditions import Condition, changed_files, differing_conditions
 from samecase.content import digest
 from samecase.errors import count, some
 from samecase.gate import GateContext, Origin, ScopedReview
@@ -33,9 +33,11 @@ def gate_context(
         reviews=list(_reviews(workspace.suite.ledger, candidate)),
         breaches=_breaches(workspace.store, check, candidate, rules),
         doubts=[
+            *check.doubts,
             *baseline.manifest.doubts,
             *candidate.manifest.doubts,
-            *_doubts(workspace, check, candidate),
+            *_one_server(baseline.manifest, candidate.manifest),
+            *_of_the_contract(workspace, check, candidate),
         ],
     )
 
@@ -114,7 +116,19 @@ def _breaches(
     return found
 
 
-def _doubts(workspace: Workspace, check: Check, candidate: Run) -> Iterator[Doubt]:
+def _one_server(baseline: Manifest, candidate: Manifest) -> Iterator[Doubt]:
+    """A checkout brings back no server, so an edit to the server's files reaches both sides."""
+    is_sent_to_a_server = baseline.is_checkout and baseline.variant.is_endpoint
+    if is_sent_to_a_server and (files := changed_files(baseline, candidate)):
+        hashes = [(candidate.tracked or {}).get(name) for name in files]
+        yield Doubt(
+            f"server {digest([files, hashes])[:12]}",
+            f"{some(files)} changed, and a side from git cannot bring back the server of that "
+            "commit. If the server uses these files, check against `approved`",
+        )
+
+
+def _of_the_contract(workspace: Workspace, check: Check, candidate: Run) -> Iterator[Doubt]:
     if check.locked:
         recorded = workspace.suite.ledger.contract().get("settings:run", {}).get("repeats", 1)
         if (repeats := min(map(candidate.repeats, candidate.dataset.cases))) < recorded:

@@ -1,4 +1,4 @@
-"""Results files: one run of any tool, as a table."""
+"""One run as a table, with the columns `case_id` and `score`."""
 
 import math
 import re
@@ -9,13 +9,11 @@ from typing import Any
 
 from samecase.content import as_text, digest, excerpt
 from samecase.datasets.files import Row
-from samecase.datasets.sources import read_table
 from samecase.datasets.tables import is_blank
 from samecase.errors import UsageError
 from samecase.model import MEASURES, Case, Dataset, Manifest, Metric, Run, Score, Trial, Variant
 from samecase.model.scores import fitted
 
-_SUFFIXES = (".csv", ".tsv", ".xlsx", ".jsonl", ".ndjson")
 _OWN_COLUMNS = ("case_id", "trial", "latency", "cost")
 _OUTCOMES = {"true": True, "pass": True, "yes": True, "false": False, "fail": False, "no": False}
 _NO_VALUE = ("nan", "null", "none", "na", "n/a", "#n/a")
@@ -24,15 +22,10 @@ _NUMBER = re.compile(r"[-+]?([0-9]+\.?[0-9]*|\.[0-9]+)(e[-+]?[0-9]+)?")
 _DECIMAL_COMMA = re.compile(r"(?!-?[1-9][0-9]{0,2},[0-9]{3}$)-?[0-9]+,[0-9]+")
 
 
-def is_results_file(reference: str) -> bool:
-    return reference.lower().endswith(_SUFFIXES)
-
-
-def read_results(
-    path: Path, known: Mapping[str, Metric], range: tuple[float, float] = (0.0, 1.0)
+def run_of(
+    rows: list[Row], path: Path, known: Mapping[str, Metric], range: tuple[float, float]
 ) -> Run:
-    """A score that is not among the `known` metrics runs over `range`, and higher is better."""
-    rows = [Row(place, _flat(cells)) for place, cells in read_table(path, ["case_id"])]
+    rows = [Row(place, _flat(cells)) for place, cells in rows]
     if not rows:
         raise UsageError(f"{path}: there are no results in it. Add a row for each case.")
     metrics = {
@@ -107,6 +100,8 @@ def _metadata(row: Row, scores: Mapping[str, Metric]) -> dict[str, Any]:
 
 def _trial(row: Row, case_id: str, number: int, metrics: Mapping[str, Metric]) -> Trial:
     def score(column: str) -> Score:
+        if isinstance(cell := row.cells.get(column), Score):
+            return cell
         value = _value(row, column, metrics[column])
         return Score.error(f"{row.place} has no score") if value is None else Score(value)
 
@@ -117,6 +112,11 @@ def _trial(row: Row, case_id: str, number: int, metrics: Mapping[str, Metric]) -
         cost=_value(row, "cost", MEASURES["cost"]),
         scores={metric.name: score(column) for column, metric in metrics.items()},
     )
+
+
+def is_score(cell: Any) -> bool:
+    text = "" if cell is None else as_text(cell).strip().lower()
+    return not text or text in _NO_VALUE or text in _OUTCOMES or bool(_NUMBER.fullmatch(text))
 
 
 def _value(row: Row, column: str, metric: Metric) -> float | None:

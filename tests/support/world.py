@@ -1,0 +1,105 @@
+"""One small agent, as a function, a command and an endpoint, in a world where things go wrong."""
+
+import json
+import shutil
+from contextlib import ExitStack
+
+from support.project import Project
+from support.server import Response, Server
+
+CASES = 16
+FIRST_FRAGILE = CASES // 2
+"""A worse model, prompt or provider fails this case and those after it."""
+
+AGENT = """
+import os, samecase
+def answer(input, params):
+    folder, provider = pathlib.Path(__file__).parent, pathlib.Path(os.environ["PROVIDER"])
+    parts = [params["model"], (folder / "prompt.txt").read_text(), provider.read_text()]
+    if "down" in parts:
+        raise samecase.Unavailable("503")
+    works = os.environ.get("SHOP_KEY") and "useless" not in parts
+    is_right = works and (input < FIRST_FRAGILE or parts == ["good"] * 3)
+    return {(folder / "field.txt").read_text(): input if is_right else "Sorry"}
+""".replace("FIRST_FRAGILE", str(FIRST_FRAGILE))
+SCRIPT = """
+read -r input; parts="$1 $(cat prompt.txt) $(cat "$PROVIDER")"
+case $parts in *down) exit 75;; *useless) SHOP_KEY=;; esac
+[ -n "$SHOP_KEY" ] && { [ "$input" -lt FIRST_FRAGILE ] || [ "$parts" = "good good good" ]; } || input='"Sorry"'
+echo "{\\"$(cat field.txt)\\": $input}"
+""".replace("FIRST_FRAGILE", str(FIRST_FRAGILE))
+TASKS = {
+    "function": 'task = "agent:answer"',
+    "command": '[task]\ncommand = ["sh", "agent.sh", "{{params.model}}"]\nbody = "{{input}}"',
+    "endpoint": '[task]\nurl = "URL"',
+}
+SUITE = """
+name = "shop"
+dataset = "cases.jsonl"
+{task}
+[run]
+retries = 0
+[params]
+version = "1"
+[variants.baseline]
+model = "good"
+[variants.candidate]
+model = "good"  # the candidate's
+[evaluators.right]
+use = "equals"
+field = "answer"
+[rules.release]
+metric = "right"
+{rule}
+"""
+
+
+class World(ExitStack):
+    def __init__(self, folder, monkeypatch, task, rule):
+        super().__init__()
+        self._folder, self._monkeypatch = folder, monkeypatch
+        self.project = project = Project(folder / "repository" / "project")
+        self.suite, self._has_key = project.suite, True
+        self._provider = folder / "provider"
+        self.set_provider("good")
+        monkeypatch.setenv("PROVIDER", str(self._provider))
+        monkeypatch.setenv("SHOP_KEY", "sk-0123456789")
+        server = self.enter_context(Server(self._respond))
+        project.code("agent.py", AGENT)
+        project.write("agent.sh", SCRIPT)
+        project.write("prompt.txt", "good")
+        project.write("field.txt", "answer")
+        self.keep_cases(CASES)
+        task = TASKS[task].replace("URL", server.url)
+        project.write("samecase.toml", SUITE.format(task=task, rule=rule))
+        self.suite.record("The first cases", by="me")
+        project.commit()
+
+    def keep_cases(self, number):
+        self.project.cases(
+            {"id": f"c{n:02}", "input": n, "expected_output": {"answer": n}} for n in range(number)
+        )
+
+    def set_provider(self, state):
+        self._provider.write_text(state)
+
+    def unset_key(self):
+        self._has_key = False
+        self._monkeypatch.delenv("SHOP_KEY")
+
+    def break_the_candidate(self):
+        self.project.edit("samecase.toml", '"good"  # the candidate', '"bad"  # the candidate')
+
+    def clone(self, name):
+        """As on another machine, with an empty store."""
+        ignored = shutil.ignore_patterns(".samecase")
+        return Project(shutil.copytree(self.project.folder, self._folder / name, ignore=ignored))
+
+    def _respond(self, request):
+        body, read = json.loads(request.body), self.project.read
+        parts = [body["params"]["model"], read("prompt.txt"), self._provider.read_text()]
+        if "down" in parts:
+            return Response(status=503)
+        works = self._has_key and "useless" not in parts
+        is_right = works and (body["input"] < FIRST_FRAGILE or parts == ["good"] * 3)
+        return Response({read("field.txt"): body["input"] if is_right else "Sorry"})

@@ -1,0 +1,153 @@
+"""A broken candidate never passes, whatever the baseline, the task, the rule and the accident.
+
+A seeded sample of the table runs by default. `SAMECASE_WHOLE_TABLE=1` runs all of it.
+"""
+
+import os
+import random
+from itertools import product
+
+import pytest
+from support.world import CASES, FIRST_FRAGILE, TASKS, World
+
+from samecase import UsageError
+
+RULES = {
+    "tolerance": "max_drop = 0.1",
+    "no_regression": 'require = "no_regression"',
+    "floor": "min = 0.9",
+    "always": 'require = "always"',
+}
+
+
+# Each kind of baseline does what comes before the accident, and gives what comes after it.
+
+
+def variant(world):
+    return lambda: world.suite.check(locked=True)
+
+
+def git(world):
+    return lambda: world.suite.check("git:main:baseline", "candidate", locked=True)
+
+
+def approved(world):
+    world.suite.approve_baseline(world.suite.run("baseline").run, by="me")
+    world.project.commit()
+    return lambda: world.suite.check("approved", "candidate", locked=True)
+
+
+def reused(world):
+    world.suite.run("baseline")
+    return lambda: world.suite.check(reuse_baseline=True, locked=True)
+
+
+def resumed(world):
+    assert world.suite.check(max_calls=CASES, concurrency=1, locked=True).stopped
+    return lambda: world.suite.check(resume=True)
+
+
+def sharded(world):
+    def shard(number):
+        job = world.clone(f"job {number}")
+        job.suite.check_shard(f"{number}/2", locked=True)
+        job.suite.export(job.folder / "shard.zip")
+        return job.folder / "shard.zip"
+
+    first = shard(1)
+
+    def check():
+        world.suite.merge(first, shard(2))
+        return world.suite.check(resume=True)
+
+    return check
+
+
+def file(world):
+    path = world.project.folder.parent / "baseline.csv"
+    world.suite.export(path, run=world.suite.run("baseline").run)
+    return lambda: world.suite.check(str(path), "candidate", locked=True)
+
+
+BASELINES = [variant, git, approved, reused, resumed, sharded, file]
+
+
+# Some accidents break the candidate themselves. The others hide its worse model.
+
+
+def no_accident(world, baseline):
+    pass
+
+
+def unlisted_file(world, baseline):
+    world.project.write("prompt.txt", "bad")
+    if baseline in (variant, reused):  # Both variants read the one file, so neither is worse.
+        world.project.write("field.txt", "")
+
+
+def unset_key(world, baseline):
+    world.unset_key()
+
+
+def drifting_provider(world, baseline):
+    # Two fresh sides share a drift, so it shows only if it reaches every case.
+    world.set_provider("useless" if baseline in (variant, git, sharded) else "drifted")
+
+
+def outage(world, baseline):
+    world.set_provider("down")
+
+
+def renamed_field(world, baseline):
+    world.project.write("field.txt", "reply")
+
+
+def subset_of_cases(world, baseline):
+    world.keep_cases(FIRST_FRAGILE)
+
+
+ACCIDENTS = [
+    no_accident,
+    unlisted_file,
+    unset_key,
+    drifting_provider,
+    outage,
+    renamed_field,
+    subset_of_cases,
+]
+BREAK_IT_THEMSELVES = [unlisted_file, drifting_provider, renamed_field]
+
+
+def cells():
+    every = list(product(BASELINES, TASKS, RULES, ACCIDENTS))
+    if os.environ.get("SAMECASE_WHOLE_TABLE"):
+        return every
+    random.Random(0).shuffle(every)
+    return every[:24]
+
+
+def name(value):
+    return getattr(value, "__name__", value)
+
+
+@pytest.mark.parametrize(("baseline", "task", "rule", "accident"), cells(), ids=name)
+def test_a_broken_candidate_never_passes(tmp_path, monkeypatch, baseline, task, rule, accident):
+    with World(tmp_path, monkeypatch, task, RULES[rule]) as world:
+        if accident not in BREAK_IT_THEMSELVES:
+            world.break_the_candidate()
+        check = baseline(world)
+        accident(world, baseline)
+        try:
+            verdict = check().verdict
+        except UsageError:
+            verdict = "refused"
+    assert verdict != "pass"
+    assert verdict == "block" or accident is not no_accident
+
+
+@pytest.mark.parametrize(
+    ("baseline", "task", "rule"), list(dict.fromkeys(cell[:3] for cell in cells())), ids=name
+)
+def test_an_unchanged_candidate_passes(tmp_path, monkeypatch, baseline, task, rule):
+    with World(tmp_path, monkeypatch, task, RULES[rule]) as world:
+        assert baseline(world)().verdict == "pass"
