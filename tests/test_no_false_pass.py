@@ -142,7 +142,9 @@ def test_a_broken_candidate_never_passes(tmp_path, monkeypatch, baseline, task, 
         except UsageError:
             verdict = "refused"
     assert verdict != "pass"
-    assert verdict == "block" or accident is not no_accident
+    if accident is no_accident:
+        # One case is confirmed only by new trials of the baseline, which a file cannot give.
+        assert verdict == ("review" if (baseline, rule) == (file, "no_regression") else "block")
 
 
 @pytest.mark.parametrize(
