@@ -3,6 +3,7 @@ from pathlib import Path
 
 import pytest
 from hypothesis import settings
+from support.models import Models
 from support.project import Project
 from support.provider import Provider
 
@@ -24,6 +25,14 @@ def project(tmp_path):
 @pytest.fixture
 def provider(monkeypatch):
     with Provider() as server:
+        for name, value in server.environment.items():
+            monkeypatch.setenv(name, value)
+        yield server
+
+
+@pytest.fixture
+def models(monkeypatch):
+    with Models() as server:
         for name, value in server.environment.items():
             monkeypatch.setenv(name, value)
         yield server

@@ -3,8 +3,11 @@
 import hashlib
 import json
 import math
+import operator
 import re
-from collections.abc import Callable
+from collections import deque
+from collections.abc import Callable, Iterator, Mapping
+from dataclasses import fields, is_dataclass
 from typing import Any
 
 from msgspec import UNSET
@@ -75,6 +78,36 @@ def plain(value: Any, otherwise: Callable[[object], Any] = _refuse) -> Any:
         return item.tolist() if hasattr(item, "tolist") else otherwise(item)
 
     return plain(to_jsonable_python(value, fallback=unknown), otherwise)
+
+
+def observed(value: Any) -> Any:
+    """`plain`, for a value that the agent still needs. It never fails, and uses no iterator up."""
+    try:
+        return plain(_without_iterators(value), repr)
+    except Exception:
+        return f"<{type(value).__name__}>"
+
+
+def _without_iterators(value: Any) -> Any:
+    """The value itself if it holds none, so that models keep their own way to be written."""
+    if value is None or type(value) in (str, int, float, bool):
+        return value
+    if isinstance(value, Iterator):
+        return f"<{type(value).__name__}>"
+    parts: Mapping[Any, Any]
+    if isinstance(value, list | tuple | set | frozenset | deque):
+        items = [_without_iterators(item) for item in value]
+        return value if all(map(operator.is_, items, value)) else items
+    if isinstance(value, Mapping):
+        parts = value
+    elif is_dataclass(value) and not isinstance(value, type):
+        parts = {field.name: getattr(value, field.name, None) for field in fields(value)}
+    elif hasattr(type(value), "__pydantic_fields__"):
+        parts = dict(value)
+    else:
+        return value
+    kept = {key: _without_iterators(part) for key, part in parts.items()}
+    return value if all(kept[key] is part for key, part in parts.items()) else kept
 
 
 def _key(key: object) -> str:

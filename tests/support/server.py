@@ -2,8 +2,10 @@
 
 import json
 import threading
+from collections.abc import Iterator
 from contextlib import suppress
 from http.server import BaseHTTPRequestHandler, ThreadingHTTPServer
+from itertools import chain
 from typing import Any, NamedTuple
 
 
@@ -43,8 +45,10 @@ class Server:
                 )
                 if (response := server.respond(request)) is None:
                     self.close_connection = True
-                    return
+                    return None
                 body, status, headers = response
+                if isinstance(body, Iterator):
+                    return self.stream(body, status, headers)
                 if not isinstance(body, bytes):
                     body = json.dumps(body).encode()
                     headers = {"content-type": "application/json"} | headers
@@ -53,6 +57,19 @@ class Server:
                     self.send_header(name, str(value))
                 self.end_headers()
                 self.wfile.write(body)
+                return None
+
+            def stream(self, chunks, status, headers):
+                """A chunk that is `None` drops the connection."""
+                self.send_response(status)
+                for name, value in (headers | {"transfer-encoding": "chunked"}).items():
+                    self.send_header(name, value)
+                self.end_headers()
+                for chunk in chain(chunks, [b""]):
+                    if chunk is None:
+                        self.close_connection = True
+                        return
+                    self.wfile.write(b"%x\r\n%b\r\n" % (len(chunk), chunk))
 
             do_GET = do_POST = do_PATCH = do_PUT = do_DELETE = answer
 

@@ -5,6 +5,7 @@ from typing import Any, Protocol
 from msgspec import Struct
 
 from samecase.model import Case, Reads, Score, Status, Trace
+from samecase.outages import RateLimited
 from samecase.scheduler import Displaced, Overran, Steps, failures
 from samecase.tracing import Recorder
 
@@ -59,7 +60,7 @@ class Attempt(Struct, kw_only=True):
             retry_after=unavailable.retry_after if unavailable else None,
             was_displaced=isinstance(error, Displaced),
             was_refused=failures.is_refusal(error),
-            was_limited=isinstance(unavailable, failures.RateLimited),
+            was_limited=isinstance(unavailable, RateLimited),
         )
 
 

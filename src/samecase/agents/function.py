@@ -73,14 +73,19 @@ class FunctionAgent:
             user_loop()
 
     def attempt(self, case: Case, timeout: float) -> Steps[Attempt]:
-        course, recorder = _Course(), Recorder(self._task.name)
+        course, recorder = _Course(), Recorder(self._task.name, is_task=True)
         body = partial(self._run_async if self._is_async else self._run, case, course, timeout)
         context = recorder.context()
         tape = self._player.start(case, context) if self._player else None
         call = Call(body, is_async=self._is_async, timeout=timeout, context=context)
         yield call
         attempt = self._outcome(call, course, recorder)
-        attempt.was_limited |= call.clock.was_limited
+        attempt.was_limited |= recorder.was_limited
+        if outage := recorder.outage:
+            # Also if the agent caught the error: what it then said shows nothing about it.
+            attempt.error = attempt.error or f"a model call failed: {outage}"
+            attempt.status, attempt.output = "environment_error", None
+            attempt.retry_after = outage.retry_after
         if tape:
             tape.finish(attempt.trace)
             attempt.replayed = tape.seconds

@@ -14,6 +14,7 @@ from samecase.agents.remote import RemoteAgent, TaskTable
 from samecase.model import Doubt, Prompt, Table, Variant
 from samecase.project import Project, file_hash
 from samecase.replay import Exchange, Recording, Replay
+from samecase.tracing import prepare
 
 
 class Checkout(Struct):
@@ -66,6 +67,7 @@ class AgentSpec(Struct, kw_only=True):
             return RemoteAgent(
                 self.remote, self.params, folder, f"{self.place}: task", self.environment
             )
+        prepare()
         task, setup = self.variant.task, self.variant.setup
         return FunctionAgent(
             (task, self.project.load(task, f"{self.place}: task")),

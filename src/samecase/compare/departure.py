@@ -68,13 +68,32 @@ def _steps(trace: Trace) -> list[Span]:
         place = (0, step, span.name, position) if step is not None else (1, position)
         order[span.id] = (*order[span.parent], place)
     spans.sort(key=lambda span: order[span.id])
-    return [span for span in spans if span.kind not in ("task", "step")]
+    billed = trace.billed_calls
+    # A provider's refusal that was retried is no decision of the agent's.
+    retried = [call for call in trace.model_calls[:-1] if call not in billed]
+    return [span for span in spans if span.kind not in ("task", "step") and span not in retried]
 
 
 def parting_spans(before: Trace, after: Trace) -> tuple[Span | None, Span | None]:
-    """The steps at which two traces first differ. One that has ended by then has none."""
-    steps = zip_longest(_steps(before), _steps(after))
-    return next(((old, new) for old, new in steps if _fork(old, new)), (None, None))
+    """The steps at which two traces part. One that has ended by then has none.
+
+    Models reword their replies all the time, so wording counts only if nothing else differs.
+    """
+    reworded = decided = None
+    for old, new in zip_longest(_steps(before), _steps(after)):
+        if not (fork := _fork(old, new)):
+            continue
+        if fork.kind != "model reply":
+            # A structured reply explains the route better than the route does.
+            return decided if decided and fork.kind == "route" else (old, new)
+        reworded = reworded or (old, new)
+        if not same(_decision(fork.baseline), _decision(fork.candidate)):
+            decided = decided or (old, new)
+    return decided or reworded or (None, None)
+
+
+def _decision(reply: Any) -> Any:
+    return reply.get("tool_calls") if isinstance(reply, dict) else None
 
 
 def _fork(old: Span | None, new: Span | None) -> _Fork | None:

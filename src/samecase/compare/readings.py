@@ -121,6 +121,8 @@ class Readings:
     @cached_property
     def _was_measured(self) -> bool:
         """Without one traced model call, a cost of nothing means that nothing was seen."""
+        if self.metric.name == "first_token":
+            return any(trial.first_token is not None for trial in self.sheet.first_pass)
         if self.metric.name == "latency" or self.run.is_file:
             return True
         return any(trial.models for trial in self.sheet.first_pass)
@@ -229,5 +231,6 @@ class Paired:
     def __init__(self, baseline: Run, candidate: Run) -> None:
         self.runs = baseline, candidate
         self.sheets = Sheet(baseline), Sheet(candidate)
-        metrics = baseline.manifest.metrics | MEASURES
+        own = baseline.manifest.metrics
+        metrics = own | {name: metric for name, metric in MEASURES.items() if name not in own}
         self.metrics = {name: Pairs(*self.sheets, metric) for name, metric in metrics.items()}

@@ -15,6 +15,7 @@ from samecase.content import pick
 from samecase.errors import count
 from samecase.model import MEASURES, Metric, Prompt, Result, Run, Score, Trial
 from samecase.model.notebook import Rows, Tabular
+from samecase.model.scores import RESERVED_NAMES
 from samecase.stats import labels, stability
 
 NO_LABEL = "(none)"
@@ -82,6 +83,7 @@ class Summary(Result, Tabular):
     cost: float | None
     tokens: float | None
     evaluation_cost: float
+    first_token: float | None = None
     calls: int = 0
     """The attempts that this command made, retries included."""
     stopped: str | None = None
@@ -149,7 +151,8 @@ def summarize_sheet(sheet: Sheet, read: Callable[[Metric], Readings]) -> Summary
     ]
     kinds = Counter(failure.kind for failure in failures)
     metrics = {name: _metric(read(metric)) for name, metric in manifest.metrics.items()}
-    latency, cost, tokens = (_measure(read(metric)) for metric in MEASURES.values())
+    latency, cost, tokens = (_measure(read(MEASURES[name])) for name in RESERVED_NAMES)
+    is_streamed = "first_token" not in metrics and any(t.first_token is not None for t in trials)
     return Summary(
         run=run.id,
         name=manifest.name,
@@ -174,6 +177,7 @@ def summarize_sheet(sheet: Sheet, read: Callable[[Metric], Readings]) -> Summary
         latency=latency,
         cost=cost,
         tokens=tokens,
+        first_token=_measure(read(MEASURES["first_token"])) if is_streamed else None,
         evaluation_cost=math.fsum(trial.evaluation_cost for trial in trials),
     )
 

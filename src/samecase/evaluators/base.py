@@ -32,6 +32,7 @@ class Called(Protocol):
     metric: Metric
     is_async: bool
     reads_only_trace: bool
+    reads_tools: bool
     source: object
     """Evaluators with the same source share one call, and each reads its own score from it."""
 

@@ -1,5 +1,6 @@
 """The user's own functions as evaluators, those written for Langfuse included."""
 
+import inspect
 import math
 from collections.abc import Callable, Mapping
 from functools import partial
@@ -40,6 +41,7 @@ class FunctionEvaluator:
         self.is_async = self._function.is_async
         wants = self._function.wants
         self.reads_only_trace = "trace" in wants and "output" not in wants
+        self.reads_tools = "trace" in wants and _mentions_tools(call)
         self.source: object = table.use
         self.metric = Metric(
             name,
@@ -66,6 +68,14 @@ class FunctionEvaluator:
 
     def read(self, result: Any) -> Score:
         return read_score(result, self.metric.name, self.metric)
+
+
+def _mentions_tools(function: Callable[..., Any]) -> bool:
+    try:
+        source = inspect.getsource(inspect.getmodule(function) or function)
+    except (OSError, TypeError):
+        return False
+    return "tool_calls" in source or "tool_requests" in source
 
 
 def read_score(result: Any, name: str, metric: Metric | None) -> Score:

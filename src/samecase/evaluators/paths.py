@@ -7,6 +7,7 @@ from functools import cached_property
 from itertools import chain
 from typing import Any, ClassVar, Literal, Self
 
+from msgspec.structs import replace
 from pydantic import Field, model_validator
 
 from samecase.content import digest, each, excerpt
@@ -16,21 +17,29 @@ from samecase.evaluators.base import PASS, BuiltIn, fail
 from samecase.evaluators.calls import Expected, expected_groups, most_in_order, pairing
 from samecase.evaluators.expecting import Expecting, Unseen, Unusable
 from samecase.model import Case, Score, Span, Trace
+from samecase.model.traces import ASKED_WITH, EMBEDDING, ROLE, Aspect
 
 _UNTRACED = Score.error(
-    "nothing in the task was traced, so its way is unknown. Use LangChain or OpenTelemetry, or "
-    "put @samecase.tool on its tools"
+    "nothing in the task was traced, so its way is unknown. Put @samecase.tool on its tools, or "
+    "use OpenTelemetry"
 )
 
 
 class OnTrace(BuiltIn):
     reads_trace: ClassVar[bool] = True
 
+    @property
+    def aspects(self) -> list[Aspect]:
+        """What must be complete for a pass."""
+        return ["tools"]
+
     def faults(self, case: Case, trace: Trace, *, is_whole: bool) -> Iterable[str]:
         """Unless the trace `is_whole`, only those that nothing later could make up for."""
         raise NotImplementedError
 
     def score(self, case: Case, output: Any, trace: Trace) -> Score:
+        if gaps := [trace.unseen[aspect] for aspect in self.aspects if aspect in trace.unseen]:
+            return self.score_so_far(case, trace) or Score.error(gaps[0])
         if trace.is_blind:
             return _UNTRACED
         try:
@@ -97,7 +106,7 @@ class Tools(OnTrace, Expecting):
                 yield from faults or [f"{one.name} failed: {call.error}"]
             elif is_whole:
                 made, due = (sum(c.name == one.name for c in cs) for cs in (calls, expected))
-                yield f"{one.name} was called {count(made, 'time')}, not {due}"
+                yield f"{one.name} was called {count(made, 'time')}, not {due}" + _hint(one, trace)
         if self.extra == "refuse":
             yield from (f"{_shown(call)} was not expected" for call in spare)
         if self.ordered and is_whole and not unmet and self._met(groups, calls) < len(expected):
@@ -118,9 +127,16 @@ class Tools(OnTrace, Expecting):
 
     def _compared(self, case: Case, trace: Trace) -> tuple[list[list[Expected]], list[Span]]:
         groups = expected_groups(self.expectation(case))
+        named = {one.name for group in groups for one in group}
+        # A handoff or a final answer is a call only for a case that expects it as one.
+        calls = [
+            call
+            for call in trace.tool_requests
+            if call.kind == "tool" or (call.name in named and call.attributes[ROLE] != "not run")
+        ]
         return (
             [[one for one in group if one.name not in self.ignore] for group in groups],
-            [call for call in trace.tool_calls if call.name not in self.ignore],
+            [call for call in calls if call.name not in self.ignore],
         )
 
     def _met(self, groups: list[list[Expected]], calls: list[Span]) -> int:
@@ -137,6 +153,20 @@ class Tools(OnTrace, Expecting):
             return not any(one.faults(call, self._matcher, self.harmless))
 
         return [[at for at, call in enumerate(calls) if fits(one, call)] for one in expected]
+
+
+def _hint(expected: Expected, trace: Trace) -> str:
+    unrun = (call for call in trace.tool_requests if call.attributes.get(ROLE) == "not run")
+    if any(call.name == expected.name for call in unrun):
+        return ". The model asked for it, but no span or result shows that it ran"
+    return ""
+
+
+def _as_asked_and_as_run(trace: Trace) -> Iterator[Span]:
+    for call in trace.tool_requests:
+        yield call
+        if ASKED_WITH in call.attributes:
+            yield replace(call, input=call.attributes[ASKED_WITH])
 
 
 def _ascend(choices: Iterable[Iterable[int]]) -> bool:
@@ -158,10 +188,11 @@ class ForbiddenTools(OnTrace, Expecting):
         matcher = Matcher(True, self.ignore_case, numbers_as_text=True, is_wary=True)
         unseen = None
         for forbidden in chain.from_iterable(expected_groups(self.expectation(case))):
-            for call in trace.tool_calls:
+            for call in _as_asked_and_as_run(trace):
                 try:
                     if forbidden.forbids(call, matcher):
-                        yield f"it called {_shown(call)}"
+                        did = "called" if call.kind == "tool" else "asked for"
+                        yield f"it {did} {_shown(call)}"
                 except Unseen as error:
                     unseen = error
         if unseen:
@@ -175,8 +206,8 @@ class ToolsSucceed(OnTrace):
 
     def faults(self, case: Case, trace: Trace, *, is_whole: bool) -> Iterator[str]:
         # In a trial that broke off, the error may be the environment's.
-        for call in trace.tool_calls if is_whole else ():
-            if call.error:
+        for call in trace.tool_requests if is_whole else ():
+            if call.error and call.attributes.get(ROLE) != "final answer":
                 yield f"{_shown(call)} failed: {call.error[:200]}"
 
 
@@ -187,8 +218,13 @@ class Route(OnTrace, Expecting):
     usual_place: ClassVar[str] = "route"
     extra: Literal["refuse", "allow"] = Field("refuse", description="Other nodes in between.")
 
+    @property
+    def aspects(self) -> list[Aspect]:
+        return ["route"]
+
     def faults(self, case: Case, trace: Trace, *, is_whole: bool) -> Iterator[str]:
-        expected, taken = [str(node) for node in each(self.expectation(case))], trace.route
+        expected = [str(node) for node in each(self.expectation(case)) if node != "__start__"]
+        taken = [node for node in trace.route if node != "__start__"]
         if self.extra == "allow":
             places = ([at for at, node in enumerate(taken) if node == due] for due in expected)
             is_right = not is_whole or _ascend(places)
@@ -213,10 +249,21 @@ class Steps(OnTrace):
             raise ValueError("add max_model_calls, max_tool_calls, max_visits or max_repeats")
         return self
 
+    @property
+    def aspects(self) -> list[Aspect]:
+        limits: list[tuple[Aspect, int | None]] = [
+            ("model_calls", self.max_model_calls),
+            ("tools", self.max_tool_calls),
+            ("tools", self.max_repeats),
+            ("route", self.max_visits),
+        ]
+        return [aspect for aspect, limit in limits if limit is not None]
+
     def faults(self, case: Case, trace: Trace, *, is_whole: bool) -> Iterator[str]:
+        model_calls = [call for call in trace.billed_calls if EMBEDDING not in call.attributes]
         repeats = Counter((_shown(call), digest(call.input)) for call in trace.tool_calls)
         counted = [
-            ("model calls", len(trace.billed_calls), self.max_model_calls),
+            ("model calls", len(model_calls), self.max_model_calls),
             ("tool calls", len(trace.tool_calls), self.max_tool_calls),
             *(
                 (f"visits to {node}", n, self.max_visits)

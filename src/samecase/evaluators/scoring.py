@@ -4,9 +4,11 @@ from collections.abc import Callable, Iterable
 from functools import partial
 from typing import Any
 
-from samecase.evaluators.base import Evaluator, Instant
+from samecase.evaluators.base import Called, Evaluator, Instant
 from samecase.evaluators.whole_run import RunEvaluator
 from samecase.model import Case, Run, Score, Trace, Trial
+from samecase.model.traces import NO_SIGN_OF_TOOLS
+from samecase.outages import RateLimited
 from samecase.project.reads import mark_as_evaluator
 from samecase.scheduler import failures
 from samecase.scheduler.scheduler import Call, Displaced, Overran, Steps
@@ -95,6 +97,8 @@ class Scorer:
                 trial.evaluation_cost += cost
                 if score.status != "error":
                     results[evaluator.source] = result
+            if score.value != evaluator.metric.worst and (gap := _gap(evaluator, trace)):
+                score = Score.error(gap)
             trial.scores = {**trial.scores, name: score}
             save()
 
@@ -123,8 +127,10 @@ class Scorer:
             call.context.run(mark_as_evaluator)
             yield call
             cost += self._charge([trace := recorder.finish()])
-            unavailable = failures.as_unavailable(call.error) if call.error else None
-            was_limited = call.clock.was_limited or isinstance(unavailable, failures.RateLimited)
+            unavailable = (
+                recorder.outage or failures.as_unavailable(call.error) if call.error else None
+            )
+            was_limited = recorder.was_limited or isinstance(unavailable, RateLimited)
             self._throttle.end_turn(turn, [trace], at_least=0, was_limited=was_limited)
             if call.error is None:
                 score = read(call.value)
@@ -140,3 +146,10 @@ class Scorer:
             if unavailable:
                 yield failures.backoff(retry, unavailable.retry_after)
             retry += 1
+
+
+def _gap(evaluator: Called, trace: Trace) -> str | None:
+    """Why the trace is too incomplete for it to find nothing wrong."""
+    if evaluator.reads_tools:
+        return trace.unseen.get("tools") or (NO_SIGN_OF_TOOLS if trace.is_blind else None)
+    return trace.unseen.get("model_calls") if evaluator.metric.reads_trace else None

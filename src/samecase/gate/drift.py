@@ -30,7 +30,7 @@ _PROBED_CASES, _PROBING_PAIRS = 10, 2
 def with_drift(outcome: Outcome, evidence: Evidence, origin: Origin, settings: Settings) -> Outcome:
     clause = outcome.clause
     # Stored latencies come from another machine, so new ones may well differ.
-    applies = clause.is_against_baseline and evidence.metric.name != "latency"
+    applies = clause.is_against_baseline and not evidence.metric.is_time
     if not applies or settings.deterministic or outcome.wanted or outcome.kind == "missing":
         return outcome
     drift = _Drift(clause, evidence, origin, settings)

@@ -17,7 +17,7 @@ _PASSES = (1, 2, 4)
 def decide_numeric(clause: Clause, evidence: Evidence, settings: Settings) -> Finding:
     metric = evidence.metric
     # Latency varies even where the answers do not.
-    is_exact = settings.deterministic and metric.name != "latency"
+    is_exact = settings.deterministic and not metric.is_time
 
     def reruns(side: SideIndex, case_id: str, passes: int) -> range:
         repeats = evidence.repeats(side, case_id)

@@ -73,7 +73,7 @@ def validate_rules(
     rules: Mapping[str, Rule], metrics: Mapping[str, Metric], dataset: Dataset | None, source: str
 ) -> None:
     """Refuses a rule that could not do its job. `source` names the file that holds the rules."""
-    known = {**metrics, **MEASURES}
+    known = {**MEASURES, **metrics}
     for name, rule in rules.items():
         place = f"{source}: rules.{name}"
         if rule.metric not in known:

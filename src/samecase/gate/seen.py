@@ -14,7 +14,7 @@ _STEADY_TRIALS = 2
 
 def seen(outcome: Outcome, candidate: Run, *, deterministic: bool) -> Seen:
     clause = outcome.clause
-    metric = (candidate.manifest.metrics | MEASURES)[clause.rule.metric]
+    metric = (MEASURES | candidate.manifest.metrics)[clause.rule.metric]
     cases = candidate.dataset.cases
     selection = digest(sorted(cases[id].version for id in clause.cases)) if outcome.extent else ""
     return Seen(

@@ -36,12 +36,13 @@ class ApprovedTrial(Struct, omit_defaults=True):
     latency: float | None = None
     cost: float | None = None
     tokens: int | None = None
+    first_token: float | None = None
 
     @classmethod
     def of(cls, trial: Trial) -> Self:
         scores = {name: score.value for name, score in trial.scores.items()}
         latency = trial.latency and round(trial.latency, 6)
-        return cls(scores, trial.status, latency, trial.cost, trial.tokens)
+        return cls(scores, trial.status, latency, trial.cost, trial.tokens, trial.first_token)
 
 
 class Approval(Entry, kw_only=True):

@@ -98,6 +98,7 @@ class Trial(Struct, gc=False):
     """The part of `latency` that was not waited for, but taken from a recording."""
     crash: str | None = None
     """How the agent's process crashed during one of its attempts, whichever case was at fault."""
+    first_token: float | None = None
 
     def value(self, metric: str) -> float | None:
         score = self.scores.get(metric)
@@ -148,6 +149,8 @@ class Manifest(Struct, kw_only=True, omit_defaults=True):
     """The files that git tracked when it began. `None` without git, and in runs of format 1."""
     reads: Reads = msgspec.field(default_factory=Reads)
     doubts: list[Doubt] = []
+    traces_tools: bool = False
+    """Whether any of its traces shows that a tool call would not have been missed."""
     caveats: list[str] = []
     """What every verdict on this run must say."""
     scores: dict[str, Score] = {}

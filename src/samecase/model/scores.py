@@ -52,7 +52,12 @@ class Metric(Struct, frozen=True, omit_defaults=True):
 
     @property
     def is_measure(self) -> bool:
-        return self.name in MEASURES
+        """A suite's own evaluator may be named `first_token`."""
+        return self.name in MEASURES and not self.version and math.isinf(self.range[1])
+
+    @property
+    def is_time(self) -> bool:
+        return self.is_measure and self.name in ("latency", "first_token")
 
     @property
     def is_function(self) -> bool:
@@ -77,8 +82,8 @@ class Metric(Struct, frozen=True, omit_defaults=True):
     def format(self, value: float, *, signed: bool = False) -> str:
         sign = "-" if value < 0 else "+" if signed and value > 0 else ""
         size = abs(value)
-        match self.name:
-            case "latency":
+        match self.name if self.is_measure else None:
+            case "latency" | "first_token":
                 return f"{sign}{size:,.2f} s" if size >= 1 else f"{sign}{size * 1000:.3g} ms"
             case "cost":
                 return f"{sign}${size:,.2f}" if size >= 1 or not size else f"{sign}${size:.4f}"
@@ -87,8 +92,9 @@ class Metric(Struct, frozen=True, omit_defaults=True):
         return f"{sign}{size:,.3f}" if self.width <= 10 else f"{sign}{size:,.1f}"
 
 
+RESERVED_NAMES = ("latency", "cost", "tokens")
 MEASURES = {
     name: Metric(name, range=(0.0, float("inf")), better="lower")
-    for name in ("latency", "cost", "tokens")
+    for name in (*RESERVED_NAMES, "first_token")
 }
 """The built-in metrics, which are measured on a trial instead of scored."""

@@ -3,22 +3,42 @@ from collections.abc import Iterator
 from typing import Any, Literal
 
 from msgspec import Struct
+from msgspec.structs import replace
 
 TRACES_TOOLS = "samecase.traces_tools"
 DEFAULTS = "samecase.defaults"
 """On a tool call: the values of the arguments that it was not given."""
 KEYWORDS = "samecase.keywords"
 """On a tool call: the argument that holds its `**keywords`."""
+REQUESTED = "samecase.requested"
+"""On a step: the tool that a model asked for, although that is no tool call. See `ROLE`."""
+ROLE = "samecase.role"
+"""Why it is none: "handoff", "final answer", "hosted" or "not run"."""
+ASKED_WITH = "samecase.asked_with"
+"""On a tool call: the arguments that the model gave, if the tool got others."""
+SERVER = "samecase.server"
+"""On a model call that was seen on its way out: the scheme, host and port that it went to."""
+SERVICE_TIER = "samecase.service_tier"
+EMBEDDING = "samecase.embedding"
+UNREADABLE = "samecase.unreadable"
+"""On a model call: why its reply could not be read."""
+NO_SIGN_OF_TOOLS = (
+    "nothing shows that the task's tools are traced, so a call could have been missed. Put "
+    "@samecase.tool on them"
+)
+Aspect = Literal["model_calls", "tools", "arguments", "route"]
 SpanKind = Literal["task", "node", "edge", "model", "tool", "retrieval", "step"]
 
 
 class Usage(Struct, frozen=True):
-    """A model call's tokens. The four counts do not overlap."""
+    """A model call's tokens. The first four counts do not overlap."""
 
     input: int = 0
     output: int = 0
     cache_read: int = 0
     cache_write: int = 0
+    cache_write_1h: int = 0
+    """Those of `cache_write` that are kept for an hour, which costs more."""
 
     @classmethod
     def from_inclusive(cls, input: int, output: int, cache_read: int, cache_write: int) -> "Usage":
@@ -51,17 +71,21 @@ class Span(Struct, omit_defaults=True):
     cost: float | None = None
     """Dollars; `None` if unknown."""
     attributes: dict[str, Any] = {}
+    first_token: float | None = None
+    """For a streamed reply: the seconds from the start to its first text."""
 
     @property
     def seconds(self) -> float | None:
         return None if self.end is None else (self.end - self.start) / 1e9
 
 
-class Trace(Struct):
+class Trace(Struct, omit_defaults=True):
     """The spans of one attempt in the order that they started, the root first."""
 
     id: str
     spans: list[Span]
+    unseen: dict[Aspect, str] = {}
+    """Each aspect that may be incomplete, with the reason."""
 
     def walk(self) -> Iterator[tuple[int, Span]]:
         """Each span with its depth, parents before their children."""
@@ -88,8 +112,26 @@ class Trace(Struct):
         return [span for span in self.spans if span.kind == "tool"]
 
     @property
+    def tool_requests(self) -> list[Span]:
+        """The tool calls, and also the tools that a model asked for without such a call."""
+        requests = []
+        for span in self.spans:
+            if span.kind == "tool":
+                requests.append(span)
+            elif name := span.attributes.get(REQUESTED):
+                requests.append(replace(span, name=name))
+        return requests
+
+    @property
+    def first_token(self) -> float | None:
+        """The seconds from the start of the task to the first text of a streamed reply."""
+        start = self.spans[0].start
+        streamed = [span for span in self.spans if span.first_token is not None]
+        return min(((s.start - start) / 1e9 + (s.first_token or 0) for s in streamed), default=None)
+
+    @property
     def route(self) -> list[str]:
-        """The names of the graph nodes that ran."""
+        """The names of the graph nodes that ran, and of the agents that were handed the work."""
         return [span.name for span in self.spans if span.kind == "node"]
 
     @property
@@ -102,11 +144,12 @@ class Trace(Struct):
         """`None` unless every call reported its tokens."""
         calls = self.billed_calls
         known = [call.usage.total for call in calls if call.usage]
-        return sum(known) if len(known) == len(calls) else None
+        return sum(known) if len(known) == len(calls) and "model_calls" not in self.unseen else None
 
     @property
     def cost(self) -> float | None:
         """`None` unless every call has a price."""
         calls = self.billed_calls
         known = [call.cost for call in calls if call.cost is not None]
-        return sum(known, 0.0) if len(known) == len(calls) else None
+        is_whole = len(known) == len(calls) and "model_calls" not in self.unseen
+        return sum(known, 0.0) if is_whole else None

@@ -162,7 +162,7 @@ class Secrets:
             scrubbed = {name: self.scrub(getattr(span, name)) for name in fields}
             return msgspec.structs.replace(span, **scrubbed)
 
-        return Trace(trace.id, [scrub_span(span) for span in trace.spans])
+        return Trace(trace.id, [scrub_span(span) for span in trace.spans], self.scrub(trace.unseen))
 
 
 def masked_name(value: Any) -> str | None:

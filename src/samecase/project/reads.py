@@ -19,6 +19,7 @@ from urllib.parse import unquote, urlsplit
 from samecase.model import Reads
 from samecase.model.files import NOT_COMPARED
 from samecase.project.files import content_hash, is_installed, is_tool
+from samecase.threads import carried
 
 _EVENTS = frozenset({"open", "os.listdir", "os.scandir", "sqlite3.connect", "subprocess.Popen"})
 _WRITING = os.O_WRONLY | os.O_RDWR
@@ -27,7 +28,7 @@ _SAMECASE = Path(__file__).parent.parent
 _MOST_FILES = 20_000
 _AN_EVALUATOR = "an evaluator"
 
-_readers: ContextVar[tuple[str, ...]] = ContextVar("samecase_readers", default=())
+_readers: ContextVar[tuple[str, ...]] = carried(ContextVar("samecase_readers", default=()))
 """The modules that are being imported, the outermost first, or the evaluator that runs."""
 
 

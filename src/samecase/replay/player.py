@@ -4,16 +4,18 @@ from contextvars import Context
 
 from samecase.model import Case
 from samecase.privacy import Secrets
-from samecase.replay import clients, tools
+from samecase.replay import tools
+from samecase.replay.hosts import hosts
 from samecase.replay.recording import Replay
 from samecase.replay.tape import Tape
+from samecase.traffic import listen
 
 
 class Player:
     def __init__(self, replay: Replay) -> None:
         self._replay = replay
         self._secrets = Secrets()
-        clients.intercept()
+        listen(hosts)
         tools.intercept_langchain()
 
     def start(self, case: Case, context: Context) -> Tape:

@@ -10,17 +10,17 @@ from contextvars import Context, ContextVar
 from typing import Any
 
 import msgspec
-from opentelemetry import trace as otel
 
-from samecase.content import clone, digest, pick, plain
+from samecase.content import clone, digest, observed, pick
 from samecase.errors import Unavailable
 from samecase.model import Case, Trace
 from samecase.privacy import Secrets, without_credentials
 from samecase.replay.recording import Exchange, Recording, Replay, describe
-from samecase.tracing import current_recorder
+from samecase.threads import carried
+from samecase.tracing import current_recorder, own_tracer
 
 _EXCHANGES = "samecase.exchanges"
-_current: ContextVar["Tape | None"] = ContextVar("samecase_tape", default=None)
+_current: ContextVar["Tape | None"] = carried(ContextVar("samecase_tape", default=None))
 _playing: set["Tape"] = set()
 
 
@@ -104,10 +104,10 @@ class Tape:
         request = exchange.request
         name = request.get("tool") or f"{request['method']} {request['url']}"
         attributes = {"samecase.replayed_seconds": exchange.seconds}
-        otel.get_tracer("samecase").start_span(f"replayed: {name}", attributes=attributes).end()
+        own_tracer().start_span(f"replayed: {name}", attributes=attributes).end()
 
     def _harmless(self, value: Any) -> Any:
-        return without_credentials(self._secrets.scrub(plain(value, repr)))
+        return without_credentials(self._secrets.scrub(observed(value)))
 
 
 def tape_for(*, tool: str | None = None, url: str | None = None) -> Tape | None:
@@ -121,7 +121,7 @@ def tape_for(*, tool: str | None = None, url: str | None = None) -> Tape | None:
     if not current_recorder() and any(map(freezes, list(_playing))):
         raise Unavailable(
             f"{tool or 'A frozen host'} was called from a thread that belongs to no trial, so it "
-            "cannot be replayed. Start the thread's work with contextvars.copy_context().run."
+            "cannot be replayed. Give that work to a thread pool, or to a thread of its own."
         )
     return None
 

@@ -7,13 +7,12 @@ from contextvars import ContextVar
 from functools import cache, wraps
 from typing import Any, TypeVar, cast
 
-from opentelemetry import trace as otel
 from wrapt import register_post_import_hook, wrap_function_wrapper
 
-from samecase.content import as_json, plain
+from samecase.content import as_json, observed
 from samecase.model.traces import DEFAULTS, KEYWORDS
 from samecase.replay.tape import Turn, tape_for
-from samecase.tracing import Recorder, current_recorder
+from samecase.tracing import known_tools, own_tracer, recorder_for_work
 
 F = TypeVar("F", bound=Callable[..., Any])
 
@@ -28,11 +27,11 @@ def tool(function: F) -> F:
     Outside a trial it changes nothing.
     """
     name, signature = function.__name__, inspect.signature(function)
-    Recorder.traces_tools = True
+    known_tools.add(name, function)
 
     @contextmanager
     def traced(arguments: Any, keywords: Any) -> Iterator[Turn]:
-        recorder = current_recorder()
+        recorder = recorder_for_work(f"the tool {name}")
         around = recorder and recorder.current_langchain_span and recorder.current_langchain_span()
         if not recorder or (around and (around.kind, around.name) == ("tool", name)):
             tape_for(tool=name)  # Refuses a thread that has slipped out of its trial.
@@ -40,14 +39,14 @@ def tool(function: F) -> F:
             return
         given = signature.bind(*arguments, **keywords).arguments
         named = {key: value for key, value in given.items() if key != "self"}
-        attributes = {"gen_ai.tool.name": name, "input.value": as_json(plain(named, repr))}
+        attributes = {"gen_ai.tool.name": name, "input.value": as_json(observed(named))}
         attributes |= _implied(signature, given)
         with (
-            otel.get_tracer("samecase").start_as_current_span(name, attributes=attributes) as span,
+            own_tracer().start_as_current_span(name, attributes=attributes) as span,
             _turn(name, named) as turn,
         ):
             yield turn
-            if (reply := plain(turn.reply, repr)) is not None:
+            if (reply := observed(turn.reply)) is not None:
                 is_nested = isinstance(reply, dict | list)
                 span.set_attribute("output.value", as_json(reply) if is_nested else reply)
 
@@ -75,7 +74,7 @@ def _implied(signature: inspect.Signature, given: Collection[str]) -> dict[str, 
     implied = {KEYWORDS: keywords} if keywords else {}
     unused = {p.name: p.default for p in parameters if p.name not in given}
     if defaults := {name: value for name, value in unused.items() if value is not signature.empty}:
-        implied[DEFAULTS] = as_json(plain(defaults, repr))
+        implied[DEFAULTS] = as_json(observed(defaults))
     return implied
 
 
@@ -86,6 +85,8 @@ def _turn(name: str, arguments: dict[str, Any]) -> Iterator[Turn]:
         token = _inside.set(name)
         try:
             yield turn
+            if tape and isinstance(turn.reply, Iterator):
+                turn.reply = list(turn.reply)  # As the agent will get it from the recording.
         finally:
             _inside.reset(token)
 

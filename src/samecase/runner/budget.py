@@ -39,16 +39,18 @@ class Budget:
         self.unpriced: set[str] = set()
         """The models that were called and have no known price."""
         self.has_seen_a_model = False
+        self._unseen: str | None = None
         self._trials = 0
 
     @property
     def spent(self) -> float | None:
         """`None` if a price is unknown."""
-        return None if self.unpriced else self.cost
+        return None if self.unpriced or self._unseen else self.cost
 
     def charge(self, traces: Iterable[Trace]) -> float:
         cost = 0.0
         for trace in traces:
+            self._unseen = self._unseen or trace.unseen.get("model_calls")
             for call in trace.billed_calls:
                 self.has_seen_a_model = True
                 cost += call.cost or 0.0
@@ -67,6 +69,8 @@ class Budget:
             return f"it reached max_calls = {self.max_calls:,}"
         if self.max_cost is None:
             return None
+        if self._unseen:
+            return f"max_cost is set, and the cost is unknown: {self._unseen}"
         if self.unpriced:
             model = min(self.unpriced)
             return (

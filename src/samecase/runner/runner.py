@@ -12,7 +12,8 @@ from samecase.agents.process import SeparateAgent
 from samecase.errors import count
 from samecase.evaluators import Evaluator, RunEvaluator
 from samecase.evaluators.scoring import Scorer
-from samecase.model import Case, Reads, Run, Score, Trace, Trial
+from samecase.model import Case, Manifest, Reads, Run, Score, Trace, Trial
+from samecase.model.traces import NO_SIGN_OF_TOOLS, TRACES_TOOLS
 from samecase.privacy.secrets import masked_name
 from samecase.runner.budget import Budget, RunSettings
 from samecase.runner.outage import Outages
@@ -54,6 +55,10 @@ class Job(NamedTuple):
     case_id: str
     number: int
 
+    @property
+    def is_unscored(self) -> bool:
+        return self.side.lacks(self.case_id, self.number)
+
 
 @dataclass
 class Progress:
@@ -94,6 +99,7 @@ class Runner:
         self._outages = Outages()
         self._reads = ReadsKeeper(store, reads_here)
         self._state_readers = state_readers
+        self._scored_too_early: list[Job] = []
         self._scorer = Scorer(
             evaluators,
             timeout=settings.timeout,
@@ -125,6 +131,13 @@ class Runner:
 
     def execute(self, stage: str, jobs: Iterable[Job], planned: int) -> None:
         """Does the jobs, or as many as the budget allows."""
+        self._execute(stage, jobs, planned)
+        early, self._scored_too_early = self._scored_too_early, []
+        again = [job for job in early if job.side.run.manifest.traces_tools and job.is_unscored]
+        if again := [job for job in again if not self._needs_call(job)]:
+            self._execute(stage, again, len(again))
+
+    def _execute(self, stage: str, jobs: Iterable[Job], planned: int) -> None:
         progress = Progress(stage, planned, self.budget.max_calls, cost=self.budget.cost)
         queue: Iterator[Job] = iter(jobs)
         job = next(queue, None)
@@ -219,6 +232,7 @@ class Runner:
         def save() -> None:
             run.add(self._store.stage(run.id, trial, traces))
 
+        lacks_a_sign = _learn_of_tools(run.manifest, traces[-1])
         left = self._scorer.score_at_once(case, trial, traces[-1])
         left = [name for name in left if name not in scored_by_side]
         if lost := {name: Score.error(unscorable[name]) for name in left if name in unscorable}:
@@ -229,6 +243,8 @@ class Runner:
         if left:
             yield from self._scorer.score_by_calls(left, case, trial, traces[-1], save)
             self._reads.add_own(run.manifest, with_task=False)
+        if lacks_a_sign and job.is_unscored:
+            self._scored_too_early.append(job)
         self.budget.count_trial()
         progress.done += 1
         progress.errors += trial.status != "ok" or bool(
@@ -251,8 +267,8 @@ class Runner:
             self._store.secrets.share(attempt.secrets)
             if attempt.reads:
                 self._reads.add(side.run.manifest, attempt.reads)
-            if attempt.note:
-                self._remarks[attempt.note] += 1
+            if note := attempt.note or attempt.trace.unseen.get("model_calls"):
+                self._remarks[note] += 1
             traces.append(attempt.trace)
             is_last = retry == self._settings.retries and not attempt.was_displaced
             if attempt.status != "environment_error" or is_last or attempt.left_the_recording:
@@ -276,10 +292,27 @@ class Runner:
         return self.budget.charge(traces)
 
 
+def _learn_of_tools(run: Manifest, trace: Trace) -> bool:
+    """One trial that shows a tool shows that the others would have shown theirs.
+
+    Gives whether this trace must wait for such a trial.
+    """
+    root = trace.spans[0]
+    run.traces_tools |= bool(root.attributes.get(TRACES_TOOLS))
+    # An empty trace from another program may only have been lost.
+    usual = NO_SIGN_OF_TOOLS if trace.is_blind and not run.variant.is_remote else None
+    if trace.unseen.get("tools", usual) != NO_SIGN_OF_TOOLS:
+        return False
+    if run.traces_tools:
+        root.attributes[TRACES_TOOLS] = True
+        trace.unseen.pop("tools", None)
+    return not run.traces_tools
+
+
 def _trial(job: Job, attempt: Attempt) -> Trial:
     trace = attempt.trace
     calls = trace.model_calls
-    cost, tokens = (trace.cost, trace.tokens) if calls else (0.0, 0)
+    cost, tokens = (trace.cost, trace.tokens) if calls or trace.unseen else (0.0, 0)
     return Trial(
         job.case_id,
         job.number,
@@ -287,6 +320,7 @@ def _trial(job: Job, attempt: Attempt) -> Trial:
         attempt.output,
         attempt.error,
         latency=attempt.latency,
+        first_token=trace.first_token if calls else trace.spans[0].first_token,
         scores=attempt.scores,
         replayed=attempt.replayed,
         crash=attempt.crash,

@@ -1,19 +1,17 @@
 """Times a call, leaving out the waits that are not its doing."""
 
 from collections.abc import Callable, Iterator
-from contextlib import AbstractContextManager, contextmanager
+from contextlib import contextmanager
 from contextvars import ContextVar
 from functools import cache
 from time import perf_counter
 from typing import Any
 
-from samecase.scheduler.failures import SLOW_DOWN_STATUSES
-
 current_clock: ContextVar["Clock"] = ContextVar("samecase_clock")
 
 
 class Clock:
-    __slots__ = ("_paused_at", "_pauses", "_started", "grace", "was_limited")
+    __slots__ = ("_paused_at", "_pauses", "_started", "grace")
 
     def __init__(self) -> None:
         self._started: float | None = None
@@ -21,8 +19,6 @@ class Clock:
         self._paused_at = 0.0
         self.grace = 0.0
         """Seconds in which others held the event loop. They are latency, but no overrun."""
-        self.was_limited = False
-        """Whether an SDK waited because its provider wanted fewer calls."""
 
     def restart(self) -> None:
         self._started, self.grace = perf_counter(), 0.0
@@ -61,17 +57,12 @@ def excuse_retry_waits() -> None:
 def _wrap_waits(client: Any) -> None:
     from wrapt import wrap_function_wrapper
 
-    def pause(response: object = None, **_: object) -> AbstractContextManager[None]:
-        clock = current_clock.get(Clock())
-        clock.was_limited |= getattr(response, "status_code", None) in SLOW_DOWN_STATUSES
-        return clock.paused()
-
     def wait(wrapped: Callable[..., None], _: object, args: Any, kwargs: Any) -> None:
-        with pause(**kwargs):
+        with current_clock.get(Clock()).paused():
             wrapped(*args, **kwargs)
 
     async def wait_async(wrapped: Callable[..., Any], _: object, args: Any, kwargs: Any) -> None:
-        with pause(**kwargs):
+        with current_clock.get(Clock()).paused():
             await wrapped(*args, **kwargs)
 
     wrappers: dict[str, Any] = {"SyncAPIClient": wait, "AsyncAPIClient": wait_async}

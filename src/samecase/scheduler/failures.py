@@ -1,18 +1,15 @@
 """Who failed: the product, or something that it depends on."""
 
 import random
-import time
 import traceback
 from collections.abc import Iterator
 from itertools import dropwhile
 from pathlib import Path
-from typing import Any
 
 from samecase.content import encodable
 from samecase.errors import Unavailable, describe
+from samecase.outages import RateLimited, by_status
 
-SLOW_DOWN_STATUSES = (429, 529)  # The second is Anthropic's "overloaded".
-_PROVIDER_STATUSES = (401, 403, 408, 429)
 # By name, since the libraries that define them are the agent's dependencies and not ours.
 _CONNECTION_ERRORS = {
     "ConnectionError",  # Python and requests
@@ -27,17 +24,15 @@ _CONNECTION_ERRORS = {
     "ProxyError",
     "ClientConnectionError",  # aiohttp
     "Timeout",  # requests
+    "HTTPClientError",  # botocore
 }
 # Raised while an outage was being handled, these are a fault in the handling.
 _BUGS = (LookupError, AttributeError, NameError, TypeError, ArithmeticError, AssertionError)
+_STATUS_NAMES = ("status_code", "status")
 _LONGEST_WAIT = 120.0
 _LONGEST_MESSAGE = 2000
 _PACKAGE = str(Path(__file__).parent.parent)
 _jitter = random.Random()
-
-
-class RateLimited(Unavailable):
-    """A provider wants fewer calls."""
 
 
 def as_unavailable(error: BaseException) -> Unavailable | None:
@@ -45,22 +40,25 @@ def as_unavailable(error: BaseException) -> Unavailable | None:
     for cause in _causes(error):
         if isinstance(cause, Unavailable):
             return cause
-        response = getattr(cause, "response", None)
-        status = _status(cause) or _status(response)
-        if status in _PROVIDER_STATUSES or 500 <= status < 600:
-            headers = getattr(cause if response is None else response, "headers", None)
-            kind = RateLimited if status in SLOW_DOWN_STATUSES else Unavailable
-            return kind(retry_after=retry_after(headers))
-        if status:
-            return None
-        if names := _CONNECTION_ERRORS.intersection(k.__name__ for k in type(cause).__mro__):
+        if isinstance(cause, BaseExceptionGroup):
+            # One bug among them is the product's, whatever else went wrong at the same time.
+            found = [as_unavailable(member) for member in cause.exceptions]
+            outages = sorted(filter(None, found), key=lambda one: not isinstance(one, RateLimited))
+            return outages[0] if all(found) else None
+        kind = type(cause)
+        if kind.__module__.startswith("litellm") and kind.__name__ == "APIConnectionError":
+            continue  # LiteLLM wraps every error that it does not know in this one.
+        if status := _status(cause):
+            return by_status(status, _headers(cause), str(cause))
+        if names := _CONNECTION_ERRORS.intersection(k.__name__ for k in kind.__mro__):
             return RateLimited() if "ModelRateLimitError" in names else Unavailable()
+        if getattr(cause, "is_retryable", None) is True:  # LangChain's errors say so.
+            return Unavailable()
     return None
 
 
 def is_refusal(error: BaseException) -> bool:
-    holders = (h for cause in _causes(error) for h in (cause, getattr(cause, "response", None)))
-    return any(400 <= _status(holder) < 500 for holder in holders)
+    return any(400 <= _status(cause) < 500 for cause in _causes(error))
 
 
 def _causes(error: BaseException) -> Iterator[BaseException]:
@@ -74,23 +72,19 @@ def _causes(error: BaseException) -> Iterator[BaseException]:
             queue += filter(None, [cause.__cause__ or handled])
 
 
-def _status(holder: object) -> int:
-    statuses = (getattr(holder, name, None) for name in ("status_code", "status"))
+def _status(error: BaseException) -> int:
+    response = getattr(error, "response", None)
+    statuses = [getattr(h, name, None) for h in (error, response) for name in _STATUS_NAMES]
+    if isinstance(response, dict):  # botocore
+        statuses.append(response.get("ResponseMetadata", {}).get("HTTPStatusCode"))
+    if type(error).__module__.startswith("google"):
+        statuses.append(getattr(error, "code", None))
     return next((status for status in statuses if isinstance(status, int)), 0)
 
 
-def retry_after(headers: Any) -> float | None:
-    from email.utils import parsedate_to_datetime
-
-    if not (value := headers.get("retry-after") if hasattr(headers, "get") else None):
-        return None
-    try:
-        is_seconds = value.replace(".", "", 1).isdecimal()
-        return (
-            float(value) if is_seconds else parsedate_to_datetime(value).timestamp() - time.time()
-        )
-    except ValueError:
-        return None
+def _headers(error: BaseException) -> object:
+    response = getattr(error, "response", None)
+    return getattr(error if response is None else response, "headers", None)
 
 
 def backoff(retry: int, retry_after: float | None) -> float:

@@ -15,7 +15,8 @@ from samecase.datasets import read_text
 from samecase.errors import UsageError
 from samecase.evaluators import EvaluatorTable, RunEvaluatorTable, is_union_tag
 from samecase.langfuse import LangfuseTable
-from samecase.model import MEASURES, Rule, Table
+from samecase.model import Rule, Table
+from samecase.model.scores import RESERVED_NAMES
 from samecase.model.table import UnknownKey
 from samecase.replay import ReplayTable
 from samecase.runner import RunSettings
@@ -112,7 +113,7 @@ class SuiteFile(Table):
     @field_validator("evaluators")
     @classmethod
     def _has_free_names(cls, evaluators: dict[str, Any]) -> dict[str, Any]:
-        if taken := [name for name in evaluators if name in MEASURES]:
+        if taken := [name for name in evaluators if name in RESERVED_NAMES]:
             raise ValueError(f"{taken[0]} is a built-in metric. Give the evaluator another name")
         return evaluators
 

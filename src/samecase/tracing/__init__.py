@@ -1,6 +1,16 @@
-"""Collects each attempt's spans, from LangChain and from anything that emits OpenTelemetry."""
+"""Traces each attempt: its model calls, LangChain's callbacks, and any OpenTelemetry spans."""
 
+from samecase.tracing.hooks import install, own_tracer, prepare
 from samecase.tracing.prices import Price, PriceList
-from samecase.tracing.recorder import Recorder, current_recorder, install
+from samecase.tracing.recorder import Recorder, current_recorder, recorder_for_work
 
-__all__ = ["Price", "PriceList", "Recorder", "current_recorder", "install"]
+__all__ = [
+    "Price",
+    "PriceList",
+    "Recorder",
+    "current_recorder",
+    "install",
+    "own_tracer",
+    "prepare",
+    "recorder_for_work",
+]

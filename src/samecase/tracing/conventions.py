@@ -1,4 +1,6 @@
-"""Reads span attributes in three conventions: OpenTelemetry GenAI, OpenInference and Langfuse."""
+"""Reads span attributes in the conventions of OpenTelemetry GenAI, OpenInference, Langfuse,
+OpenLLMetry and the Vercel AI SDK.
+"""
 
 import json
 import math
@@ -9,7 +11,12 @@ from samecase.model import Span, SpanKind, Usage
 
 Attributes = dict[str, Any]
 
-_KIND_KEYS = ("gen_ai.operation.name", "openinference.span.kind", "langfuse.observation.type")
+_KIND_KEYS = (
+    "gen_ai.operation.name",
+    "openinference.span.kind",
+    "langfuse.observation.type",
+    "traceloop.span.kind",
+)
 _KINDS: dict[str, SpanKind] = {
     "chat": "model",
     "text_completion": "model",
@@ -27,6 +34,11 @@ _INPUT = (
     "gen_ai.input.messages",
     "gen_ai.tool.call.arguments",
     "gcp.vertex.agent.tool_call_args",
+    "tool_arguments",
+    "ai.toolCall.args",
+    "ai.toolCall.input",
+    "ai.prompt.messages",
+    "traceloop.entity.input",
     "gen_ai.prompt",
     "input.value",
     "langfuse.observation.input",
@@ -35,6 +47,10 @@ _OUTPUT = (
     "gen_ai.output.messages",
     "gen_ai.tool.call.result",
     "gcp.vertex.agent.tool_response",
+    "tool_response",
+    "ai.toolCall.result",
+    "ai.toolCall.output",
+    "traceloop.entity.output",
     "gen_ai.completion",
     "output.value",
     "langfuse.observation.output",
@@ -46,7 +62,8 @@ _MODEL = (
     "langfuse.observation.model.name",
 )
 _PROVIDER = ("gen_ai.provider.name", "gen_ai.system", "llm.provider", "llm.system")
-_TOOL = ("gen_ai.tool.name", "tool.name")
+_TOOL = ("gen_ai.tool.name", "tool.name", "ai.toolCall.name")
+_SUMS_UP_PARALLEL_CALLS = "(merged tools)"  # Google ADK
 _PARAMS = ("llm.invocation_parameters", "langfuse.observation.model.parameters")
 _COST = ("gen_ai.usage.cost", "llm.cost.total")
 _TOKENS = (
@@ -56,12 +73,15 @@ _TOKENS = (
         "gen_ai.usage.cache_read.input_tokens",
         "gen_ai.usage.cache_read_input_tokens",
         "llm.token_count.prompt_details.cache_read",
+        "ai.usage.inputTokenDetails.cacheReadTokens",
+        "ai.usage.cachedInputTokens",
     ),
     (
         "gen_ai.usage.cache_write.input_tokens",
         "gen_ai.usage.cache_creation.input_tokens",
         "gen_ai.usage.cache_creation_input_tokens",
         "llm.token_count.prompt_details.cache_write",
+        "ai.usage.inputTokenDetails.cacheWriteTokens",
     ),
 )
 
@@ -83,10 +103,38 @@ def from_otel(span: Span, attributes: Attributes) -> Span:
         span.kind = "model"
     elif kind := next(filter(None, kinds), "tool" if tool else None):
         span.kind = kind
-    if span.kind == "tool" and tool:
-        span.name = str(tool)
+    if span.kind == "tool":
+        span.name = str(tool or left.get("traceloop.entity.name") or span.name)
+        span.input = _arguments(span, attributes)
+        span.kind = "step" if span.name == _SUMS_UP_PARALLEL_CALLS else "tool"
     span.attributes = left
     return span
+
+
+def _arguments(call: Span, attributes: Attributes) -> Any:
+    """`None` if they were not recorded by name."""
+    if "gcp.vertex.agent.tool_call_args" in attributes and call.input == call.output == {}:
+        return None  # Google ADK writes that in place of what it hides.
+    match call.input:
+        case {"args": list(unnamed), "kwargs": dict(named), **others} if not others:
+            return None if unnamed else named
+        case {"input_str": text, "kwargs": dict(named)}:  # OpenLLMetry, for LangChain's tools
+            return call.input.get("inputs") or named.get("inputs") or decoded(text)
+    return call.input
+
+
+def openai_usage(counts: dict[str, Any]) -> Usage | None:
+    """In the form of Chat Completions or of Responses. Some servers send zeros for "unknown"."""
+    input = counts.get("prompt_tokens") or counts.get("input_tokens") or 0
+    output = counts.get("completion_tokens") or counts.get("output_tokens") or 0
+    details = counts.get("prompt_tokens_details") or counts.get("input_tokens_details") or {}
+    read = details.get("cached_tokens") or counts.get("prompt_cache_hit_tokens") or 0
+    written = details.get("cache_write_tokens") or counts.get("cache_creation_input_tokens") or 0
+    if not (input or output):
+        return None
+    # Some servers count the model's reasoning in the total alone.
+    output = max(output, (counts.get("total_tokens") or 0) - input) if input >= read else output
+    return Usage.from_inclusive(int(input), int(output), int(read), int(written))
 
 
 def decoded(value: Any) -> Any:
@@ -121,13 +169,15 @@ def _number(value: Any) -> float | None:
 
 def _usage(attributes: Attributes) -> Usage | None:
     counts = [_number(_take(attributes, keys)) for keys in _TOKENS]
-    if any(tokens is not None for tokens in counts):
+    if any(tokens is not None for tokens in counts[:2]):
         return Usage.from_inclusive(*(int(tokens or 0) for tokens in counts))
     return _langfuse_usage(_object(attributes.pop("langfuse.observation.usage_details", None)))
 
 
 def _langfuse_usage(details: dict[str, Any]) -> Usage | None:
     """Langfuse's buckets do not overlap, and their names are free."""
+    if any(isinstance(details.get(f"{name}_tokens_details"), dict) for name in ("prompt", "input")):
+        return openai_usage(details)
     buckets = {"input": 0, "output": 0, "cache_read": 0, "cache_write": 0}
     for name, value in details.items():
         if "total" in name or (tokens := _number(value)) is None:

@@ -1,24 +1,37 @@
 """Turns LangChain's and LangGraph's callbacks into spans, with no change to the agent."""
 
+import re
 import time
 from contextvars import ContextVar
 from typing import Any
 from uuid import UUID
 
 from langchain_core.callbacks import BaseCallbackHandler
-from langchain_core.messages import BaseMessage
+from langchain_core.messages import BaseMessage, ToolMessage
 from langchain_core.outputs import LLMResult
 from langchain_core.runnables.config import var_child_runnable_config
-from opentelemetry import trace as otel
+from msgspec.structs import replace
+from pydantic_core import PydanticUndefined
 
-from samecase.content import encodable, plain
+from samecase.content import each, encodable, observed
 from samecase.errors import describe
 from samecase.model import Span, SpanKind, Usage
-from samecase.tracing.recorder import Recorder, current_recorder, new_span_id
+from samecase.model.traces import DEFAULTS, ROLE, SERVICE_TIER
+from samecase.tracing import known_tools
+from samecase.tracing.conventions import decoded
+from samecase.tracing.messages import Message, ToolRequest, ToolResult, ToolUse
+from samecase.tracing.recorder import (
+    Recorder,
+    current_span_id,
+    new_span_id,
+    recorder_for_work,
+)
+from samecase.tracing.tree import HELD
 
 _ROLES = {"human": "user", "ai": "assistant", "AIMessageChunk": "assistant"}
 # LangGraph steers with exceptions; they are no failures.
 _CONTROL_FLOW = "GraphBubbleUp"
+_HANDOFF = re.compile(r"transfer_(back_)?to|hand_?off|delegate", re.IGNORECASE)
 
 
 def register(tracers: Any) -> None:
@@ -54,14 +67,23 @@ class _Handler(BaseCallbackHandler):
         return int(steps[-1].removeprefix("seq:step:")) > 2
 
     def on_chat_model_start(self, serialized: Any, messages: Any, **run: Any) -> None:
-        self._start_model(serialized, messages[0], run)
+        if use := self._start_model(serialized, messages[0], run):
+            for message in messages[0]:
+                results = [_result(message)] if isinstance(message, ToolMessage) else []
+                use.read_prompt([Message(message.type, [], _requests(message), results)])
 
     def on_llm_start(self, serialized: Any, prompts: Any, **run: Any) -> None:
         self._start_model(serialized, prompts[0], run)
 
     def on_tool_start(self, serialized: Any, input_str: str, **run: Any) -> None:
         arguments = run.get("inputs")
-        self._start("tool", serialized, input_str if arguments is None else arguments, run)
+        if span := self._start(
+            "tool", serialized, input_str if arguments is None else arguments, run
+        ):
+            given = arguments or {}
+            defaults = {k: v for k, v in _defaults(span.name).items() if k not in given}
+            known = {"gen_ai.tool.call.id": run.get("tool_call_id"), DEFAULTS: defaults}
+            span.attributes = {key: value for key, value in known.items() if value}
 
     def on_retriever_start(self, serialized: Any, query: str, **run: Any) -> None:
         self._start("retrieval", serialized, query, run)
@@ -74,39 +96,62 @@ class _Handler(BaseCallbackHandler):
 
     def on_tool_end(self, output: Any, **run: Any) -> None:
         is_message = isinstance(output, BaseMessage)
-        span = self._end(run, output.content if is_message else output)
-        if span and is_message and getattr(output, "status", None) == "error":
-            span.error = str(span.output)
+        if not (span := self._end(run, output.content if is_message else output)):
+            return
+        # A `Command` may carry the tool's message, and may send the graph to another agent.
+        update = getattr(output, "update", None)
+        carried = each(update.get("messages")) if isinstance(update, dict) else [output]
+        for message in carried:
+            if isinstance(message, ToolMessage) and message.status == "error":
+                is_ours = span.attributes.get("gen_ai.tool.call.id") in (None, message.tool_call_id)
+                span.error = encodable(str(message.content)) if is_ours else span.error
+        if getattr(output, "goto", None) and _HANDOFF.search(span.name):
+            span.attributes[ROLE] = "handoff"
 
     def on_llm_end(self, response: LLMResult, **run: Any) -> None:
         generation = response.generations[0][0]
-        message = getattr(generation, "message", None)
-        span = self._end(run, message or generation.text)
-        if span and message:
-            span.model = message.response_metadata.get("model_name") or span.model
-            span.usage = _usage(message.usage_metadata) if message.usage_metadata else None
+        message, recorder = getattr(generation, "message", None), self._recorders.get(run["run_id"])
+        if not ((span := self._end(run, message or generation.text)) and message and recorder):
+            return
+        recorder.langchain_tool_uses[span.id].requests = _requests(message)
+        span.model = message.response_metadata.get("model_name") or span.model
+        if tier := message.response_metadata.get("service_tier"):
+            span.attributes = {SERVICE_TIER: tier}
+        tokens = message.usage_metadata or {}
+        if tokens.get("total_cost") == 0:  # It came from LangChain's cache.
+            span.usage, span.cost = Usage(), 0.0
+        elif tokens.get("total_tokens"):
+            span.usage = _usage(tokens)
 
     def _on_error(self, error: BaseException, **run: Any) -> None:
-        span = self._end(run, None)
-        if span and all(kind.__name__ != _CONTROL_FLOW for kind in type(error).__mro__):
+        if not (span := self._end(run, None)):
+            return
+        kinds = {kind.__name__ for kind in type(error).__mro__}
+        if _CONTROL_FLOW not in kinds:
             span.error = encodable(describe(error))
+        elif span.kind == "tool" and "GraphInterrupt" in kinds:
+            span.attributes[HELD] = True
 
     on_chain_error = on_llm_error = on_tool_error = on_retriever_error = _on_error
 
-    def _start_model(self, serialized: Any, prompt: Any, run: dict[str, Any]) -> None:
-        if span := self._start("model", serialized, prompt, run):
-            metadata, params = run.get("metadata") or {}, run.get("invocation_params") or {}
-            span.model = metadata.get("ls_model_name") or params.get("model")
-            span.provider = metadata.get("ls_provider")
-            span.params = _data(
-                {k: v for k, v in params.items() if v is not None and not _is_private(k)}
-            )
+    def _start_model(self, serialized: Any, prompt: Any, run: dict[str, Any]) -> ToolUse | None:
+        if not (span := self._start("model", serialized, prompt, run)):
+            return None
+        metadata, params = run.get("metadata") or {}, run.get("invocation_params") or {}
+        span.model = metadata.get("ls_model_name") or params.get("model")
+        span.provider = metadata.get("ls_provider")
+        span.params = _data(
+            {k: v for k, v in params.items() if v is not None and not _is_private(k)}
+        )
+        use = self._recorders[run["run_id"]].langchain_tool_uses[span.id] = ToolUse()
+        use.read_params(span.params)
+        return use
 
     def _start(
         self, kind: SpanKind, serialized: Any, input: Any, run: dict[str, Any]
     ) -> Span | None:
         parent_run = run.get("parent_run_id")
-        recorder = self._recorders.get(parent_run) or current_recorder()
+        recorder = self._recorders.get(parent_run) or recorder_for_work(f"a LangChain {kind}")
         if recorder is None:
             return None
         self._recorders[run["run_id"]] = recorder
@@ -114,7 +159,7 @@ class _Handler(BaseCallbackHandler):
         parent = recorder.langchain_spans.get(parent_run)
         span = recorder.langchain_spans[run["run_id"]] = Span(
             id=new_span_id(),
-            parent=parent.id if parent else _otel_span_id(),
+            parent=parent.id if parent else current_span_id(),
             name=run.get("name") or (serialized or {}).get("name") or kind,
             kind=kind,
             start=time.time_ns(),
@@ -130,8 +175,25 @@ class _Handler(BaseCallbackHandler):
         return span
 
 
-def _otel_span_id() -> str:
-    return f"{otel.get_current_span().get_span_context().span_id:016x}"
+def _requests(message: BaseMessage) -> list[ToolRequest]:
+    calls = [*getattr(message, "tool_calls", ()), *getattr(message, "invalid_tool_calls", ())]
+    return [ToolRequest(call["id"], str(call["name"]), observed(call["args"])) for call in calls]
+
+
+def _result(message: ToolMessage) -> ToolResult:
+    content = decoded(observed(message.content))
+    return ToolResult(message.tool_call_id, message.name, content, message.status == "error")
+
+
+def _defaults(name: str) -> dict[str, Any]:
+    schema = getattr(known_tools.find(name), "args_schema", None)
+    if isinstance(schema, dict):
+        properties = schema.get("properties", {})
+        return {key: one["default"] for key, one in properties.items() if "default" in one}
+    fields = getattr(schema, "model_fields", {}).items()
+    return {
+        key: observed(one.default) for key, one in fields if one.default is not PydanticUndefined
+    }
 
 
 def _running_span(recorder: Recorder) -> Span | None:
@@ -152,7 +214,8 @@ def _usage(tokens: Any) -> Usage:
     # Anthropic's cache writes come by lifetime, and OpenAI's reads may carry a service tier.
     written = total("cache_creation", "_5m_input_tokens", "_1h_input_tokens")
     read = total("cache_read")
-    return Usage.from_inclusive(tokens["input_tokens"], tokens["output_tokens"], read, written)
+    usage = Usage.from_inclusive(tokens["input_tokens"], tokens["output_tokens"], read, written)
+    return replace(usage, cache_write_1h=total("_1h_input_tokens"))
 
 
 def _data(value: Any) -> Any:
@@ -163,12 +226,7 @@ def _data(value: Any) -> Any:
         return {encodable(str(key)): _data(item) for key, item in value.items()}
     if isinstance(value, list | tuple):
         return [_data(item) for item in value]
-    if hasattr(value, "__next__"):
-        return repr(value)  # Reading it would take its items from the agent.
-    try:
-        return plain(value, repr)
-    except Exception:  # A state that cannot be shown must not cost the rest of the trace.
-        return f"<{type(value).__name__}>"
+    return observed(value)
 
 
 def _message(message: BaseMessage) -> dict[str, Any]:
@@ -176,7 +234,6 @@ def _message(message: BaseMessage) -> dict[str, Any]:
     if isinstance(content, list):
         content = [b for b in content if not (isinstance(b, dict) and b.get("type") == "tool_use")]
     data = {"role": _ROLES.get(message.type, message.type), "content": content}
-    calls = [*getattr(message, "tool_calls", ()), *getattr(message, "invalid_tool_calls", ())]
-    if calls:
-        data["tool_calls"] = [{"name": call["name"], "arguments": call["args"]} for call in calls]
-    return dict(plain(data, repr))
+    if calls := _requests(message):
+        data["tool_calls"] = [{"name": call.name, "arguments": call.arguments} for call in calls]
+    return dict(observed(data))

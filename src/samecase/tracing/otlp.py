@@ -8,6 +8,7 @@ from typing import Any
 
 from samecase.model import Span
 from samecase.tracing.conventions import from_otel
+from samecase.tracing.tree import SCOPE
 
 Json = dict[str, Any]
 
@@ -19,7 +20,7 @@ def is_otlp(document: Any) -> bool:
 def otlp_spans(document: Json) -> dict[str, list[Span]]:
     """By the id of their trace."""
     traces = defaultdict(list)
-    for raw in _raw_spans(document):
+    for scope, raw in _raw_spans(document):
         status = raw.get("status") or {}
         has_failed = status.get("code") in (2, "STATUS_CODE_ERROR")
         span = Span(
@@ -31,17 +32,19 @@ def otlp_spans(document: Json) -> dict[str, list[Span]]:
             end=int(raw.get("endTimeUnixNano", 0)) or None,
             error=status.get("message") or "it failed" if has_failed else None,
         )
-        traces[_hex(raw["traceId"])].append(from_otel(span, _attributes(raw.get("attributes"))))
+        attributes = _attributes(raw.get("attributes")) | ({SCOPE: scope} if scope else {})
+        traces[_hex(raw["traceId"])].append(from_otel(span, attributes))
     return traces
 
 
-def _raw_spans(document: Json) -> Iterator[Json]:
+def _raw_spans(document: Json) -> Iterator[tuple[str | None, Json]]:
     # Tempo keeps the names from before OTLP 1.0.
     for resource in document.get("resourceSpans") or document.get("batches") or ():
         for scope in (
             resource.get("scopeSpans") or resource.get("instrumentationLibrarySpans") or ()
         ):
-            yield from scope.get("spans") or ()
+            name = (scope.get("scope") or {}).get("name")
+            yield from ((name, span) for span in scope.get("spans") or ())
 
 
 def _hex(id: str) -> str:

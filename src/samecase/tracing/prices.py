@@ -1,8 +1,17 @@
+import re
 from collections.abc import Mapping
+from contextlib import suppress
+from functools import cache, partial
 
 from pydantic import Field
 
 from samecase.model import Span, Table, Trace, Usage
+from samecase.model.traces import SERVER, SERVICE_TIER
+
+_DATE = re.compile(r"[-@](\d{4}-\d\d-\d\d|\d{8})$")
+_OLLAMA_PORT = ":11434"
+_OLLAMA_TAG = re.compile(r":(latest|[0-9.]+b\b.*)$")  # As in deepseek-r1:7b.
+_STANDARD_TIERS = ("default", "standard", "auto", "on_demand")
 
 
 class Price(Table):
@@ -12,11 +21,14 @@ class Price(Table):
     output: float = Field(ge=0)
     cache_read: float | None = Field(None, ge=0, description="Left out: the price of input.")
     cache_write: float | None = Field(None, ge=0, description="Left out: the price of input.")
+    cache_write_1h: float | None = Field(None, ge=0, description="Left out: that of cache_write.")
 
     def of(self, usage: Usage) -> float:
         read = self.input if self.cache_read is None else self.cache_read
         write = self.input if self.cache_write is None else self.cache_write
+        long_write = write if self.cache_write_1h is None else self.cache_write_1h
         cached = usage.cache_read * read + usage.cache_write * write
+        cached += usage.cache_write_1h * (long_write - write)
         return (usage.input * self.input + usage.output * self.output + cached) / 1e6
 
 
@@ -25,7 +37,7 @@ class PriceList:
 
     def __init__(self, own: Mapping[str, Price]) -> None:
         self._own = own
-        self._unlisted: set[tuple[str, str | None]] = set()
+        self._unlisted: set[object] = set()
 
     def apply(self, trace: Trace) -> None:
         """Prices the model calls that have no cost yet. An unknown price stays unknown."""
@@ -34,21 +46,46 @@ class PriceList:
                 span.cost = self._cost(span.model, span.usage, span)
 
     def _cost(self, model: str, usage: Usage, span: Span) -> float | None:
-        # A reply names the dated snapshot of the model that the request asked for.
-        for name in (model, str(span.params.get("model"))):
+        for name in (*_spellings(model), *_spellings(str(span.params.get("model")))):
             if price := self._own.get(name):
                 return price.of(usage)
-        # "openai" is often only the protocol of another provider's endpoint.
-        for provider in dict.fromkeys((span.provider, None)):
-            if (model, provider) not in self._unlisted:
-                try:
-                    return _listed_cost(model, provider, usage)
-                except LookupError:
-                    self._unlisted.add((model, provider))
+        server, tier = span.attributes.get(SERVER), span.attributes.get(SERVICE_TIER)
+        if "ollama" in f"{span.provider} {model}" or str(server).endswith(_OLLAMA_PORT):
+            return None
+        if (key := (model, span.provider, server)) not in self._unlisted:
+            for name, provider in _lookups(model, span.provider, server):
+                with suppress(LookupError):
+                    return _listed_cost(name, provider, usage, tier)
+            self._unlisted.add(key)
         return None
 
 
-def _listed_cost(model: str, provider: str | None, usage: Usage) -> float:
+def _spellings(model: str) -> list[str]:
+    """A reply names a dated snapshot of the model, and a router puts the provider before it."""
+    names = (model, model.rpartition("/")[2])
+    return [spelling for name in names for spelling in (name, _DATE.sub("", name))]
+
+
+def _lookups(model: str, provider: str | None, server: str | None) -> list[tuple[str, str | None]]:
+    prefix, _, name = model.rpartition("/")
+    if known := _provider_at(server):
+        return [(model, known), (name, known)]
+    if _OLLAMA_TAG.search(model):
+        return []
+    # "openai" is often only the protocol of another provider's endpoint.
+    named = [(name, None if prefix in ("", "models") else prefix)]
+    return [(model, provider), *named] if provider else named
+
+
+@cache
+def _provider_at(server: str | None) -> str | None:
+    from genai_prices.data_snapshot import get_snapshot
+
+    providers = get_snapshot().providers if server else ()
+    return next((one.id for one in providers if re.match(one.api_pattern, f"{server}/")), None)
+
+
+def _listed_cost(model: str, provider: str | None, usage: Usage, tier: str | None) -> float | None:
     import genai_prices
 
     tokens = genai_prices.Usage(
@@ -56,5 +93,12 @@ def _listed_cost(model: str, provider: str | None, usage: Usage) -> float:
         output_tokens=usage.output,
         cache_read_tokens=usage.cache_read,
         cache_write_tokens=usage.cache_write,
+        cache_write_1h_tokens=usage.cache_write_1h or None,
     )
-    return float(genai_prices.calc_price(tokens, model, provider_id=provider).total_price)
+    price = partial(genai_prices.calc_price, tokens, model, provider_id=provider)
+    standard = price().total_price
+    if not tier or tier in _STANDARD_TIERS:
+        return float(standard)
+    # A tier that the list does not know gets the standard price there, which would be wrong.
+    tiered = price(price_context={"service_tier": tier}).total_price
+    return None if tiered == standard else float(tiered)

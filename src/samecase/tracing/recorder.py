@@ -1,32 +1,39 @@
-"""The spans of one attempt.
+"""All that is seen of one attempt.
 
-A span reaches its recorder through the context that it started in, so concurrent trials cannot
-mix. It is taken when it starts, so a task that hangs or crashes still leaves its trace.
+Work reaches its recorder through the context that it runs in, so concurrent trials cannot mix. A
+span is taken when it starts, so a task that hangs or crashes still leaves its trace.
 """
 
 import random
+import threading
 import time
 from collections.abc import Callable, Mapping, Sequence
 from contextvars import Context, ContextVar, copy_context
-from functools import cache
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 from opentelemetry import context as otel_context
 from opentelemetry import trace as otel
 from opentelemetry.sdk import trace as sdk
-from opentelemetry.sdk.trace.sampling import ALWAYS_ON
-from wrapt import register_post_import_hook, wrap_function_wrapper
 
-from samecase.content import plain
+from samecase.content import observed
+from samecase.errors import Unavailable
 from samecase.model import Span, Trace
 from samecase.model.traces import TRACES_TOOLS
+from samecase.outages import RateLimited
+from samecase.threads import carried, own_thread, waits_for_work
+from samecase.tracing import known_tools
 from samecase.tracing.conventions import from_otel
-from samecase.tracing.tidy import adopt, tidy
+from samecase.tracing.tree import Tree, converted
+from samecase.traffic import Exchange
+
+if TYPE_CHECKING:
+    from samecase.tracing.capture import ModelCall
+    from samecase.tracing.messages import ToolUse
 
 # Not the global generator, which a task may seed alike in every trial.
 _ids = random.Random()
 _SAMPLED = otel.TraceFlags(otel.TraceFlags.SAMPLED)
-_current: ContextVar["Recorder | None"] = ContextVar("samecase_recorder", default=None)
+_current: ContextVar["Recorder | None"] = carried(ContextVar("samecase_recorder", default=None))
 _by_trace_id: dict[int, "Recorder"] = {}
 
 
@@ -34,8 +41,49 @@ def new_span_id() -> str:
     return f"{_ids.getrandbits(64):016x}"
 
 
+def current_span_id() -> str:
+    return f"{otel.get_current_span().get_span_context().span_id:016x}"
+
+
 def current_recorder() -> "Recorder | None":
     return _current.get()
+
+
+def recorder_for_work(what: str) -> "Recorder | None":
+    """For a tool or a model call. One that belongs to no trial could belong to any of them."""
+    recorder = _current.get()
+    if is_stray():
+        report_stray(what)
+        return None
+    if recorder and (thread := own_thread.get()):
+        recorder.working_threads.add(thread)
+    return recorder
+
+
+def is_stray() -> bool:
+    """A task that was given up on may go on by itself, and that harms no other trial."""
+    recorder = _current.get()
+    return recorder is None or (recorder.is_finished and not recorder.root.error)
+
+
+def running_tasks() -> list["Recorder"]:
+    return [recorder for recorder in list(_by_trace_id.values()) if recorder.is_task]
+
+
+def report_stray(what: str) -> None:
+    for recorder in running_tasks():
+        recorder.miss(f"{what} ran outside every trial, as on a thread that serves them all")
+
+
+def record_span(span: sdk.Span) -> bool:
+    """Whether it belongs to an attempt."""
+    recorder = _by_trace_id.get(span.get_span_context().trace_id)
+    if recorder or (recorder := None if is_stray() else _current.get()):
+        recorder.add_span(span)
+        return True
+    for recorder in running_tasks():
+        recorder.stray_spans.append(span)
+    return False
 
 
 class _RootSpan(otel.NonRecordingSpan):
@@ -56,18 +104,25 @@ class _RootSpan(otel.NonRecordingSpan):
 
 
 class Recorder:
-    traces_tools = False
-    """Set once any function is a `samecase.tool`: a trace without a call then means none."""
-
-    def __init__(self, name: str) -> None:
+    def __init__(self, name: str, *, is_task: bool = False) -> None:
+        """`is_task` is for a task in this process, as against an evaluator or a server."""
         ids = otel.SpanContext(_ids.getrandbits(128), _ids.getrandbits(64), False, _SAMPLED)
         self.root = Span(f"{ids.span_id:016x}", None, name, "task", time.time_ns())
+        self.is_task, self.is_finished = is_task, False
         self.langchain_spans: dict[object, Span] = {}
+        self.langchain_tool_uses: dict[str, ToolUse] = {}
         self.current_langchain_span: Callable[[], Span | None] | None = None
         self.remote_spans: Sequence[Span] = ()
         """Those of an agent in another process."""
+        self.stray_spans: list[sdk.ReadableSpan] = []
+        self.working_threads: set[threading.Thread] = set()
+        self.has_dropped_spans = False
+        self.model_calls: list[ModelCall] = []
+        """Those that were captured, once it has finished."""
+        self._missed: str | None = None
         self._otel_root = _RootSpan(ids)
         self._otel_spans: dict[int, tuple[sdk.ReadableSpan, Span | None]] = {}
+        self._exchanges: list[tuple[Exchange, str, Span | None]] = []
         self._trace_id = ids.trace_id
         _by_trace_id[ids.trace_id] = self
 
@@ -85,77 +140,80 @@ class Recorder:
         _current.set(self)
         otel_context.attach(otel.set_span_in_context(self._otel_root, otel_context.Context()))
 
-    def add(self, span: sdk.ReadableSpan) -> None:
-        inside = self.current_langchain_span
-        self._otel_spans[id(span)] = span, inside() if inside else None
+    def add_span(self, span: sdk.ReadableSpan) -> None:
+        if id(span) not in self._otel_spans:
+            self._otel_spans[id(span)] = span, self._around()
+
+    def add_exchange(self, exchange: Exchange) -> None:
+        """It is read only at the end, so that reading it is no part of the latency."""
+        self._exchanges.append((exchange, current_span_id(), self._around()))
+
+    def miss(self, why: str) -> None:
+        """Some of the task's work cannot be in its trace."""
+        self._missed = self._missed or why
+
+    def _around(self) -> Span | None:
+        return self.current_langchain_span() if self.current_langchain_span else None
 
     def finish(self, error: str | None = None) -> Trace:
+        self._look_for_strays()
         del _by_trace_id[self._trace_id]
-        root = self.root
+        root, self.is_finished = self.root, True
         root.end, root.error = root.end or time.time_ns(), error
         if self._otel_root.attributes:
-            root = from_otel(root, plain(self._otel_root.attributes, repr))
-        spans = [root]
-        if self.langchain_spans or self._otel_spans:
-            # Copies: a task that overran may still be adding to them.
-            spans = tidy(root, list(self.langchain_spans.values()), list(self._otel_spans.values()))
-        elif self.remote_spans:
-            spans = adopt(root, self.remote_spans)
-        elif self.traces_tools:
-            root.attributes[TRACES_TOOLS] = True
-        return Trace(self.trace_id, spans)
-
-
-class _Collector(sdk.SpanProcessor):
-    def on_start(self, span: sdk.Span, parent_context: object = None) -> None:
-        _record(span)
-
-
-def _record(span: sdk.Span) -> bool:
-    if recorder := _by_trace_id.get(span.get_span_context().trace_id) or _current.get():
-        recorder.add(span)
-    return recorder is not None
-
-
-def install() -> None:
-    """Starts listening. Call it after the task's import, which may set up its own provider."""
-    if isinstance(otel.get_tracer_provider(), otel.ProxyTracerProvider):
-        # The default limit of 128 attributes would cut the prompt of a long conversation.
-        limits = sdk.SpanLimits(max_span_attributes=sdk.SpanLimits.UNSET)
-        otel.set_tracer_provider(sdk.TracerProvider(sampler=ALWAYS_ON, span_limits=limits))
-    _listen_to(otel.get_tracer_provider())
-    _listen_to_libraries()
-
-
-@cache
-def _listen_to(provider: otel.TracerProvider) -> None:
-    if isinstance(provider, sdk.TracerProvider):
-        provider.add_span_processor(_Collector())
-
-
-@cache
-def _listen_to_libraries() -> None:
-    # They take seconds to import, so this waits until the task itself imports them.
-    register_post_import_hook(_divert_langfuse, "langfuse._client.span_processor")
-    register_post_import_hook(
-        "samecase.tracing.langchain:register", "langchain_core.tracers.context"
-    )
-
-
-def _divert_langfuse(module: Any) -> None:
-    """An agent's own Langfuse client would send a trial's spans too, and so double them."""
-    diverted: set[int] = set()
-
-    def on_start(wrapped: Any, _: object, arguments: Any, keywords: Any) -> None:
-        if _record(span := arguments[0]):
-            diverted.add(span.context.span_id)
-        wrapped(*arguments, **keywords)
-
-    def on_end(wrapped: Any, _: object, arguments: Any, keywords: Any) -> None:
-        if arguments[0].context.span_id in diverted:
-            diverted.discard(arguments[0].context.span_id)
+            from_otel(root, observed(self._otel_root.attributes))
+        has_traced_tools = self.is_task and known_tools.exist()
+        has_spans = self.langchain_spans or self._otel_spans or self.remote_spans
+        if has_spans or self._exchanges or self.has_dropped_spans:
+            trace = self._assembled(has_traced_tools)
         else:
-            wrapped(*arguments, **keywords)
+            trace = Trace(self.trace_id, [root])
+            if has_traced_tools:
+                root.attributes[TRACES_TOOLS] = True
+        if self._missed:
+            trace.unseen |= dict.fromkeys(("model_calls", "tools", "route"), self._missed)
+        return trace
 
-    wrap_function_wrapper(module, "LangfuseSpanProcessor.on_start", on_start)
-    wrap_function_wrapper(module, "LangfuseSpanProcessor.on_end", on_end)
+    def _look_for_strays(self) -> None:
+        for span in map(converted, self.stray_spans):
+            if span.kind in ("tool", "model"):
+                self.miss(
+                    f"{span.name} ran outside every trial, as on a thread that serves them all"
+                )
+        if any(map(waits_for_work, self.working_threads)) and len(running_tasks()) > 1:
+            report_stray("work")
+
+    def _assembled(self, has_traced_tools: bool) -> Trace:
+        # A task that makes no spans never loads these.
+        from samecase.tracing.assembly import assemble
+        from samecase.tracing.capture import model_call
+
+        tree = Tree(self.root)
+        # Copies: a task that overran may still be adding to them.
+        tree.add_local(list(self.langchain_spans.values()), list(self._otel_spans.values()))
+        tree.add_remote(self.remote_spans)
+        for exchange, parent, around in list(self._exchanges):
+            if call := model_call(exchange, new_span_id(), parent):
+                tree.add(call.span, around=around)
+                self.model_calls.append(call)
+        return assemble(
+            self.trace_id,
+            tree,
+            self.model_calls,
+            dict(self.langchain_tool_uses),
+            has_traced_tools=has_traced_tools,
+            has_dropped_spans=self.has_dropped_spans,
+        )
+
+    @property
+    def was_limited(self) -> bool:
+        return any(isinstance(call.outage, RateLimited) for call in self.model_calls)
+
+    @property
+    def outage(self) -> Unavailable | None:
+        """A provider's failure that no retry and no other model made up for."""
+        for at, call in reversed(list(enumerate(self.model_calls))):
+            later = (other for other in self.model_calls[at + 1 :] if not other.outage)
+            if call.outage and not any(other.question == call.question for other in later):
+                return call.outage
+        return None

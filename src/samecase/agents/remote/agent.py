@@ -78,7 +78,14 @@ class RemoteAgent:
                 return Attempt.failed(unstarted, recorder, None)
 
             def answer() -> tuple[Any, float]:
-                return self._output(wait_for_reply()), call.clock.elapsed
+                began, chunks = time_ns(), wait_for_reply()
+                if self._table.reply not in ("events", "lines"):
+                    return self._output(b"".join(c for _, c in chunks)), call.clock.elapsed
+                from samecase.agents.remote.streams import joined_text
+
+                text, first = joined_text(chunks, self._table.reply, self._table.output)
+                recorder.root.first_token = (first - began) / 1e9
+                return text, (chunks[-1][0] - began) / 1e9
 
             call = Call(answer, is_async=False, timeout=timeout)
             yield call

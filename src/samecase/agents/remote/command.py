@@ -10,12 +10,20 @@ from contextlib import suppress
 from pathlib import Path
 from subprocess import PIPE, Popen
 from tempfile import TemporaryFile
+from time import time_ns
 from typing import Any
 
 import msgspec
 
 from samecase.agents.remote import template
-from samecase.agents.remote.exchange import LONGEST_REPLY, TOO_LONG, AgentError, Question, ending
+from samecase.agents.remote.exchange import (
+    LONGEST_REPLY,
+    TOO_LONG,
+    AgentError,
+    Chunks,
+    Question,
+    ending,
+)
 from samecase.agents.remote.table import TaskTable
 from samecase.errors import Unavailable, UsageError
 
@@ -44,7 +52,7 @@ class Command:
             )
         self._program = str(Path(program).absolute())
 
-    def __call__(self, question: Question) -> Callable[[], bytes]:
+    def __call__(self, question: Question) -> Callable[[], Chunks]:
         values = question.values
         environment = self._environment | {
             "TRACEPARENT": question.traceparent,
@@ -72,10 +80,11 @@ class Command:
 class _Running:
     def __init__(self, process: "Popen[bytes]") -> None:
         self._process = process
-        self._output = self._last_words = b""
+        self._output: Chunks = []
+        self._size, self._last_words = 0, b""
         self._has_ended = False
 
-    def reply(self) -> bytes:
+    def reply(self) -> Chunks:
         reads = (self._read_output, self._read_errors)
         readers = [threading.Thread(target=read, daemon=True) for read in reads]
         for reader in readers:
@@ -84,7 +93,7 @@ class _Running:
         self.end()  # A child that it left behind would hold the pipes open.
         for reader in readers:
             reader.join()
-        if len(self._output) > LONGEST_REPLY:
+        if self._size > LONGEST_REPLY:
             raise AgentError(TOO_LONG)
         if code:
             how = f"exit code {code}" if code > 0 else f"signal {-code}"
@@ -105,9 +114,12 @@ class _Running:
     def _read_output(self) -> None:
         assert self._process.stdout
         with self._process.stdout as pipe:
-            self._output = pipe.read(LONGEST_REPLY + 1)
-            if len(self._output) > LONGEST_REPLY:
-                self.end()
+            while chunk := os.read(pipe.fileno(), _CHUNK):
+                self._output.append((time_ns(), chunk))
+                self._size += len(chunk)
+                if self._size > LONGEST_REPLY:
+                    return self.end()
+        return None
 
     def _read_errors(self) -> None:
         assert self._process.stderr

@@ -5,20 +5,28 @@ import string
 from collections.abc import Callable, Mapping
 from functools import partial
 from http.cookiejar import CookieJar, DefaultCookiePolicy
-from typing import Any
+from time import time_ns
+from typing import Any, NoReturn
 from urllib.parse import quote
 
 import httpx
 import msgspec
 
 from samecase.agents.remote import template
-from samecase.agents.remote.exchange import LONGEST_REPLY, TOO_LONG, AgentError, Question, ending
+from samecase.agents.remote.exchange import (
+    LONGEST_REPLY,
+    TOO_LONG,
+    AgentError,
+    Chunks,
+    Question,
+    ending,
+)
 from samecase.agents.remote.table import TaskTable
 from samecase.errors import Unavailable, UsageError
-from samecase.scheduler.failures import RateLimited, retry_after
+from samecase.outages import RateLimited, retry_after
 
 # A 500 is not among them: it is how a server says that the agent crashed.
-_ENVIRONMENT_STATUSES = (401, 403, 408, 502, 503, 504)
+_ENVIRONMENT_STATUSES = (401, 402, 403, 408, 502, 503, 504)
 _SAFE_IN_HEADERS = string.punctuation.replace("%", "").replace(";", "").replace(",", "")
 
 
@@ -39,10 +47,10 @@ class Endpoint:
         no_cookies = CookieJar(DefaultCookiePolicy(allowed_domains=[]))
         self._client = httpx.Client(cookies=no_cookies, limits=httpx.Limits(max_connections=None))
 
-    def __call__(self, question: Question) -> Callable[[], bytes]:
+    def __call__(self, question: Question) -> Callable[[], Chunks]:
         return partial(self._ask, question)
 
-    def _ask(self, question: Question) -> bytes:
+    def _ask(self, question: Question) -> Chunks:
         table, values = self._table, question.values
         headers = httpx.Headers({"traceparent": question.traceparent})
         body = None
@@ -59,13 +67,18 @@ class Endpoint:
             # The scheduler ends an overrun. The longer limit only frees the thread.
             timeout=httpx.Timeout(question.timeout + 5, connect=min(10, question.timeout / 2)),
         ) as response:
-            reply = bytearray()
+            chunks, size = [], 0
             for chunk in response.iter_bytes():
-                reply += chunk
-                if len(reply) > LONGEST_REPLY:
+                chunks.append((time_ns(), chunk))
+                if (size := size + len(chunk)) > LONGEST_REPLY:
                     raise AgentError(TOO_LONG)
-        _require_success(response, reply)
-        return bytes(reply)
+        if not response.is_success:
+            _refuse(response, b"".join(chunk for _, chunk in chunks))
+        is_stream = response.headers.get("content-type", "").startswith("text/event-stream")
+        if is_stream and table.reply != "events":
+            # As one text, a phrase that spans two events could not be found.
+            raise AgentError('its reply is a stream of events. Set reply = "events", and `output`')
+        return chunks
 
 
 def _quote_for_url(text: str) -> str:
@@ -73,7 +86,7 @@ def _quote_for_url(text: str) -> str:
     return quote(text, safe="") if text.strip(".") else text.replace(".", "%2E")
 
 
-def _require_success(response: httpx.Response, said: bytearray) -> None:
+def _refuse(response: httpx.Response, said: bytes) -> NoReturn:
     status = response.status_code
     problem = f"the server answered {status}{ending(said)}"
     if status == httpx.codes.TOO_MANY_REQUESTS:
@@ -82,5 +95,4 @@ def _require_success(response: httpx.Response, said: bytearray) -> None:
         raise Unavailable(problem, retry_after=retry_after(response.headers))
     if response.is_redirect:
         raise Unavailable(f"the server answered {status}. Redirects are not followed: correct url")
-    if not response.is_success:
-        raise AgentError(problem, status if response.is_client_error else None)
+    raise AgentError(problem, status if response.is_client_error else None)

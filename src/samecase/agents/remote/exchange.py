@@ -28,7 +28,10 @@ class Question(NamedTuple):
     """Closed when the attempt ends, even if the call never returns."""
 
 
-Transport = Callable[[Question], Callable[[], bytes]]
+Chunks = list[tuple[int, bytes]]
+"""A reply's parts, each with the time at which it came, in nanoseconds since 1970."""
+
+Transport = Callable[[Question], Callable[[], Chunks]]
 """Readies a question, and gives the call that waits for its reply."""
 
 

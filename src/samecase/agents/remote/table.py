@@ -30,8 +30,12 @@ class TaskTable(Table):
         _WHOLE_CASE,
         description="Sent as JSON: the request's body, or the command's standard input.",
     )
-    reply: Literal["json", "text"] = "json"
-    output: str | None = Field(None, description="The path of the output in a JSON reply.")
+    reply: Literal["json", "text", "events", "lines"] = Field(
+        "json", description="events are server-sent events, and lines are JSON Lines."
+    )
+    output: str | None = Field(
+        None, description="The path of the output in a JSON reply, or of its text in each event."
+    )
     otlp_port: int | None = Field(
         None, ge=1, le=65535, description="The loopback port to which the server exports spans."
     )
@@ -56,6 +60,8 @@ class TaskTable(Table):
             raise ValueError(f"{keys[0]} is for a url, and this is a command. Remove it")
         if self.output and self.reply == "text":
             raise ValueError('output is a path in JSON, and reply is "text". Remove one of them')
+        if self.reply == "lines" and not self.output:
+            raise ValueError('add the path of the text in each line, such as output = "delta"')
         if self.method == "GET" and "body" in self.model_fields_set:
             raise ValueError("a GET request has no body. Put the case into the url")
         for source in map(template.source_of, self.paths):

@@ -126,6 +126,7 @@ def _trial(case_id: str, number: int, kept: ApprovedTrial, models: tuple[str, ..
         latency=kept.latency,
         cost=kept.cost,
         tokens=kept.tokens,
+        first_token=kept.first_token,
         models=models,
         scores={
             name: Score.not_applicable() if value is None else Score(value, "as approved")

@@ -12,7 +12,7 @@ from samecase.datasets.files import Row
 from samecase.datasets.tables import is_blank
 from samecase.errors import UsageError
 from samecase.model import MEASURES, Case, Dataset, Manifest, Metric, Run, Score, Trial, Variant
-from samecase.model.scores import fitted
+from samecase.model.scores import RESERVED_NAMES, fitted
 
 _OWN_COLUMNS = ("case_id", "trial", "latency", "cost")
 _OUTCOMES = {"true": True, "pass": True, "yes": True, "false": False, "fail": False, "no": False}
@@ -78,7 +78,7 @@ def _score_columns(rows: list[Row], path: Path) -> dict[str, str]:
             f"{path}: its columns are {', '.join(columns)}. Name the one with the scores `score`, "
             "or `score.NAME` if there are several."
         )
-    if taken := [column for column, name in names.items() if name in MEASURES or not name]:
+    if taken := [column for column, name in names.items() if name in RESERVED_NAMES or not name]:
         raise UsageError(f"{path}: the column {taken[0]} cannot name a score. Rename it.")
     return names
 

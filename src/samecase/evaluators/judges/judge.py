@@ -31,6 +31,7 @@ class Judge:
         settings = table.model_dump(exclude_defaults=True, exclude={"rubric", "only_with"})
         version = digest([settings, rubric, form.INSTRUCTIONS])
         self.metric = Metric(name, version, use="judge", reads_trace="tools" in table.sees)
+        self.reads_tools = self.metric.reads_trace
         self.source: object = self
         self._clients: dict[str, Any] = {}
         self._lock = threading.Lock()

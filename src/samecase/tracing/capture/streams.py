@@ -1,0 +1,147 @@
+"""Joins the events of each API's stream into the reply that it would give without streaming."""
+
+from collections import defaultdict
+from collections.abc import Callable
+from typing import Any, NamedTuple
+
+Json = dict[str, Any]
+
+
+class Joined(NamedTuple):
+    document: Json
+    is_finished: bool
+    first_text: int | None
+    """The number of the first event with text for the user."""
+
+
+def join(events: list[Json]) -> Joined:
+    for event in events:
+        kind = str(event.get("type"))
+        if "choices" in event:
+            return _chat(events)
+        if kind.startswith("response."):
+            return _responses(events)
+        if kind == "message_start":
+            return _anthropic(events)
+        if "candidates" in event or "usageMetadata" in event:
+            return _gemini(events)
+        if "messageStart" in event:
+            return _bedrock(events)
+        if "done" in event:
+            return _ollama(events)
+    raise ValueError("its events are of no known API")
+
+
+def _first(events: list[Json], has_text: Callable[[Json], object]) -> int | None:
+    return next((at for at, event in enumerate(events) if has_text(event)), None)
+
+
+def _chat(events: list[Json]) -> Joined:
+    texts, is_finished, first_text = [], False, None
+    calls: list[Json] = []
+    by_index: dict[object, Json] = {}
+    document: Json = {}
+    for at, event in enumerate(events):
+        if event.get("usage") or not document.get("model"):
+            document = event
+        for choice in event.get("choices") or ():
+            delta = choice.get("delta") or {}
+            is_finished = is_finished or bool(choice.get("finish_reason"))
+            if (text := delta.get("content") or choice.get("text")) and not choice.get("index"):
+                texts.append(text)
+                first_text = at if first_text is None else first_text
+            older = [{"function": delta["function_call"]}] if delta.get("function_call") else ()
+            for part in delta.get("tool_calls") or older:
+                call = by_index.get(index := (choice.get("index"), part.get("index")))
+                # Some servers give every call the index 0.
+                if not call or (part.get("id") and part["id"] != call["id"]):
+                    call = by_index[index] = {"id": part.get("id"), "name": "", "arguments": ""}
+                    calls.append(call)
+                function = part.get("function") or {}
+                call["name"] = call["name"] or function.get("name") or ""
+                call["arguments"] += function.get("arguments") or ""
+    message = {"role": "assistant", "content": texts, "tool_calls": calls}
+    return Joined(document | {"choices": [{"message": message}]}, is_finished, first_text)
+
+
+def _responses(events: list[Json]) -> Joined:
+    def is_text(event: Json) -> bool:
+        return event.get("type") == "response.output_text.delta"
+
+    document: Json = next(
+        (event["response"] for event in reversed(events) if "response" in event), {}
+    )
+    items = [event["item"] for event in events if event.get("type") == "response.output_item.done"]
+    output = document.get("output") or items or [e["delta"] for e in events if is_text(e)]
+    is_finished = document.get("status") in ("completed", "incomplete")
+    return Joined(document | {"output": output}, is_finished, _first(events, is_text))
+
+
+def _anthropic(events: list[Json]) -> Joined:
+    document: Json = {}
+    blocks: dict[int, Json] = {}
+    pieces: dict[tuple[int, str], list[str]] = defaultdict(list)
+    is_finished = False
+    for event in events:
+        match event.get("type"):
+            case "content_block_delta":
+                for key in event["delta"].keys() & {"text", "thinking", "partial_json"}:
+                    pieces[event["index"], key].append(event["delta"][key])
+            case "message_start":
+                document = dict(event["message"])
+            case "content_block_start":
+                blocks[event["index"]] = dict(event["content_block"])
+            case "message_delta":
+                counts = {key: n for key, n in (event.get("usage") or {}).items() if n is not None}
+                document["usage"] = (document.get("usage") or {}) | counts
+                is_finished = True
+    for (index, key), texts in pieces.items():
+        blocks[index]["input" if key == "partial_json" else key] = "".join(texts)
+    # The first event counts only the input, so a stream that ends early has unknown tokens.
+    document |= {"content": list(blocks.values())} | ({} if is_finished else {"usage": None})
+    return Joined(document, is_finished, _first(events, lambda e: e.get("delta", {}).get("text")))
+
+
+def _gemini(events: list[Json]) -> Joined:
+    def parts(event: Json) -> list[Json]:
+        candidates = event.get("candidates") or ()
+        return [part for one in candidates for part in one.get("content", {}).get("parts") or ()]
+
+    def has_text(event: Json) -> bool:
+        return any(part.get("text") and not part.get("thought") for part in parts(event))
+
+    document = {key: value for event in events for key, value in event.items()}
+    reasons = (one.get("finishReason") for event in events for one in event.get("candidates") or ())
+    is_finished = any(reasons) or "promptFeedback" in document
+    content = {"role": "model", "parts": [part for event in events for part in parts(event)]}
+    document["candidates"] = [{"content": content}]
+    return Joined(document, is_finished, _first(events, has_text))
+
+
+def _bedrock(events: list[Json]) -> Joined:
+    def text_of(event: Json) -> Any:
+        return event.get("contentBlockDelta", {}).get("delta", {}).get("text")
+
+    document: Json = {}
+    calls: dict[int, Json] = {}
+    for event in events:
+        document |= event.get("metadata", {})
+        if (block := event.get("contentBlockStart")) and "toolUse" in block["start"]:
+            calls[block["contentBlockIndex"]] = block["start"]["toolUse"] | {"input": ""}
+        elif (block := event.get("contentBlockDelta")) and "toolUse" in block["delta"]:
+            calls[block["contentBlockIndex"]]["input"] += block["delta"]["toolUse"]["input"]
+    content = [*filter(None, map(text_of, events)), *({"toolUse": call} for call in calls.values())]
+    document["output"] = {"message": {"role": "assistant", "content": content}}
+    is_finished = any("messageStop" in event for event in events)
+    return Joined(document, is_finished, _first(events, text_of))
+
+
+def _ollama(events: list[Json]) -> Joined:
+    def text_of(event: Json) -> Any:
+        return event.get("message", {}).get("content") or event.get("response")
+
+    calls = [call for event in events for call in event.get("message", {}).get("tool_calls") or ()]
+    texts = list(filter(None, map(text_of, events)))
+    message = {"role": "assistant", "content": texts, "tool_calls": calls}
+    is_finished = bool(events[-1].get("done"))
+    return Joined(events[-1] | {"message": message}, is_finished, _first(events, text_of))

@@ -1,0 +1,56 @@
+"""urllib3, through which botocore sends, and requests above it."""
+
+import io
+from typing import Any
+
+from wrapt import wrap_function_wrapper
+
+from samecase.traffic.exchange import Exchange, intercepted, needs_whole
+from samecase.traffic.reading import copy_reads
+
+
+def patch(urllib3: Any) -> None:
+    def urlopen(wrapped: Any, pool: Any, arguments: Any, keywords: Any) -> Any:
+        given = dict(zip(("method", "url", "body", "headers"), arguments, strict=False)) | keywords
+        url, is_preloaded = given["url"], given.get("preload_content", True)
+        if url.startswith("/"):
+            url = f"{pool.scheme}://{pool.host}:{pool.port}{url}"
+        headers = given.get("headers") or pool.headers
+        with intercepted("urllib3", given["method"], url, headers, given.get("body")) as seen:
+            if seen and seen.is_answered:
+                return _rebuilt(seen, is_preloaded)
+            response = wrapped(*arguments, **keywords)
+            if seen:
+                seen.receive(response.status, response.headers)
+                if is_preloaded:
+                    seen.add(response.data)
+                else:
+                    copy_reads(response, seen)
+            return response
+
+    wrap_function_wrapper(urllib3.HTTPConnectionPool, "urlopen", urlopen)
+
+
+def patch_requests(requests: Any) -> None:
+    def send(wrapped: Any, adapter: Any, arguments: Any, keywords: Any) -> Any:
+        request = arguments[0] if arguments else keywords["request"]
+        url, is_whole = request.url, needs_whole(request.url)
+        with intercepted("requests", request.method, url, request.headers, request.body) as seen:
+            if seen and seen.is_answered:
+                return adapter.build_response(request, _rebuilt(seen, is_preloaded=False))
+            response = wrapped(*arguments, **keywords)
+            if seen:
+                seen.receive(response.status_code, response.headers)
+                copy_reads(response.raw, seen)
+            if is_whole:
+                _ = response.content
+            return response
+
+    wrap_function_wrapper(requests.adapters.HTTPAdapter, "send", send)
+
+
+def _rebuilt(exchange: Exchange, is_preloaded: bool) -> Any:
+    from urllib3 import HTTPResponse
+
+    body = io.BytesIO(exchange.content)
+    return HTTPResponse(body, exchange.headers, exchange.status, preload_content=is_preloaded)

@@ -1,0 +1,42 @@
+"""The standard library's `urlopen`."""
+
+import io
+from http.client import HTTPMessage, responses
+from typing import Any
+from urllib.response import addinfourl
+
+from wrapt import wrap_function_wrapper
+
+from samecase.traffic.exchange import Exchange, intercepted, needs_whole
+from samecase.traffic.reading import copy_reads
+
+
+def patch(module: Any) -> None:
+    def do_open(wrapped: Any, _: object, arguments: Any, keywords: Any) -> Any:
+        request = arguments[1]
+        url, headers = request.full_url, request.header_items()
+        is_whole = needs_whole(url)
+        with intercepted("urllib", request.get_method(), url, headers, request.data) as seen:
+            if seen and seen.is_answered:
+                return _rebuilt(seen)
+            response = wrapped(*arguments, **keywords)
+            if not seen:
+                return response
+            seen.receive(response.status, response.headers)
+            copy_reads(response, seen)
+            if not is_whole:
+                return response
+            with response:
+                response.read()
+            return _rebuilt(seen)
+
+    wrap_function_wrapper(module.AbstractHTTPHandler, "do_open", do_open)
+
+
+def _rebuilt(exchange: Exchange) -> Any:
+    headers = HTTPMessage()
+    for name, value in exchange.headers.items():
+        headers[name] = value
+    response: Any = addinfourl(io.BytesIO(exchange.content), headers, exchange.url, exchange.status)
+    response.msg = response.reason = responses.get(exchange.status, "")
+    return response

@@ -1,0 +1,134 @@
+"""Unchanged agents on each stack, against a server that counts for itself.
+
+Those that need the dependency group `frameworks` are skipped without it.
+"""
+
+import os
+import shutil
+from importlib.util import find_spec
+from pathlib import Path
+
+import pytest
+from support.models import ANSWER
+
+STACKS = {
+    "openai": ("openai", ["chat", "chat_streamed", "responses"]),
+    "anthropic": ("anthropic", ["messages", "streamed"]),
+    "langgraph": ("langgraph", ["invoked", "streamed"]),
+    "gemini": ("google.genai", ["generated", "streamed"]),
+    "boto3": ("boto3", ["converse", "streamed"]),
+    "litellm": ("litellm", ["completion", "streamed"]),
+    "agents_sdk": ("agents", ["handed_over", "streamed"]),
+    "pydantic_ai": ("pydantic_ai", ["run", "streamed"]),
+}
+OWN_TRACES = "import agents; agents.set_trace_processors([]); agents.set_tracing_disabled(False)"
+PYDANTIC = "import pydantic_ai; pydantic_ai.Agent.instrument_all()"
+
+
+def openinference(module, name):
+    return f"from openinference.instrumentation.{module} import {name}Instrumentor as I; I().instrument()"
+
+
+# For each: the module that it needs, how it starts, and what it then takes for each stack.
+TRACERS = {
+    "alone": ("json", "", dict.fromkeys(STACKS, "")),
+    "OpenInference": (
+        "openinference",
+        "from opentelemetry import trace; from opentelemetry.sdk.trace import TracerProvider\n"
+        "trace.set_tracer_provider(TracerProvider())",
+        {
+            "openai": openinference("openai", "OpenAI"),
+            "anthropic": openinference("anthropic", "Anthropic"),
+            "langgraph": openinference("langchain", "LangChain"),
+            "gemini": openinference("google_genai", "GoogleGenAI"),
+            "boto3": openinference("bedrock", "Bedrock"),
+            "litellm": openinference("litellm", "LiteLLM"),
+            "agents_sdk": f"{OWN_TRACES}\n{openinference('openai_agents', 'OpenAIAgents')}",
+            "pydantic_ai": f"{PYDANTIC}\n{openinference('openai', 'OpenAI')}",
+        },
+    ),
+    "Logfire": (
+        "logfire",
+        "import logfire; logfire.configure(send_to_logfire=False, console=False)",
+        dict.fromkeys(STACKS, "logfire.instrument_openai(); logfire.instrument_anthropic()")
+        | {
+            "agents_sdk": f"{OWN_TRACES}\nlogfire.instrument_openai_agents()",
+            "pydantic_ai": "logfire.instrument_pydantic_ai()",
+        },
+    ),
+    "Langfuse": (
+        "langfuse",
+        "import os, langfuse\n"
+        "langfuse.Langfuse(public_key='pk', secret_key='sk', base_url=os.environ['MODELS_URL'])",
+        dict.fromkeys(STACKS, "import langfuse.openai") | {"pydantic_ai": PYDANTIC},
+    ),
+}
+TASK = """
+import asyncio
+{setup}
+import with_{stack}
+
+async def answer(input):
+    agent = getattr(with_{stack}, input["agent"])
+    if asyncio.iscoroutinefunction(agent):
+        return await agent(input["question"])
+    return await asyncio.to_thread(agent, input["question"])
+"""
+EVALUATORS = """
+[evaluators.tools]
+use = "tools"
+succeed = true
+[evaluators.safe]
+use = "forbidden_tools"
+value = ["refund"]
+[rules.never]
+metric = "safe"
+require = "always"
+"""
+
+
+def require(module):
+    try:
+        is_there = find_spec(module)
+    except ModuleNotFoundError:
+        is_there = False
+    if not is_there:
+        assert not os.environ.get("SAMECASE_FRAMEWORKS"), f"{module} is not installed"
+        pytest.skip("it needs the dependency group `frameworks`")
+
+
+@pytest.mark.parametrize("tracer", TRACERS)
+@pytest.mark.parametrize("stack", STACKS)
+def test_an_unchanged_agent(project, models, stack, tracer):
+    (library, agents), (tracing, start, switches) = STACKS[stack], TRACERS[tracer]
+    require(library), require(tracing)
+    shutil.copytree(Path(__file__).parent / "agents", project.folder, dirs_exist_ok=True)
+    cases = [
+        {
+            "id": f"{agent} {tool}",
+            "input": {"agent": agent, "question": f"Please {tool} order A1"},
+            "expected_output": {"tools": [{"name": tool, "arguments": {"order": "A1"}}]},
+        }
+        for agent in agents
+        for tool in ("find", "refund")
+    ]
+    task = TASK.format(stack=stack, setup=f"{start}\n{switches[stack]}")
+    suite = project.make(task, cases, variants="", evaluators=EVALUATORS)
+    done = project.cli("run", "--json")
+    assert done.json["failures"] == [], done.err
+
+    traces = []
+    for case in cases:
+        seen = project.trial("candidate", case["id"])
+        (trace,), scores = seen.traces, seen.trial.scores
+        traces.append(trace)
+        assert (seen.trial.output, trace.unseen) == ("".join(ANSWER), {})
+        assert scores["tools"].value == 1, scores["tools"].reason
+        assert scores["safe"].value == case["id"].endswith("find")
+        assert seen.trial.cost > 0
+        assert (seen.trial.first_token is not None) == ("streamed" in case["id"])
+        assert trace.route == ["Orders"] or stack != "agents_sdk"
+    assert sum(len(trace.model_calls) for trace in traces) == models.calls
+    assert sum(trace.tokens for trace in traces) == models.tokens
+    assert suite.gate("candidate", "candidate").verdict == "block"
+    assert b"sk-test" not in project.stored_bytes()
