@@ -10,10 +10,12 @@ import shutil
 import subprocess
 import sys
 import time
+from http.server import BaseHTTPRequestHandler, ThreadingHTTPServer
 from importlib.util import find_spec
 from pathlib import Path
 from statistics import median
 from tempfile import TemporaryDirectory
+from threading import Thread
 from typing import NamedTuple
 
 PROGRAMS = Path(__file__).parent / "speed"
@@ -174,8 +176,48 @@ def graph(folder, rounds):
     print(f"| Store for each LangGraph trial | {load.bytes_stored() / 1000:,.0f} bytes | | | |")
 
 
+class Model(BaseHTTPRequestHandler):
+    protocol_version = "HTTP/1.1"
+    disable_nagle_algorithm = True
+
+    def do_POST(self):
+        request = json.loads(self.rfile.read(int(self.headers["content-length"])))
+        reply = {"model": "gpt-4o-mini", "usage": {"prompt_tokens": 500, "completion_tokens": 50}}
+        if request["stream"]:
+            words = [{"model": "gpt-4o-mini", "choices": [{"delta": {"content": "word "}}]}] * 49
+            events = [*words, reply | {"choices": [{"delta": {}, "finish_reason": "stop"}]}]
+            body = "".join(f"data: {json.dumps(event)}\n\n" for event in events)
+        else:
+            message = {"role": "assistant", "content": "word " * 49}
+            body = json.dumps(reply | {"choices": [{"message": message}]})
+        self.send_response(200)
+        self.send_header("content-length", len(body))
+        self.end_headers()
+        self.wfile.write(body.encode())
+
+    def log_message(self, *_):
+        pass
+
+
+def capture(folder, rounds):
+    """What reading, pricing and storing add, beyond what a trial without model calls costs."""
+    server = ThreadingHTTPServer(("127.0.0.1", 0), Model)
+    Thread(target=server.serve_forever, daemon=True).start()
+    (folder / "address").write_text(f"http://127.0.0.1:{server.server_port}/v1/chat/completions")
+    idle = Workload(folder, 2000, concurrency=1)
+    for task, name in (("model_calls", "a model call"), ("streamed_calls", "a streamed call")):
+        load = Workload(folder, 2000, task, concurrency=1)
+        ours, bare, our_rest, bare_rest = in_turns(
+            rounds, load.samecase, load.peer("asyncio"), idle.samecase, idle.peer("asyncio")
+        )
+        added = (ours.cpu - our_rest.cpu) - (bare.cpu - bare_rest.cpu)
+        row(f"Capturing {name}, CPU", added / 10, 1, "ms", "the limit", "1")
+    server.shutdown()
+
+
 if __name__ == "__main__":
-    parts = {part.__name__: part for part in (no_op, waiting, isolation, large, start_up, graph)}
+    every = (no_op, waiting, isolation, large, start_up, graph, capture)
+    parts = {part.__name__: part for part in every}
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("--only", choices=parts, action="append")
     parser.add_argument("--rounds", type=int, default=3)

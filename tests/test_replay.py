@@ -196,9 +196,9 @@ def test_a_thread_outside_the_trial_never_reaches_the_live_dependency(project):
     agent = (
         TOOLS
         + """
-from concurrent.futures import ThreadPoolExecutor
+from contextvars import Context
 def answer():
-    return ThreadPoolExecutor().submit(counter, "x").result()
+    return Context().run(counter, "x")
 """
     )
     suite = project.make(agent, 1, '[run]\nretries = 0\n[replay]\ntools = ["counter"]')

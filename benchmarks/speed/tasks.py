@@ -55,3 +55,26 @@ def _graph():
     graph.add_node("look_up", lambda state: state | {"status": find.invoke({"order": "A1"})})
     graph.add_node("reply", lambda state: state).add_edge("look_up", "reply")
     return graph.add_conditional_edges("classify", lambda state: state["route"]).compile()
+
+
+def model_calls(input, stream=False):
+    """Five calls with a prompt of 2 KB and three tools. A stream has 50 events."""
+    client, address = _client()
+    tools = [{"type": "function", "function": {"name": name, "parameters": {}}} for name in "abc"]
+    messages = [{"role": "system", "content": "Route the message. " * 100}]
+    messages.append({"role": "user", "content": input["a"]})
+    for _ in range(5):
+        body = {"model": "gpt-4o-mini", "messages": messages, "tools": tools, "stream": stream}
+        client.post(address, json=body).raise_for_status()
+    return input
+
+
+def streamed_calls(input):
+    return model_calls(input, stream=True)
+
+
+@cache
+def _client():
+    import httpx
+
+    return httpx.Client(), Path("../address").read_text()

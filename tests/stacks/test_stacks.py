@@ -10,6 +10,7 @@ from pathlib import Path
 
 import pytest
 from support.models import ANSWER
+from support.server import Response
 
 STACKS = {
     "openai": ("openai", ["chat", "chat_streamed", "responses"]),
@@ -132,3 +133,29 @@ def test_an_unchanged_agent(project, models, stack, tracer):
     assert sum(trace.tokens for trace in traces) == models.tokens
     assert suite.gate("candidate", "candidate").verdict == "block"
     assert b"sk-test" not in project.stored_bytes()
+
+
+@pytest.mark.parametrize(
+    ("stack", "agent"), [("boto3", "converse"), ("gemini", "generated"), ("litellm", "completion")]
+)
+def test_a_throttle_is_no_failure_of_the_product(project, models, monkeypatch, stack, agent):
+    require(STACKS[stack][0])
+    monkeypatch.setenv("AWS_MAX_ATTEMPTS", "1")
+    throttled = Response({"error": {"code": 429}}, 429, {"retry-after-ms": 1})
+    models.trouble = lambda request, response: throttled
+    shutil.copytree(Path(__file__).parent / "agents", project.folder, dirs_exist_ok=True)
+    project.make(f"from with_{stack} import {agent}\ndef answer(): {agent}('Hi')", 1)
+    assert project.cli("run", "--json").json["errors"] == {
+        "task": 0,
+        "environment": 1,
+        "evaluator": 0,
+    }
+
+
+def test_a_bug_that_litellm_wraps_is_the_products(project, models):
+    require("litellm")
+    models.trouble = lambda request, response: Response({"type": "message"})
+    call = 'litellm.completion("anthropic/claude-haiku-4-5", [{"role": "user", "content": "Hi"}])'
+    project.make(f"import litellm\ndef answer(): {call}", 1)
+    (failure,) = project.cli("run", "--json").json["failures"]
+    assert (failure["kind"], "APIConnectionError" in failure["message"]) == ("task", True)

@@ -57,6 +57,15 @@ class Scorer:
                 left.append(name)
         return left
 
+    def keep_breaches(self, case: Case, trial: Trial, earlier: Iterable[Trace]) -> None:
+        """A forbidden call counts even if its attempt broke off, and a retry went well."""
+        for trace in earlier:
+            for name, evaluator in self._evaluators.items():
+                is_guard = evaluator.metric.use == "forbidden_tools" and evaluator.applies_to(case)
+                if is_guard and isinstance(evaluator, Instant):
+                    score = evaluator.score_so_far(case, trace)
+                    trial.scores = {**trial.scores, name: score} if score else trial.scores
+
     def score_so_far(self, case: Case, trial: Trial, trace: Trace) -> Steps[None]:
         """For a trial that broke off: the failures that its trace shows already."""
         for name, evaluator in self._evaluators.items():

@@ -237,6 +237,7 @@ class Runner:
         left = [name for name in left if name not in scored_by_side]
         if lost := {name: Score.error(unscorable[name]) for name in left if name in unscorable}:
             trial.scores, left = {**trial.scores, **lost}, [n for n in left if n not in lost]
+        self._scorer.keep_breaches(case, trial, traces[:-1])
         if is_partial:
             yield from self._scorer.score_so_far(case, trial, traces[-1])
         save()

@@ -27,6 +27,7 @@ _FINAL_RESULT = re.compile(
     r"Final result processed|Returning structured response|Error: Failed to parse structured"
 )
 _FINAL_NAME = re.compile(r"final_(result|answer)(_\w+)?")
+_SHORTEST_ID = 6
 _HANDOFF_SPAN = "handoff to "
 _HANDOFF_DESCRIPTION = re.compile(r"Handoff to the (.+?) agent to handle the request")
 
@@ -82,10 +83,18 @@ def _find_results(asked: list[_Asked], calls: list[Span], uses: Mapping[str, Too
                 fitting = (
                     r for r in new if (r.id == id if r.id and id else r.name in (name, None))
                 )
-                one.result = next(fitting, None)
+                one.result = next(fitting, None) or _result_in_words(id, call, use)
             if one.result:
                 one.result_sent = call.start
                 new = [result for result in new if result is not one.result]
+
+
+def _result_in_words(id: str | None, call: Span, use: ToolUse) -> ToolResult | None:
+    """smolagents tells the model of a call and its result in plain messages, with the id."""
+    is_told = id and len(id) >= _SHORTEST_ID and not use.results and id in as_text(call.input)
+    if not is_told or not isinstance(call.input, list) or not isinstance(call.input[-1], dict):
+        return None
+    return ToolResult(id, None, call.input[-1].get("content"))
 
 
 def _distinct_calls(tree: Tree) -> list[Span]:
