@@ -52,6 +52,15 @@ runs:
         INPUT_BASELINE: ${{ inputs.baseline }}
         INPUT_TOKEN: ${{ inputs.token }}
 
+    - id: restore
+      name: Fetch stored model replies
+      continue-on-error: true
+      uses: actions/cache/restore@v5
+      with:
+        path: ${{ steps.prepare.outputs.replies }}
+        key: samecase-replies/${{ inputs.name }}/${{ github.run_id }}-${{ github.run_attempt }}
+        restore-keys: samecase-replies/${{ inputs.name }}/
+
     - id: check
       name: Check
       shell: bash
@@ -63,6 +72,16 @@ runs:
         INPUT_CANDIDATE: ${{ inputs.candidate }}
         INPUT_ARGUMENTS: ${{ inputs.arguments }}
         INPUT_REPORTS: ${{ steps.prepare.outputs.reports }}
+
+    # Also after a block, since the next commit repeats most of its requests.
+    - id: save
+      name: Keep model replies
+      if: ${{ !cancelled() && steps.check.outputs.has_replies }}
+      continue-on-error: true
+      uses: actions/cache/save@v5
+      with:
+        path: ${{ steps.prepare.outputs.replies }}
+        key: samecase-replies/${{ inputs.name }}/${{ github.run_id }}-${{ github.run_attempt }}
 
     - id: upload
       name: Upload the reports and the bundle

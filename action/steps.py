@@ -41,6 +41,7 @@ class Mistake(Exception):
 def prepare() -> int:
     folder = Path(tempfile.mkdtemp(prefix="samecase-", dir=os.environ["RUNNER_TEMP"]))
     set_output("reports", str(folder))
+    set_output("replies", str(replies_folder()))
     with mistakes_reported(folder):
         # Whatever the baseline is, --locked needs the history to see a deleted ledger entry.
         target = fetch_target()
@@ -121,12 +122,20 @@ def check() -> int:
             write_failure(folder, verdict, f"The check ended with exit code {code}. See the log.")
         if verdict != "error" and samecase("export", str(folder / "bundle.zip")):
             annotate("warning", "The bundle could not be written. See the log.")
+        if replies_folder().is_dir():
+            samecase("store prune")
+            set_output("has_replies", "true")
         set_output("verdict", verdict)
     return 0
 
 
+def replies_folder() -> Path:
+    suite = Path(given("suite"))
+    return (suite if suite.is_dir() else suite.parent) / ".samecase" / "replies"
+
+
 def samecase(name: str, *arguments: str) -> int:
-    command = [*words("command"), name, f"--suite={given('suite')}", *arguments]
+    command = [*words("command"), *name.split(), f"--suite={given('suite')}", *arguments]
     env = {key: value for key, value in os.environ.items() if key not in WITHHELD}
     # Cases and outputs go to the log, where the runner would obey a line such as `::error::`.
     resume = secrets.token_hex(16)

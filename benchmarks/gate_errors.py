@@ -2,12 +2,17 @@
 
 In each run 15% of the cases pass with a chance between 0.2 and 0.9, 5% never pass, and the rest
 always do. An error is a block of a change that is within tolerance, or a pass of one that is not.
+
+With `--reuse`, the agent has two steps, and half of a case's bad luck lies in each. The sides share
+the reply of the first, and the change reaches the second in every case.
 """
 
 import argparse
+import math
 import random
-from collections import Counter
+from collections import Counter, defaultdict
 from concurrent.futures import ProcessPoolExecutor
+from functools import partial
 from statistics import fmean
 
 from simulation import empty_runs, numbered_cases, simulate
@@ -21,6 +26,7 @@ SCENARIOS = [
     (40, 0.05, "none", 0, False),
     (200, 0.02, "none", 0, False),
     (500, 0.02, "none", 0, False),
+    (200, 0.05, "coins", 0, False),
     (40, 0.05, "break", 2, False),
     (200, 0.02, "spread", 2, False),
     (5, 0.05, "break", 1, True),
@@ -39,9 +45,12 @@ SCENARIOS = [
 ]
 SLICES = {200: 5, 500: 10}
 SLICE_TOLERANCE = 0.05
+TINY_SLICES = 67
 
 
 def pass_chances(cases, change, size, rng):
+    if change == "coins":
+        return [[0.5 if at % 20 < 3 else 1.0 for at in range(cases)]] * 2
     flaky, never = max(1, round(0.15 * cases)), int(0.05 * cases)
     before = [rng.uniform(0.2, 0.9) for _ in range(flaky)] + [0.0] * never
     before += [1.0] * (cases - len(before))
@@ -80,29 +89,47 @@ def simple_gates(chances, tolerance, rng):
     return threshold(*once), threshold(*thrice), any(flipped), threshold(once[0], retried)
 
 
-def measure(scenario, runs):
-    cases, tolerance, change, size, is_regression = scenario
-    rng = random.Random(repr(scenario))
+def independent(chances, rng):
+    return lambda side, id, number: rng.random() < chances[side][int(id)]
+
+
+def in_two_steps(chances, rng):
+    shared = defaultdict(rng.random)
+
+    def outcome(side, id, number):
+        first = math.sqrt(chances[0][int(id)])
+        return shared[id, number] < first and rng.random() < chances[side][int(id)] / first
+
+    return outcome
+
+
+def suite_of(cases, tolerance, change):
+    if change == "coins":
+        rule = Rule(metric="score", by="slice", max_drop=tolerance)
+        return numbered_cases(cases, TINY_SLICES), {"overall": rule}
     rules = {"overall": Rule(metric="score", max_drop=tolerance)}
     # Rules on single slices, since `by` would add a second clause on all the cases.
     for own in range(SLICES.get(cases, 0)):
         rules[f"slice {own}"] = Rule(metric="score", where={"slice": own}, max_drop=SLICE_TOLERANCE)
-    dataset = numbered_cases(cases, SLICES.get(cases, 1))
+    return numbered_cases(cases, SLICES.get(cases, 1)), rules
+
+
+def measure(scenario, runs, reuse=False):
+    cases, tolerance, change, size, is_regression = scenario
+    rng = random.Random(repr(scenario))
+    dataset, rules = suite_of(cases, tolerance, change)
     verdicts, calls, simple = Counter(), 0, [0] * 4
     for _ in range(runs):
         chances = pass_chances(cases, change, size, rng)
-        ruling, made = simulate(
-            empty_runs(dataset),
-            rules,
-            lambda side, id, _, c=chances: rng.random() < c[side][int(id)],
-        )
+        agent = (in_two_steps if reuse else independent)(chances, rng)
+        ruling, made = simulate(empty_runs(dataset, shares_replies=reuse), rules, agent)
         verdicts[ruling.verdict] += 1
         calls += made
         for at, blocks in enumerate(simple_gates(chances, tolerance, rng)):
             simple[at] += blocks != is_regression
     wrong = verdicts["pass" if is_regression else "block"]
     shares = [f"{100 * n / runs:.2f}" for n in (wrong, verdicts["review"] + verdicts["invalid"])]
-    others = [f"{100 * n / runs:.1f}" for n in simple]
+    others = ["" if reuse or change == "coins" else f"{100 * n / runs:.1f}" for n in simple]
     label = f"{change} {size}" if size else change
     return [f"{cases}, {tolerance}", label, *shares, f"{calls / runs:,.0f}", *others]
 
@@ -110,9 +137,12 @@ def measure(scenario, runs):
 if __name__ == "__main__":
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("--runs", type=int, default=2000)
-    runs = parser.parse_args().runs
-    print("| Cases, tolerance | Change | Error % | Review % | Calls ", end="")
+    parser.add_argument("--reuse", action="store_true")
+    parser.add_argument("--cases", type=int, action="append", help="only the rows of this size")
+    options = parser.parse_args()
+    rows = [row for row in SCENARIOS if not options.cases or row[0] in options.cases]
+    print("| Cases, tolerance | Change | Error % | Review % | Attempts ", end="")
     print("| Mean of 1 | Mean of 3 | Any flip | Retry |\n" + "|---" * 9 + "|")
     with ProcessPoolExecutor() as pool:
-        for row in pool.map(measure, SCENARIOS, [runs] * len(SCENARIOS)):
+        for row in pool.map(partial(measure, runs=options.runs, reuse=options.reuse), rows):
             print("|", " | ".join(row), "|", flush=True)

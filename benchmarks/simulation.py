@@ -6,7 +6,7 @@ from samecase.model import Case, Dataset, Manifest, Metric, Run, Score, Trial, V
 SCORES = {True: Score(1.0), False: Score(0.0), None: Score.error("lost")}
 
 
-def empty_runs(cases, metric=None, repeats=1):
+def empty_runs(cases, metric=None, repeats=1, shares_replies=False):
     metric = metric or Metric("score", "1")
     dataset = Dataset(cases)
     return [
@@ -17,6 +17,7 @@ def empty_runs(cases, metric=None, repeats=1):
                 dataset="simulated",
                 metrics={metric.name: metric},
                 repeats=repeats,
+                shares_replies=shares_replies,
             ),
             dataset,
         )

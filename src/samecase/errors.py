@@ -50,8 +50,8 @@ def is_disk_full(error: Exception) -> bool:
     return getattr(error, "sqlite_errorname", "").startswith(("SQLITE_FULL", "SQLITE_IOERR"))
 
 
-def age(created: datetime) -> str:
-    seconds = (datetime.now(UTC) - created).total_seconds()
+def age(created: datetime, now: datetime | None = None) -> str:
+    seconds = ((now or datetime.now(UTC)) - created).total_seconds()
     units = (("day", 86400), ("hour", 3600), ("minute", 60))
     unit, length = next((pair for pair in units if seconds >= pair[1]), ("second", 1))
     return count(int(seconds // length), unit)

@@ -114,7 +114,7 @@ def test_an_unchanged_agent(project, models, stack, tracer):
         for tool in ("find", "refund")
     ]
     task = TASK.format(stack=stack, setup=f"{start}\n{switches[stack]}")
-    suite = project.make(task, cases, variants="", evaluators=EVALUATORS)
+    suite = project.make(task, cases, '[run]\nreuse = "1d"', variants="", evaluators=EVALUATORS)
     done = project.cli("run", "--json")
     assert done.json["failures"] == [], done.err
 
@@ -133,6 +133,12 @@ def test_an_unchanged_agent(project, models, stack, tracer):
     assert sum(trace.tokens for trace in traces) == models.tokens
     assert suite.gate("candidate", "candidate").verdict == "block"
     assert b"sk-test" not in project.stored_bytes()
+
+    if tracer == "alone":
+        again = project.cli("run", "--json").json
+        assert (again["metrics"], again["tokens"]) == (done.json["metrics"], done.json["tokens"])
+        # Those that name an earlier response depend on the provider's state.
+        assert again["model_calls"]["live"] == 2 * (stack == "openai")
 
 
 @pytest.mark.parametrize(

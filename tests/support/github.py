@@ -3,6 +3,7 @@
 import json
 import os
 import re
+import shutil
 import subprocess
 import sys
 import tempfile
@@ -82,6 +83,12 @@ class GitHub(Server):
         head = {"sha": "abcdef12" * 5, "repo": {"full_name": source}}
         return {"pull_request": {"number": 7, "head": head, "base": {"ref": "main"}}}
 
+    def _cache(self, step, folder):
+        kept = self.origin.parent / "cache"
+        source, target = (folder, kept) if "/save" in step["uses"] else (kept, folder)
+        if source.exists():
+            shutil.copytree(source, target, dirs_exist_ok=True)
+
     def run(self, workspace, event=None, env=None, **inputs):
         """Runs the action's steps as a runner does, and stands in for the upload."""
         assert inputs.keys() <= ACTION["inputs"].keys()
@@ -106,6 +113,9 @@ class GitHub(Server):
         job = SimpleNamespace(code=0, log="", artifact={})
         for step in ACTION["runs"]["steps"]:
             if not (_expand(step["if"], context) if "if" in step else job.code == 0):
+                continue
+            if step.get("uses", "").startswith("actions/cache/"):
+                self._cache(step, workspace / _expand(step["with"]["path"], context))
                 continue
             if "uses" in step:
                 folder = Path(_expand(step["with"]["path"], context))

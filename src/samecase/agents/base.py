@@ -5,7 +5,9 @@ from typing import Any, Protocol
 from msgspec import Struct
 
 from samecase.model import Case, Reads, Score, Status, Trace
+from samecase.model.replies import Stock
 from samecase.outages import RateLimited
+from samecase.reuse import Returned
 from samecase.scheduler import Displaced, Overran, Steps, failures
 from samecase.tracing import Recorder
 
@@ -37,6 +39,8 @@ class Attempt(Struct, kw_only=True):
     scores: dict[str, Score] = {}
     """Of the evaluators that ran in the agent's process."""
     evaluation_traces: list[Trace] = []
+    returned: list[Returned] = []
+    """What the task, and those evaluators, did with the stored replies."""
     reads: Reads | None = None
     """From another process: the files that it has read, if there are new ones."""
 
@@ -67,4 +71,4 @@ class Attempt(Struct, kw_only=True):
 class Agent(Protocol):
     """A variant that can be run, here or elsewhere."""
 
-    def attempt(self, case: Case, timeout: float) -> Steps[Attempt]: ...
+    def attempt(self, case: Case, timeout: float, stock: Stock | None) -> Steps[Attempt]: ...

@@ -12,8 +12,11 @@ from samecase.content import clone, plain
 from samecase.errors import UsageError, describe
 from samecase.functions import Function, Item
 from samecase.model import Case
+from samecase.model.replies import Stock
+from samecase.model.runs import timed_out
 from samecase.replay import Replay
 from samecase.replay.player import Player
+from samecase.reuse import Loan, Returned
 from samecase.scheduler import failures, user_loop
 from samecase.scheduler.clock import Clock, current_clock
 from samecase.scheduler.scheduler import Call, Steps, resolved
@@ -72,15 +75,18 @@ class FunctionAgent:
         if self._is_async:
             user_loop()
 
-    def attempt(self, case: Case, timeout: float) -> Steps[Attempt]:
+    def attempt(self, case: Case, timeout: float, stock: Stock | None) -> Steps[Attempt]:
         course, recorder = _Course(), Recorder(self._task.name, is_task=True)
         body = partial(self._run_async if self._is_async else self._run, case, course, timeout)
         context = recorder.context()
         tape = self._player.start(case, context) if self._player else None
+        loan = Loan(stock, "task", context) if stock else None
         call = Call(body, is_async=self._is_async, timeout=timeout, context=context)
         yield call
         attempt = self._outcome(call, course, recorder)
         attempt.was_limited |= recorder.was_limited
+        if loan and recorder.model_calls:
+            _count_as_recorded(attempt, loan.give_back(recorder, attempt.trace), timeout)
         if outage := recorder.outage:
             # Also if the agent caught the error: what it then said shows nothing about it.
             attempt.error = attempt.error or f"a model call failed: {outage}"
@@ -163,6 +169,14 @@ class FunctionAgent:
         except BaseException as error:
             course.error = error
         course.leave_task(clock, timeout)
+
+
+def _count_as_recorded(attempt: Attempt, returned: Returned, timeout: float) -> None:
+    """A stored reply comes at once. That must not make an agent look faster, or on time."""
+    attempt.returned = [returned]
+    attempt.latency = (attempt.latency or 0.0) + returned.saved_seconds
+    if returned.saved_seconds and attempt.status == "ok" and attempt.latency > timeout:
+        attempt.status, attempt.output, attempt.error = "task_error", None, timed_out(timeout)
 
 
 def _as_context_manager(setup: Callable[..., Any]) -> Callable[..., Any]:

@@ -43,6 +43,8 @@ class Options(TypedDict, total=False):
 
 
 class RunOptions(Options, total=False):
+    fresh: bool
+    """Use no stored model reply."""
     resume: bool
     prompts: Mapping[str, int] | None
     """An earlier version for a prompt, by the name of its param."""
@@ -53,6 +55,7 @@ class RunOptions(Options, total=False):
 
 
 class CheckOptions(Options, total=False):
+    fresh: bool
     resume: bool
     reuse_baseline: bool
     locked: bool
@@ -247,6 +250,7 @@ class Suite:
             raise TypeError(f"unexpected keyword argument {min(unknown)!r}")
         settings = ("repeats", "concurrency", "max_calls", "max_cost")
         workspace = Workspace(self.path, self._on_progress(), self._cancel)
+        workspace.is_fresh = options.get("fresh", False)
         workspace.cluster = options.get("dask") or options.get("cluster")
         return workspace.override({key: options.get(key) for key in settings})
 

@@ -74,6 +74,7 @@ def check(
     max_cost: o.MaxCost = None,
     dask: o.Dask = None,
     shard: o.Shard = None,
+    fresh: o.Fresh = False,
     resume: Annotated[bool, Option("--resume", help="Go on with the check that stopped.")] = False,
     reuse_baseline: Annotated[
         bool, Option("--reuse-baseline", help="Use a stored run with the same fingerprint.")
@@ -101,6 +102,7 @@ def check(
         "max_calls": max_calls,
         "max_cost": max_cost,
         "dask": dask,
+        "fresh": fresh,
         "resume": resume,
         "reuse_baseline": reuse_baseline,
         "locked": locked,
@@ -133,6 +135,7 @@ def run(
     max_cost: o.MaxCost = None,
     dask: o.Dask = None,
     shard: o.Shard = None,
+    fresh: o.Fresh = False,
     resume: Annotated[
         bool, Option("--resume", help="Go on with the latest unfinished run, or its errors.")
     ] = False,
@@ -156,6 +159,7 @@ def run(
         max_calls=max_calls,
         max_cost=max_cost,
         dask=dask,
+        fresh=fresh,
         resume=resume,
         prompts={param: int(version) for param, version in versions.items()},
         name=name,

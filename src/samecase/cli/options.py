@@ -39,6 +39,7 @@ Dask = Annotated[
 Shard = Annotated[
     str | None, Option(metavar="I/N", help="Only one of N parts of the cases, for `merge`.")
 ]
+Fresh = Annotated[bool, Option("--fresh", help="Use no stored model reply.")]
 Out = Annotated[Path, Option(metavar="FILE", help="The file to write.")]
 Force = Annotated[bool, Option("--force", help="Replace the file if it exists.")]
 Reason = Annotated[str, Option(metavar="TEXT", help="Why, for the ledger.")]

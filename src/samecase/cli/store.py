@@ -38,6 +38,9 @@ def prune(
     suite: o.SuitePath = None,
     json: o.Json = False,
 ) -> None:
-    """Remove old runs. Approved and labelled runs stay, as do the baselines of those that stay."""
+    """Remove old runs, and model replies that are too old to be reused.
+
+    Approved and labelled runs stay, as do the baselines of those that stay.
+    """
     pruned = o.open_suite(suite).store.prune(keep=keep, older_than=older_than, dry_run=dry_run)
     o.emit(pruned, suite, json)

@@ -76,9 +76,11 @@ def complete_run(workspace: Workspace, side: Side, *, reruns: bool = False) -> S
     (manifest.variant,) = langfuse.before([manifest.variant])
     for param, prompt in manifest.variant.prompts.items() if manifest.name else ():
         manifest.name = str(manifest.name).replace(f"{{{param}}}", str(prompt.version))
+    workspace.prepare_reuse(manifest.id, [manifest])
     runner = first_pass(workspace, [side], reruns=reruns)
     summary = finish(workspace, runner, side)
     summary.calls, summary.stopped = runner.budget.calls, runner.stopped
+    summary.model_calls = runner.budget.model_calls
     summary.notes = workspace.caveats + workspace.notes + runner.notes
     summary.link = langfuse.after([] if manifest.selection.shard else [side.run])
     return summary

@@ -8,7 +8,7 @@ from samecase.commands.sides import has_changed, stored_pair
 from samecase.commands.verdict import Hearing, checked_runs, find_check, new_check_id, remedy
 from samecase.commands.workspace import Workspace
 from samecase.compare.alignment import align
-from samecase.gate import Decision, decide, default_rules, explain, validate_rules
+from samecase.gate import Decision, GateContext, decide, default_rules, explain, validate_rules
 from samecase.model import Check, Run
 from samecase.store import Store
 
@@ -92,7 +92,7 @@ def gate_files(
     rules = default_rules(metrics, max_drop=max_drop, by=by, cluster=cluster)
     validate_rules(rules, metrics, baseline.dataset, "--max-drop")
     before, after, left_out = align(baseline, candidate, common=common)
-    ruling = decide(before, after, rules, deterministic=deterministic)
+    ruling = decide(before, after, rules, GateContext(method=1), deterministic=deterministic)
     decision = explain(ruling, rules, left_out=left_out, deterministic=deterministic)
     decision.notes += remedy(decision)
     return decision

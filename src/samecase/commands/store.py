@@ -1,5 +1,8 @@
 """`store verify` and `store prune`."""
 
+import math
+import time
+from contextlib import closing
 from datetime import UTC, datetime, timedelta
 
 from samecase.commands.labels import Label
@@ -7,6 +10,7 @@ from samecase.commands.workspace import Workspace
 from samecase.errors import UsageError
 from samecase.ledger import Approval
 from samecase.store import FILE, upkeep
+from samecase.store.replies import REPLIES, ReplyStore
 from samecase.store.upkeep import Pruned, Verified
 
 
@@ -18,15 +22,24 @@ def prune(
     workspace: Workspace, *, keep: int | None, older_than: float | None, dry_run: bool
 ) -> Pruned:
     limits = [limit for limit in (keep, older_than) if limit is not None]
-    if not limits or not all(0 <= limit < 10**5 for limit in limits):
+    replies = workspace.store.folder / REPLIES
+    if not (limits or replies.exists()) or not all(0 <= limit < 10**5 for limit in limits):
         raise UsageError("Say what to prune: --keep N, --older-than DAYS, or both.")
     manifests = workspace.store.manifests()
     kept = _kept(workspace, keep or 0, timedelta(days=older_than or 0))
-    ids, freed = [manifest.id for manifest in manifests if manifest.id not in kept], 0
+    ids, freed = [manifest.id for manifest in manifests if limits and manifest.id not in kept], 0
     if ids and not dry_run:
         checks = [c.id for c in workspace.store.checks() if not set(c.runs).isdisjoint(ids)]
         freed = upkeep.remove(workspace.store.folder / FILE, set(ids), checks, manifests)
-    return Pruned(removed=ids, kept=len(manifests) - len(ids), freed=freed, dry_run=dry_run)
+    pruned = Pruned(removed=ids, kept=len(manifests) - len(ids), freed=freed, dry_run=dry_run)
+    if replies.exists():
+        age = min(
+            workspace.settings.reuse_seconds,
+            math.inf if older_than is None else older_than * 86_400,
+        )
+        with closing(ReplyStore(replies)) as store:
+            pruned.replies = store.expire(time.time() - age, dry_run=dry_run)
+    return pruned
 
 
 def _kept(workspace: Workspace, newest: int, age: timedelta) -> set[str]:

@@ -1,7 +1,7 @@
 """What one command works with: the suite as it is now, its store, and a runner."""
 
 import threading
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Mapping, Sequence
 from contextlib import ExitStack, closing
 from functools import cached_property, partial
 from importlib.util import find_spec
@@ -11,12 +11,14 @@ from typing import TYPE_CHECKING, Any, Self
 from pydantic import ValidationError
 
 from samecase.errors import UsageError, some
-from samecase.model import Rule
+from samecase.model import Manifest, Rule
 from samecase.privacy import read_env_files
 from samecase.project import Visit
 from samecase.replay import Replay
 from samecase.runner import Progress, Runner, RunSettings
+from samecase.runner.library import Library
 from samecase.store import Store
+from samecase.store.replies import REPLIES, ReplyStore
 from samecase.suite import LoadedSuite
 from samecase.tracing import PriceList
 
@@ -44,6 +46,9 @@ class Workspace(ExitStack):
         self.cluster: str | None = None
         self.isolates = False
         """Whether the work tree's Python task gets a process for each side."""
+        self.is_fresh = False
+        """Whether no stored model reply may be used."""
+        self._library: Library | None = None
         self._on_progress = on_progress
         self._cancel = cancel
         self._locks: set[str] = set()
@@ -104,6 +109,19 @@ class Workspace(ExitStack):
             self.notes.append(f"Without {unset}, these judges are left out: {some(list(absent))}.")
         return suite.rules(suite.metrics, suite.dataset)
 
+    def prepare_reuse(self, origin: str, runs: Sequence[Manifest], *, always: bool = False) -> None:
+        """`always` is for a check, which also says what reuse would have saved."""
+        age, replies = self.settings.reuse_seconds, None
+        if age:
+            replies = self.enter_context(closing(ReplyStore(self.store.folder / REPLIES)))
+        if age and not self.is_fresh:
+            for run in runs:
+                run.shares_replies |= not run.finished and bool(run.variant.fingerprint)
+        if age or always:
+            self._library = Library(
+                replies, origin, 0 if self.is_fresh else age, self.store.secrets
+            )
+
     def runner(self, first_pass: int) -> Runner:
         suite = self.suite
         return Runner(
@@ -115,6 +133,7 @@ class Workspace(ExitStack):
             reads_here=partial(
                 suite.project.reads, suite.task_functions, suite.evaluator_functions
             ),
+            library=self._library,
             state_readers=suite.state_readers,
             on_progress=self._on_progress,
             cancel=self._cancel,

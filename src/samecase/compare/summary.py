@@ -8,13 +8,14 @@ from functools import partial
 from statistics import fmean
 from typing import Any, Literal
 
-from msgspec import UNSET
+from msgspec import UNSET, field
 
 from samecase.compare.readings import Readings, Sheet, tally
 from samecase.content import pick
 from samecase.errors import count
 from samecase.model import MEASURES, Metric, Prompt, Result, Run, Score, Trial
 from samecase.model.notebook import Rows, Tabular
+from samecase.model.replies import ModelCalls
 from samecase.model.scores import RESERVED_NAMES
 from samecase.stats import labels, stability
 
@@ -86,6 +87,8 @@ class Summary(Result, Tabular):
     first_token: float | None = None
     calls: int = 0
     """The attempts that this command made, retries included."""
+    model_calls: ModelCalls = field(default_factory=ModelCalls)
+    """Those of this command, judges included."""
     stopped: str | None = None
     """Why the command stopped early."""
     notes: list[str] = []

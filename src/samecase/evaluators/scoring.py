@@ -4,12 +4,16 @@ from collections.abc import Callable, Iterable
 from functools import partial
 from typing import Any
 
+from msgspec.structs import replace
+
 from samecase.evaluators.base import Called, Evaluator, Instant
 from samecase.evaluators.whole_run import RunEvaluator
 from samecase.model import Case, Run, Score, Trace, Trial
+from samecase.model.replies import Stock
 from samecase.model.traces import NO_SIGN_OF_TOOLS
 from samecase.outages import RateLimited
 from samecase.project.reads import mark_as_evaluator
+from samecase.reuse import Loan, Returned
 from samecase.scheduler import failures
 from samecase.scheduler.scheduler import Call, Displaced, Overran, Steps
 from samecase.scheduler.throttle import Throttle
@@ -87,10 +91,12 @@ class Scorer:
         case: Case,
         trial: Trial,
         trace: Trace,
+        stock: Stock | None,
         save: Callable[[], object] = lambda: None,
-    ) -> Steps[None]:
+    ) -> Steps[list[Returned]]:
         """Saves after each evaluator, since a judge's call is paid for too."""
         results: dict[object, Any] = {}
+        returned: list[Returned] = []
         for name in names:
             evaluator = self._evaluators[name]
             assert not isinstance(evaluator, Instant)
@@ -102,6 +108,8 @@ class Scorer:
                     partial(evaluator.bind, case, trial.output, trace),
                     evaluator.read,
                     is_async=evaluator.is_async,
+                    stock=stock,
+                    returned=returned,
                 )
                 trial.evaluation_cost += cost
                 if score.status != "error":
@@ -110,6 +118,7 @@ class Scorer:
                 score = Score.error(gap)
             trial.scores = {**trial.scores, name: score}
             save()
+        return returned
 
     def score_run(self, evaluator: RunEvaluator, run: Run) -> Steps[Score]:
         bind = partial(evaluator.bind, run)
@@ -125,6 +134,8 @@ class Scorer:
         read: Callable[[Any], Score],
         *,
         is_async: bool,
+        stock: Stock | None = None,
+        returned: list[Returned] | None = None,
     ) -> Steps[tuple[Score, Any, float]]:
         """An evaluator's score, raw result and cost, after as many retries as it needs and may."""
         retry, cost, timeout = 0, 0.0, self._timeout
@@ -134,8 +145,11 @@ class Scorer:
             recorder = Recorder("evaluator")
             call = Call(bind(), is_async=is_async, timeout=timeout, context=recorder.context())
             call.context.run(mark_as_evaluator)
+            loan = Loan(stock, name, call.context) if stock else None
             yield call
-            cost += self._charge([trace := recorder.finish()])
+            trace = recorder.finish()
+            given_back = loan.give_back(recorder, trace) if loan and recorder.model_calls else None
+            cost += self._charge([trace])
             unavailable = (
                 recorder.outage or failures.as_unavailable(call.error) if call.error else None
             )
@@ -149,6 +163,11 @@ class Scorer:
                 score = Score.error(f"it {call.error}")
             else:
                 score = Score.error(failures.message(call.error))
+            if score.status == "error":
+                # A reply that gave no score must be neither stored, nor used for the retry.
+                stock = stock and replace(stock, replies={})
+            elif given_back and returned is not None:
+                returned.append(given_back)
             if score.status != "error" or retry == self._retries:
                 self._watch(name, score.reason if unavailable else None)
                 return score, call.value, cost

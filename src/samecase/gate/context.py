@@ -4,6 +4,7 @@ from collections.abc import Collection, Mapping, Sequence
 from typing import Literal, NamedTuple
 
 from samecase.model import Doubt, Review, Seen
+from samecase.model.checks import METHOD
 
 Origin = Literal["fresh", "stored", "approved"]
 """Where the first pass of a baseline comes from."""
@@ -28,3 +29,6 @@ class GateContext(NamedTuple):
     breaches: Mapping[str, Mapping[str, str]] = {}
     """By metric and case: an earlier run in which this same agent failed."""
     doubts: Sequence[Doubt] = ()
+    method: int = METHOD
+    check: str | None = None
+    """Its id, which the replies that it got from a provider carry."""

@@ -2,6 +2,7 @@
 
 from collections.abc import Iterator, Mapping
 
+from msgspec import field
 from msgspec.structs import asdict
 
 from samecase.compare.comparison import Comparison, Difference, compare
@@ -16,6 +17,7 @@ from samecase.gate.rules import clusters_of, mark_tolerances
 from samecase.gate.ruling import Ruling
 from samecase.model import MEASURES, Amendment, Manifest, Metric, Rule, Slice, Verdict
 from samecase.model.notebook import Rows
+from samecase.model.replies import ModelCalls
 
 _NOTABLE_CHANGE = 0.05
 _ZERO_TOLERANCE_CASES = 200
@@ -41,6 +43,10 @@ class Decision(Comparison, kw_only=True):
     locked: bool = False
     calls: int = 0
     """The attempts that this command made, retries and reruns included."""
+    model_calls: ModelCalls = field(default_factory=ModelCalls)
+    """Those of this command, judges included."""
+    reach: str | None = None
+    """With reuse: how many cases the change reached, and how old the reused replies were."""
     spent: float | None = 0.0
     """The dollars that this command spent, judges included; `None` if a price is unknown."""
     stopped: str | None = None
@@ -48,7 +54,7 @@ class Decision(Comparison, kw_only=True):
 
     def _shown(self) -> Iterator[str | Rows]:
         yield f"{self.verdict.upper()}. {self.conditions}"
-        yield from self.caveats
+        yield from (*self.caveats, *self.assurances)
         yield [
             {
                 "rule": rule.rule,
@@ -68,6 +74,17 @@ class Decision(Comparison, kw_only=True):
     @property
     def other_notes(self) -> list[str]:
         return [note for note in self.notes if note not in self.caveats]
+
+    @property
+    def assurances(self) -> list[str]:
+        """What a pass would have caught, and what the verdict took from stored replies."""
+        is_pass = self.verdict is Verdict.PASS
+        rules: dict[str, list[str]] = {}
+        for rule in self.rules if is_pass else ():
+            if rule.catches and not rule.slice:
+                rules.setdefault(rule.catches, []).append(rule.rule)
+        lines = [f"{some(names, 3)}: {catches}" for catches, names in rules.items()]
+        return [*lines, self.reach] if self.reach else lines
 
     @property
     def causes(self) -> list[RuleResult]:

@@ -97,6 +97,9 @@ class _Drift:
     def _may_be_contradicted(self, id: str) -> bool:
         """Whether it will be, if the trials still to come are as bad as the worst so far."""
         harm = self._metric.harm
+        is_screened = self._clause.requirement == "no_regression" and not self._settings.is_paired
+        if self._origin == "fresh" and not is_screened and self._first_loss(id) <= 0:
+            return False  # Its reruns hide no loss.
         first = known(self._pairs.first_pass[id][BASELINE])
         scale = abs(fmean(first)) if self._metric.is_measure else self._metric.width
         if min(self._loss(side, id) for side in SIDES) <= DEFAULT_TOLERANCE * scale:

@@ -8,6 +8,7 @@ from typing import Literal, NamedTuple
 
 from samecase.compare.readings import BASELINE, CANDIDATE, SIDES, Pairs, SideIndex
 from samecase.model import Metric, Rule, Slice, Verdict
+from samecase.model.checks import METHOD
 from samecase.stats.intervals import Stat
 
 Requirement = Literal["always", "no_regression", "limit", "tolerance"]
@@ -61,6 +62,8 @@ class Finding(NamedTuple):
     """The trials that would take an undecided clause further."""
     extent: Extent | None = None
     """`None` for a finding about the cases that it names, and not about all of them together."""
+    catches: str | None = None
+    """For a pass: the sentence that says how large a loss would not have passed."""
 
 
 class Settings(NamedTuple):
@@ -68,6 +71,9 @@ class Settings(NamedTuple):
     rerun: bool
     """Whether wanted trials are to come, or were meant to."""
     clauses: int
+    method: int = METHOD
+    is_paired: bool = False
+    """Whether trials of the same number share the replies to the same requests."""
 
 
 @dataclass

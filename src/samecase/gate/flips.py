@@ -38,12 +38,12 @@ def direction_of(before: Tally, after: Tally) -> int:
     return (after.rate > before.rate) - (after.rate < before.rate)
 
 
-def label_of(before: Tally, after: Tally, direction: int, flips: int) -> Label:
-    """Labels a case by trials that did not pick it, allowing for there being `flips` such cases."""
+def label_of(before: Tally, after: Tally, direction: int, level: float) -> Label:
+    """Labels a case by trials that did not pick it, at that level of significance."""
     higher, lower = (after, before) if direction > 0 else (before, after)
     if not direction or higher.rate - lower.rate < 0.5:
         return "flaky"
-    return confirmed(direction) if fisher(higher, lower) <= 0.01 / flips else "unconfirmed"
+    return confirmed(direction) if fisher(higher, lower) <= level else "unconfirmed"
 
 
 def confirmed(direction: int) -> Label:
@@ -75,7 +75,7 @@ def list_flips(fillings: Sequence[Evidence], *, deterministic: bool) -> Iterator
         if case_id in flipped and deterministic:
             label = confirmed(direction)
         elif case_id in flipped:
-            label = label or label_of(before, after, direction, len(flipped))
+            label = label or label_of(before, after, direction, 0.01 / len(flipped))
         if label:
             baseline, candidate = (counts(side, case_id) for side in SIDES)
             yield Flip(

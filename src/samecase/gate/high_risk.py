@@ -8,6 +8,7 @@ from samecase.compare.readings import BASELINE, CANDIDATE, SIDES, tally
 from samecase.errors import count, some
 from samecase.gate.evidence import Clause, Evidence, Finding, Settings, Want
 from samecase.gate.graded import decide_graded
+from samecase.gate.guarantees import of_single_cases
 from samecase.model import Verdict
 from samecase.stats.flips import Tally, fisher
 
@@ -48,7 +49,13 @@ def decide_no_regression(clause: Clause, evidence: Evidence, settings: Settings)
         reason += f"; failing in the baseline too: {some(ids)}"
     if ids := cases["flaky"]:
         reason += f"; flaky: {some(ids)}"
-    return Finding(Verdict.PASS, reason)
+    trials = (len(evidence.stored(CANDIDATE, id)) for id in clause.cases)
+    catches = of_single_cases(
+        is_binary=evidence.pairs.is_binary,
+        is_screened=min(trials) >= SCREENING_TRIALS,
+        deterministic=settings.deterministic,
+    )
+    return Finding(Verdict.PASS, reason, catches=catches)
 
 
 class _Case:
@@ -60,12 +67,14 @@ class _Case:
     def decide(self, settings: Settings, cases: int) -> Standing:
         pairs = self.evidence.pairs
         standing: Standing
-        if not pairs.is_binary:
+        if settings.is_paired and not settings.deterministic and (tied := self._tie(settings)):
+            standing = tied
+        elif not pairs.is_binary:
             standing, self.wanted = decide_graded(self.id, self.evidence, settings, cases)
         elif settings.deterministic:
             standing = self._decide_first_pass()
         else:
-            standing = self._decide_by_reruns()
+            standing = self._decide_by_reruns(settings.is_paired)
             if self.wanted and not settings.rerun:
                 standing = self._decide_stored()
         crashes = (
@@ -75,6 +84,24 @@ class _Case:
         return (
             "crashed" if standing not in ("regressed", "unsettled") and all(crashes) else standing
         )
+
+    def _tie(self, settings: Settings) -> Standing | None:
+        """With shared replies, a case that the change does not reach scores alike in each pair."""
+        evidence = self.evidence
+        screening = range(evidence.repeats(CANDIDATE, self.id), SCREENING_TRIALS)
+        values = {}
+        for side in (CANDIDATE, BASELINE):
+            if absent := evidence.absent(side, self.id, screening):
+                self.wanted = absent if settings.rerun else frozenset()
+                return "unsettled" if settings.rerun else None
+            values[side] = evidence.first_pass(side, self.id) + evidence.read(
+                side, self.id, screening
+            )
+            if self._tally(values[CANDIDATE]).rate == 1:
+                return "held"
+        if values[BASELINE] != values[CANDIDATE]:
+            return None
+        return "flaky" if len(set(values[BASELINE])) > 1 else "known failure"
 
     def _tally(self, values: Sequence[float]) -> Tally:
         return tally(values, self.evidence.metric)
@@ -92,7 +119,7 @@ class _Case:
         self.wanted = frozenset()
         return "held" if after.rate == 1 else "known failure"
 
-    def _decide_by_reruns(self) -> Standing:
+    def _decide_by_reruns(self, is_paired: bool) -> Standing:
         evidence = self.evidence
         repeats = [evidence.repeats(side, self.id) for side in SIDES]
         screening = range(repeats[CANDIDATE], max(repeats[CANDIDATE], SCREENING_TRIALS))
@@ -102,7 +129,7 @@ class _Case:
         values = evidence.first_pass(CANDIDATE, self.id)
         if self._tally(values + evidence.read(CANDIDATE, self.id, screening)).rate == 1:
             return "held"
-        starts = (repeats[BASELINE], screening.stop)
+        starts = (screening.stop if is_paired else repeats[BASELINE], screening.stop)
         for fresh in (4, 8, 16):
             numbers = [range(start, start + fresh) for start in starts]
             for side in SIDES:

@@ -6,6 +6,7 @@ from statistics import fmean
 
 from samecase.compare.readings import BASELINE, CANDIDATE, SIDES, SideIndex
 from samecase.gate.evidence import Clause, Evidence, Extent, Finding, Settings
+from samecase.gate.guarantees import of_a_figure
 from samecase.gate.rules import allowance
 from samecase.model import Metric, Verdict
 from samecase.stats.intervals import Change, difference, log_ratio, statistic
@@ -51,7 +52,14 @@ def decide_numeric(clause: Clause, evidence: Evidence, settings: Settings) -> Fi
             verdict = _test(harm, tolerated, settings.clauses, is_last=passes == _PASSES[-1])
         if verdict is not Verdict.REVIEW:
             break
-    return _finding(clause, metric, *first_pass, verdict)._replace(wanted=wanted, extent=extent)
+    finding = _finding(clause, metric, *first_pass, verdict)._replace(wanted=wanted, extent=extent)
+    if verdict is not Verdict.PASS:
+        return finding
+    is_ratio = metric.is_measure and bool(clause.rule.tolerance and clause.rule.tolerance.relative)
+    caught = tolerated + (0 if is_exact else harm.margin(0.95))
+    return finding._replace(
+        catches=of_a_figure(metric, caught, is_ratio=is_ratio, is_exact=is_exact)
+    )
 
 
 def measure_harm(

@@ -30,6 +30,8 @@ class RuleResult(Result):
 
     approved_cases: list[str] = []
     """Those of `cases` that a person has approved, while others still await one."""
+    catches: str | None = None
+    """For a pass against the baseline: how large a loss would have been caught."""
 
     @property
     def label(self) -> str:
@@ -49,6 +51,7 @@ class Outcome:
     cases: Sequence[str] = ()
     wanted: frozenset[Want] = frozenset()
     extent: Extent | None = None
+    catches: str | None = None
     warning: bool = False
     reviews: list[Review] = field(default_factory=list)
     overridden: bool = False
@@ -106,5 +109,6 @@ def rule_result(outcomes: Sequence[Outcome]) -> RuleResult:
         and any(outcome.wanted for outcome in outcomes),
         reviews=list(reviews.values()),
         overridden=any(outcome.overridden for outcome in outcomes),
+        catches=next((o.catches for o in outcomes if o.catches and is_quiet), None),
         approved_cases=[id for id in cases if id not in awaited],
     )

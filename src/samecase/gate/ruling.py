@@ -17,6 +17,7 @@ from samecase.gate.procedures import decide_clauses
 from samecase.gate.reviews import Reviewer
 from samecase.gate.rules import clauses_of
 from samecase.gate.seen import seen
+from samecase.gate.staleness import with_replies_of_one_age
 from samecase.model import Rule, Run, Seen, Verdict
 
 
@@ -76,7 +77,14 @@ def decide(
             name, rule, baseline.dataset, _within(paired.metrics[rule.metric], rule)
         )
     ]
-    settings = Settings(deterministic, rerun, len(clauses))
+    manifests = baseline.manifest, candidate.manifest
+    settings = Settings(
+        deterministic,
+        rerun,
+        len(clauses),
+        method=context.method,
+        is_paired=all(m.shares_replies and m.repeats == manifests[0].repeats for m in manifests),
+    )
 
     def with_votes(before: Run, after: Run) -> list[Outcome]:
         return _outcomes(clauses, Paired(before, after), settings)[0]
@@ -90,6 +98,8 @@ def decide(
         with_drift(outcome, fillings[outcome.clause.rule.metric][0], context.baseline, settings)
         for outcome in outcomes
     ]
+    if settings.is_paired and context.baseline == "fresh":
+        outcomes = [with_replies_of_one_age(o, paired.runs, context.check) for o in outcomes]
     outcomes += list(blind_rules(outcomes, paired))
     outcomes = [with_earlier_breaches(outcome, context.breaches) for outcome in outcomes]
     outcomes = [each for o in outcomes for each in with_distrust(o, context.distrusted)]

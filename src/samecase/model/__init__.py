@@ -7,7 +7,7 @@ from samecase.model.files import Hashes, Reads
 from samecase.model.result import Result
 from samecase.model.reviews import Review, Seen, SeenCase
 from samecase.model.rules import Rule, Tolerance, Verdict
-from samecase.model.runs import Doubt, Manifest, Prompt, Run, Status, Trial, Variant
+from samecase.model.runs import Doubt, Manifest, Prompt, Requests, Run, Status, Trial, Variant
 from samecase.model.scores import MEASURES, Metric, Score
 from samecase.model.table import Table
 from samecase.model.traces import Span, SpanKind, Trace, Usage
@@ -27,6 +27,7 @@ __all__ = [
     "Metric",
     "Prompt",
     "Reads",
+    "Requests",
     "Result",
     "Review",
     "Rule",

@@ -7,6 +7,9 @@ from samecase.model.cases import Selection
 from samecase.model.rules import Verdict
 from samecase.model.runs import Doubt
 
+METHOD = 2
+"""The version of the statistics. A stored check keeps its own, and so its verdict."""
+
 CheckState = Literal["started", "stopped", "finished"]
 """A check that was killed stays `started`. One that ran out of budget, or lacks scores, stops."""
 
@@ -29,6 +32,8 @@ class Check(Struct, kw_only=True, omit_defaults=True):
     locked: bool = False
     has_stored_baseline: bool = False
     """Whether the baseline's first pass was run before the candidate's, and not beside it."""
+    method: int = 1
+    """The first is also for checks that cannot add trials, which the second needs."""
     state: CheckState = "started"
     reruns_pending: bool = False
     """Whether it ended before the gate had all the trials that it wanted."""

@@ -78,6 +78,25 @@ class Variant(Struct, frozen=True, omit_defaults=True):
         return not self.is_remote or bool(self.snapshot) or "version" in self.params
 
 
+class Requests(Struct, frozen=True, omit_defaults=True, gc=False):
+    """The model calls of a trial and of its judges, as far as reuse is concerned."""
+
+    origins: Mapping[str, str] = {}
+    """By a hash of each request: the check or run in which a provider answered it."""
+    reused: int = 0
+    always_live: int = 0
+    oldest: float | None = None
+    """When the oldest reused reply was given, in seconds since 1970."""
+
+    def plus(self, other: "Requests") -> "Requests":
+        return Requests(
+            {**self.origins, **other.origins},
+            self.reused + other.reused,
+            self.always_live + other.always_live,
+            min(filter(None, [self.oldest, other.oldest]), default=None),
+        )
+
+
 class Trial(Struct, gc=False):
     """One case run once."""
 
@@ -99,6 +118,7 @@ class Trial(Struct, gc=False):
     crash: str | None = None
     """How the agent's process crashed during one of its attempts, whichever case was at fault."""
     first_token: float | None = None
+    requests: Requests = Requests()
 
     def value(self, metric: str) -> float | None:
         score = self.scores.get(metric)
@@ -149,6 +169,8 @@ class Manifest(Struct, kw_only=True, omit_defaults=True):
     """The files that git tracked when it began. `None` without git, and in runs of format 1."""
     reads: Reads = msgspec.field(default_factory=Reads)
     doubts: list[Doubt] = []
+    shares_replies: bool = False
+    """Whether its trials could reuse model replies."""
     traces_tools: bool = False
     """Whether any of its traces shows that a tool call would not have been missed."""
     caveats: list[str] = []

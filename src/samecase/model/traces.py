@@ -19,6 +19,8 @@ ASKED_WITH = "samecase.asked_with"
 SERVER = "samecase.server"
 """On a model call that was seen on its way out: the scheme, host and port that it went to."""
 SERVICE_TIER = "samecase.service_tier"
+REUSED = "samecase.reused"
+"""On a model call that got a stored reply: the seconds that it took when it was live."""
 EMBEDDING = "samecase.embedding"
 UNREADABLE = "samecase.unreadable"
 """On a model call: why its reply could not be read."""
@@ -126,6 +128,8 @@ class Trace(Struct, omit_defaults=True):
     def first_token(self) -> float | None:
         """The seconds from the start of the task to the first text of a streamed reply."""
         start = self.spans[0].start
+        if (known := self.spans[0].first_token) is not None:
+            return known
         streamed = [span for span in self.spans if span.first_token is not None]
         return min(((s.start - start) / 1e9 + (s.first_token or 0) for s in streamed), default=None)
 
@@ -138,6 +142,11 @@ class Trace(Struct, omit_defaults=True):
     def billed_calls(self) -> list[Span]:
         """The model calls but those that the provider refused, which cost nothing."""
         return [call for call in self.model_calls if call.usage or call.cost or not call.error]
+
+    @property
+    def live_calls(self) -> list[Span]:
+        """The billed calls but those that got a stored reply."""
+        return [call for call in self.billed_calls if REUSED not in call.attributes]
 
     @property
     def tokens(self) -> int | None:

@@ -12,6 +12,7 @@ from samecase.compare.details import CaseDetail, TrialDetail
 from samecase.content import as_json, as_text
 from samecase.errors import count
 from samecase.model import MEASURES, Metric, Score, Span, Trace
+from samecase.model.traces import REUSED
 from samecase.report.text import brief, fields, grid, section, text
 
 _VALUE_CELLS = 600
@@ -92,6 +93,8 @@ def _span_figures(span: Span) -> list[str]:
     figures = ["unfinished" if seconds is None else MEASURES["latency"].format(seconds)]
     if span.kind != "model":
         return figures
+    if REUSED in span.attributes:
+        figures = [f"reused, {MEASURES['latency'].format(span.attributes[REUSED])} when live"]
     if usage := span.usage:
         cache = [(usage.cache_read, "cache read"), (usage.cache_write, "cache write")]
         cached = "".join(f" + {tokens:,} {kind}" for tokens, kind in cache if tokens)

@@ -22,6 +22,8 @@ _MOST_SLICES = 60
 _MOST_CASES = 5
 _MOST_FLIPS = 8
 _MOST_DIFF_LINES = 30
+_NOT_NEEDED = "The verdict was clear without proof for each of these, so they got no more trials."
+_TOO_FEW = "There were too few trials to tell these from noise."
 
 
 def render(result: Comparison) -> Iterator[RenderableType]:
@@ -50,7 +52,9 @@ def render(result: Comparison) -> Iterator[RenderableType]:
         yield section("Notes", *map(text, notes))
     if isinstance(result, Decision) and result.calls:
         reruns = result.baseline.reruns + result.candidate.reruns
-        work = [count(result.calls, "call"), count(reruns, "rerun")]
+        work = [count(result.calls, "attempt"), count(reruns, "rerun")]
+        if (calls := result.model_calls).live or calls.reused:
+            work.append(count(calls.live, "live model call"))
         if result.spent != 0:
             work.append("cost unknown" if result.spent is None else f"${result.spent:,.4f}")
         runs = f"check {result.check}, runs {result.baseline.run} and {result.candidate.run}"
@@ -97,6 +101,7 @@ def _verdict(decision: Decision) -> Iterator[RenderableType]:
     label = text(decision.verdict.upper(), f"bold {STYLES[decision.verdict]}")
     yield grid([(label, text(headline(decision), "bold"))])
     yield from (text(caveat, "yellow") for caveat in decision.caveats)
+    yield from map(text, decision.assurances)
     yield text(f"\n{decision.conditions}")
 
 
@@ -235,6 +240,10 @@ def _flips(decision: Decision) -> Iterator[tuple[Text, Text]]:
                 listed.add((flip.case, flip.direction))
         lines = [f"{id} ({flip.counts})" for id, flip in list(flips.items())[:_MOST_FLIPS]]
         lines += [f"and {len(flips) - _MOST_FLIPS:,} more"] * (len(flips) > _MOST_FLIPS)
+        if lines and label == "unconfirmed":
+            lines.append(
+                _NOT_NEEDED if decision.verdict in (Verdict.PASS, Verdict.BLOCK) else _TOO_FEW
+            )
         if lines:
             yield text(label, style), text("\n".join(lines))
     graded = [name for name, metric in decision.candidate.metrics.items() if metric.passed is None]

@@ -40,6 +40,7 @@ def markdown(decision: Decision) -> str:
     blocks = [
         _heading(decision.verdict, _plain(headline(decision))),
         *(f"**{_plain(caveat)}**" for caveat in decision.caveats),
+        *map(_line, decision.assurances[:_MOST_LINES]),
         _plain(decision.conditions, 1500),
         *_section("The contract has changed", amendments),
         *_section("Rules", _rules(decision)),

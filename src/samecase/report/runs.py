@@ -86,6 +86,11 @@ def _conditions(summary: Summary) -> Iterator[tuple[str, RenderableType]]:
     measures += ["cost unknown"] * (bool(summary.models) and summary.cost is None)
     if measures:
         yield "each case", text(", ".join(measures))
+    if reused := summary.model_calls.reused:
+        yield (
+            "reused",
+            text(f"{reused:,} of {count(reused + summary.model_calls.live, 'model call')}"),
+        )
     if summary.evaluation_cost:
         yield "evaluators", text(f"{MEASURES['cost'].format(summary.evaluation_cost)} in all")
 

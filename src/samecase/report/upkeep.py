@@ -24,3 +24,5 @@ def render_pruned(result: Pruned) -> Iterator[RenderableType]:
     which = f": {some(result.removed, 12)}" if result.removed else ""
     freed = f" That freed {result.freed / 1e6:,.1f} MB." if result.freed else ""
     yield text(f"{verb} {count(len(result.removed), 'run')}{which}. Kept: {result.kept:,}.{freed}")
+    if result.replies:
+        yield text(f"{verb} the stored model replies that are too old: {result.replies:,}.")

@@ -1,11 +1,16 @@
 """How hard one command may work, and how much it may spend."""
 
+import re
 from collections.abc import Iterable
 
-from pydantic import Field
+from pydantic import Field, field_validator
 
 from samecase.model import Table, Trace
+from samecase.model.replies import ModelCalls
+from samecase.model.traces import REUSED
 from samecase.stats.power import MARGIN
+
+_SECONDS = {"s": 1, "m": 60, "h": 3600, "d": 86_400, "w": 604_800}
 
 
 class RunSettings(Table):
@@ -25,6 +30,20 @@ class RunSettings(Table):
         None, gt=0, description="Model calls, of both sides and the judges together."
     )
     tokens_per_minute: float | None = Field(None, gt=0, description="Of the same calls.")
+    reuse: str | None = Field(
+        None, description='The age up to which a stored model reply is used, such as "7d" or "12h".'
+    )
+
+    @field_validator("reuse", mode="before")
+    @classmethod
+    def _is_an_age(cls, age: object) -> object:
+        if age is not None and not re.fullmatch(r"[1-9][0-9]{0,5}[smhdw]", str(age)):
+            raise ValueError('write an age, such as "7d", "12h" or "30m", or leave it out')
+        return age
+
+    @property
+    def reuse_seconds(self) -> float:
+        return int(self.reuse[:-1]) * _SECONDS[self.reuse[-1]] if self.reuse else 0
 
     def call_limit(self, first_pass: int) -> int:
         return self.max_calls or max(200, 10 * first_pass)
@@ -35,6 +54,7 @@ class Budget:
         self.max_calls = max_calls
         self.max_cost = max_cost
         self.calls = 0
+        self.model_calls = ModelCalls()
         self.cost = 0.0
         self.unpriced: set[str] = set()
         """The models that were called and have no known price."""
@@ -51,8 +71,11 @@ class Budget:
         cost = 0.0
         for trace in traces:
             self._unseen = self._unseen or trace.unseen.get("model_calls")
-            for call in trace.billed_calls:
-                self.has_seen_a_model = True
+            reused = sum(REUSED in call.attributes for call in trace.model_calls)
+            self.model_calls.reused += reused
+            self.model_calls.live += len(trace.model_calls) - reused
+            self.has_seen_a_model |= bool(trace.billed_calls)
+            for call in trace.live_calls:
                 cost += call.cost or 0.0
                 # A call that was cut off has no tokens to price, whatever its model.
                 if call.cost is None and call.end is not None:

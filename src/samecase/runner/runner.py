@@ -1,23 +1,26 @@
 import threading
 from collections import Counter
-from collections.abc import Callable, Collection, Iterable, Iterator, Sequence
+from collections.abc import Callable, Collection, Iterable, Sequence
 from contextlib import closing
 from copy import copy
 from dataclasses import dataclass
-from typing import NamedTuple
 
-from samecase.agents import Agent, AgentSpec, Attempt
+from samecase.agents import Attempt
 from samecase.agents.function import FunctionAgent
 from samecase.agents.process import SeparateAgent
 from samecase.errors import count
 from samecase.evaluators import Evaluator, RunEvaluator
 from samecase.evaluators.scoring import Scorer
-from samecase.model import Case, Manifest, Reads, Run, Score, Trace, Trial
-from samecase.model.traces import NO_SIGN_OF_TOOLS, TRACES_TOOLS
+from samecase.model import Reads, Score, Trace, Trial
+from samecase.model.replies import Stock
 from samecase.privacy.secrets import masked_name
+from samecase.reuse import Returned
 from samecase.runner.budget import Budget, RunSettings
+from samecase.runner.jobs import Job, Queue, Side
+from samecase.runner.library import Library
 from samecase.runner.outage import Outages
 from samecase.runner.reads import ReadsKeeper
+from samecase.runner.trials import learn_of_tools, note_requests, trial_of
 from samecase.scheduler import failures
 from samecase.scheduler.clock import excuse_retry_waits
 from samecase.scheduler.scheduler import Scheduler, Steps
@@ -30,34 +33,6 @@ _STATE_IS_GONE = "it reads what the task left in memory, which is gone. Run the 
 
 class Cancelled(Exception):
     """The caller asked for the work to end. What had finished is saved."""
-
-
-@dataclass(eq=False)
-class Side:
-    """A run, and the agent that can add trials to it. A stored run may have none."""
-
-    run: Run
-    agent: Agent | None = None
-    spec: AgentSpec | None = None
-
-    def lacks(self, case_id: str, number: int) -> bool:
-        """Whether the runner could do anything for this trial."""
-        trial = self.run.trial(case_id, number)
-        if trial is None or trial.status == "environment_error":
-            # A failure that was seen before the trial broke off must not be rerun away.
-            has_failed = trial and any(s.status == "scored" for s in trial.scores.values())
-            return self.agent is not None and not has_failed
-        return not self.run.is_file and bool(self.run.unscored(trial))
-
-
-class Job(NamedTuple):
-    side: Side
-    case_id: str
-    number: int
-
-    @property
-    def is_unscored(self) -> bool:
-        return self.side.lacks(self.case_id, self.number)
 
 
 @dataclass
@@ -83,6 +58,7 @@ class Runner:
         *,
         first_pass: int,
         reads_here: Callable[[], Reads] = Reads,
+        library: Library | None = None,
         state_readers: Collection[str] = (),
         on_progress: Callable[[Progress], None] = lambda progress: None,
         cancel: threading.Event | None = None,
@@ -90,7 +66,9 @@ class Runner:
         self.budget = Budget(settings.call_limit(first_pass), settings.max_cost)
         self.stopped: str | None = None
         """Why jobs were left undone."""
-        self._store = store
+        self.has_given_up = False
+        """Whether the reason is an outage, and not the budget."""
+        self._store, self._library = store, library
         self._settings = settings
         self._prices = prices
         self._throttle = Throttle(
@@ -139,14 +117,17 @@ class Runner:
 
     def _execute(self, stage: str, jobs: Iterable[Job], planned: int) -> None:
         progress = Progress(stage, planned, self.budget.max_calls, cost=self.budget.cost)
-        queue: Iterator[Job] = iter(jobs)
-        job = next(queue, None)
+        queue = Queue(jobs, in_pairs=bool(self._library and self._library.lends))
+
+        def work(job: Job) -> Steps[None]:
+            yield from self._do(job, progress)
+            queue.finish(job)
+
         with closing(Scheduler()) as scheduler:
             try:
-                while (job and not self.stopped) or scheduler.active:
-                    while job and self._admits(job, scheduler.active):
-                        scheduler.start(self._do(job, progress))
-                        job = next(queue, None)
+                while (queue.next and not self.stopped) or scheduler.active:
+                    while (job := queue.next) and self._admits(job, scheduler.active):
+                        scheduler.start(work(queue.start()))
                     # No call starts before all that has finished is saved.
                     self._save()
                     self._on_progress(progress)
@@ -186,7 +167,7 @@ class Runner:
 
     def _needs_call(self, job: Job) -> bool:
         run, can_run = job.side.run, job.side.agent is not None
-        if not (trial := run.trial(job.case_id, job.number)):
+        if not (trial := run.trial(job.case_id, job.number)) or job.other_trial:
             return True
         needs_state = trial.status == "ok" and any(
             name in self._state_readers for name in run.unscored(trial)
@@ -206,6 +187,7 @@ class Runner:
         stored = run.trial(job.case_id, job.number)
         traces, is_partial = self._store.traces(run.id, stored) if stored else [], False
         unscorable: dict[str, str] = {}
+        other = job.other_trial
         scored_by_side: Collection[str] = ()
         if stored and not self._needs_call(job):
             # Evaluators get any secret with the output, now as then: they may be looking for one.
@@ -219,8 +201,9 @@ class Runner:
                 why = f"the output held the secret {masked}. Set it, and score again"
                 unscorable = dict.fromkeys(run.manifest.metrics, why)
         else:
-            attempt = yield from self._attempt(job.side, case, traces)
-            trial, scored_by_side = _trial(job, attempt), attempt.scores
+            attempt = yield from self._attempt(job, other, traces)
+            trial, scored_by_side = trial_of(job, attempt), attempt.scores
+            note_requests(trial, attempt.returned)
             trial.evaluation_cost = self._charge(attempt.evaluation_traces)
             trial.crash = trial.crash or (stored.crash if stored else None)
             if not attempt.left_the_recording:
@@ -232,7 +215,7 @@ class Runner:
         def save() -> None:
             run.add(self._store.stage(run.id, trial, traces))
 
-        lacks_a_sign = _learn_of_tools(run.manifest, traces[-1])
+        lacks_a_sign = learn_of_tools(run.manifest, traces[-1])
         left = self._scorer.score_at_once(case, trial, traces[-1])
         left = [name for name in left if name not in scored_by_side]
         if lost := {name: Score.error(unscorable[name]) for name in left if name in unscorable}:
@@ -242,10 +225,17 @@ class Runner:
             yield from self._scorer.score_so_far(case, trial, traces[-1])
         save()
         if left:
-            yield from self._scorer.score_by_calls(left, case, trial, traces[-1], save)
+            stock = self._stock(job, other)
+            returned = yield from self._scorer.score_by_calls(
+                left, case, trial, traces[-1], stock, save
+            )
+            if returned:
+                self._take_in(job, returned)
+                note_requests(trial, returned)
+                save()
             self._reads.add_own(run.manifest, with_task=False)
         if lacks_a_sign and job.is_unscored:
-            self._scored_too_early.append(job)
+            self._scored_too_early.append(job._replace(beside=None))
         self.budget.count_trial()
         progress.done += 1
         progress.errors += trial.status != "ok" or bool(
@@ -253,19 +243,32 @@ class Runner:
         )
         progress.cost = self.budget.cost
 
-    def _attempt(self, side: Side, case: Case, traces: list[Trace]) -> Steps[Attempt]:
-        agent = side.agent
+    def _stock(self, job: Job, beside: Trial | None) -> Stock | None:
+        return (
+            self._library.stock(job.case_id, job.number, beside=beside) if self._library else None
+        )
+
+    def _take_in(self, job: Job, returned: Iterable[Returned]) -> None:
+        if self._library:
+            for each in returned:
+                self._library.take_in(job.case_id, job.number, each)
+
+    def _attempt(self, job: Job, beside: Trial | None, traces: list[Trace]) -> Steps[Attempt]:
+        side, agent, case = job.side, job.side.agent, job.side.run.dataset.cases[job.case_id]
         assert agent
         retry, budget, crash = 0, self.budget, None
         while True:
             budget.calls += 1
             turn = yield from self._throttle.take_turn(agent)
-            attempt = yield from agent.attempt(case, self._settings.timeout)
+            attempt = yield from agent.attempt(
+                case, self._settings.timeout, self._stock(job, beside)
+            )
             self._charge([attempt.trace])
             used = [attempt.trace, *attempt.evaluation_traces]
             self._throttle.end_turn(turn, used, at_least=1, was_limited=attempt.was_limited)
             crash = attempt.crash = attempt.crash or crash
             self._store.secrets.share(attempt.secrets)
+            self._take_in(job, attempt.returned)
             if attempt.reads:
                 self._reads.add(side.run.manifest, attempt.reads)
             if note := attempt.note or attempt.trace.unseen.get("model_calls"):
@@ -285,47 +288,9 @@ class Runner:
 
     def _stop(self, reason: str | None) -> None:
         if reason and not self.stopped:
-            self.stopped = self._store.secrets.scrub(reason)
+            self.stopped, self.has_given_up = self._store.secrets.scrub(reason), True
 
     def _charge(self, traces: list[Trace]) -> float:
         for trace in traces:
             self._prices.apply(trace)
         return self.budget.charge(traces)
-
-
-def _learn_of_tools(run: Manifest, trace: Trace) -> bool:
-    """One trial that shows a tool shows that the others would have shown theirs.
-
-    Gives whether this trace must wait for such a trial.
-    """
-    root = trace.spans[0]
-    run.traces_tools |= bool(root.attributes.get(TRACES_TOOLS))
-    # An empty trace from another program may only have been lost.
-    usual = NO_SIGN_OF_TOOLS if trace.is_blind and not run.variant.is_remote else None
-    if trace.unseen.get("tools", usual) != NO_SIGN_OF_TOOLS:
-        return False
-    if run.traces_tools:
-        root.attributes[TRACES_TOOLS] = True
-        trace.unseen.pop("tools", None)
-    return not run.traces_tools
-
-
-def _trial(job: Job, attempt: Attempt) -> Trial:
-    trace = attempt.trace
-    calls = trace.model_calls
-    cost, tokens = (trace.cost, trace.tokens) if calls or trace.unseen else (0.0, 0)
-    return Trial(
-        job.case_id,
-        job.number,
-        attempt.status,
-        attempt.output,
-        attempt.error,
-        latency=attempt.latency,
-        first_token=trace.first_token if calls else trace.spans[0].first_token,
-        scores=attempt.scores,
-        replayed=attempt.replayed,
-        crash=attempt.crash,
-        cost=None if attempt.lost_spans else cost,
-        tokens=None if attempt.lost_spans else tokens,
-        models=tuple(sorted({call.model or call.name for call in calls})) if calls else (),
-    )

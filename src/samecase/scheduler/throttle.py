@@ -68,8 +68,9 @@ class Throttle:
         kind.running -= 1
         self._running -= 1
         if self._is_paced:
-            requests = max(at_least, sum(len(trace.billed_calls) for trace in traces))
-            tokens = sum(trace.tokens or 0 for trace in traces)
+            calls = [call for trace in traces for call in trace.live_calls]
+            requests = len(calls) if any(trace.billed_calls for trace in traces) else at_least
+            tokens = sum(call.usage.total for call in calls if call.usage)
             used = max(requests * self._per_request, tokens * self._per_token)
             kind.seconds += used
             kind.ended += 1

@@ -53,3 +53,23 @@ def effect(baseline: Tally, candidate: Tally, first_pass: tuple[int, int]) -> Ef
         noise += spread / (trials - 1) if trials > 1 else 0.5
     flips = 1 - all_pass - all_fail
     return Effect(change / flips, min(1.0, change**2 * (1 - flips) / flips**2 + noise / flips))
+
+
+class Discord(NamedTuple):
+    """Pairs of trials that share their luck until their requests differ."""
+
+    worse: int
+    better: int
+    pairs: int
+
+
+@cache
+def paired_effect(seen: Discord, first_pass: int) -> Effect:
+    """`effect`, for a case that was picked because one of its first pairs disagreed."""
+    worse, better, pairs = seen
+    change = (better - worse) / pairs
+    flips = 1 - comb(pairs - worse - better, first_pass) / comb(pairs, first_pass)
+    # Half a made-up pair in each direction, so that a short streak is not taken for certainty.
+    spread = (worse + better + 1) / (pairs + 1) - ((better - worse) / (pairs + 1)) ** 2
+    noise = spread / pairs if pairs > 1 else 1.0
+    return Effect(change / flips, min(1.0, change**2 * (1 - flips) / flips**2 + noise / flips))

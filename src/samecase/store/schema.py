@@ -20,7 +20,7 @@ def connect(path: Path) -> sqlite3.Connection:
             f"{path} was written by a newer samecase (format {version}; this one reads up to "
             f"{len(MIGRATIONS)}). Upgrade samecase. The store was not changed."
         )
-    _use_wal(db)
+    use_wal(db)
     # A commit then survives the death of the process without waiting for the disk.
     db.execute("PRAGMA synchronous = NORMAL")
     if version < len(MIGRATIONS):
@@ -43,7 +43,7 @@ def _version(db: sqlite3.Connection) -> int:
     return int(db.execute("PRAGMA user_version").fetchone()[0])
 
 
-def _use_wal(db: sqlite3.Connection) -> None:
+def use_wal(db: sqlite3.Connection) -> None:
     # SQLite does not wait for this lock, which two commands can want when a store is new.
     deadline = time.monotonic() + _WAIT_SECONDS
     while True:

@@ -43,6 +43,8 @@ class Pruned(Result):
     freed: int
     """Bytes."""
     dry_run: bool
+    replies: int = 0
+    """The stored model replies that were too old to be reused."""
 
 
 def verify(path: Path) -> Verified:

@@ -74,13 +74,18 @@ def _start_span(wrapped: Any, _: object, arguments: Any, keywords: Any) -> Any:
     return span
 
 
+def may_be_a_model_call(exchange: traffic.Exchange) -> bool:
+    """A quick first look, since the agent waits for it."""
+    body = exchange.body or b""
+    return exchange.method == "POST" and any(key in body for key in _PROMPT_KEYS)
+
+
 class _ModelCalls:
     def needs_whole(self, url: str) -> bool:
         return False
 
     def around(self, exchange: traffic.Exchange) -> AbstractContextManager[None] | None:
-        body = exchange.body or b""
-        if exchange.method != "POST" or not any(key in body for key in _PROMPT_KEYS):
+        if not may_be_a_model_call(exchange):
             return None
         if is_stray():
             from samecase.tracing.capture import read_request

@@ -1,7 +1,8 @@
 import re
 from collections.abc import Mapping
 from contextlib import suppress
-from functools import cache, partial
+from datetime import UTC, datetime
+from functools import cache, lru_cache, partial
 
 from pydantic import Field
 
@@ -11,6 +12,8 @@ from samecase.model.traces import SERVER, SERVICE_TIER
 _DATE = re.compile(r"[-@](\d{4}-\d\d-\d\d|\d{8})$")
 _OLLAMA_PORT = ":11434"
 _OLLAMA_TAG = re.compile(r":(latest|[0-9.]+b\b.*)$")  # As in deepseek-r1:7b.
+_SHORT_PROMPT = 16_000  # Some providers ask more for each token of a longer one.
+_SAMPLE = 1000
 _STANDARD_TIERS = ("default", "standard", "auto", "on_demand")
 
 
@@ -86,6 +89,31 @@ def _provider_at(server: str | None) -> str | None:
 
 
 def _listed_cost(model: str, provider: str | None, usage: Usage, tier: str | None) -> float | None:
+    """The library takes 0.3 ms for each price, so short prompts go by rates that it gave once."""
+    if usage.total > _SHORT_PROMPT:
+        return _calculated(model, provider, usage, tier)
+    if not (rates := _rates(model, provider, tier, datetime.now(UTC).strftime("%F %H:%M"))):
+        return None
+    fee, price = rates
+    return fee + price.of(usage)
+
+
+@lru_cache
+def _rates(
+    model: str, provider: str | None, tier: str | None, minute: str
+) -> tuple[float, Price] | None:
+    """The fee for a request, and the price of tokens. Some prices depend on the time of day."""
+    samples = {name: Usage(**{name: _SAMPLE}) for name in Price.model_fields}
+    samples["cache_write_1h"] = Usage(cache_write=_SAMPLE, cache_write_1h=_SAMPLE)
+    if _calculated(model, provider, samples["input"], tier) is None:
+        return None
+    fee = _calculated(model, provider, Usage(), tier) or 0.0
+    costs = {name: _calculated(model, provider, usage, tier) for name, usage in samples.items()}
+    per_million = {n: round(((cost or fee) - fee) * 1e6 / _SAMPLE, 9) for n, cost in costs.items()}
+    return fee, Price(**per_million)
+
+
+def _calculated(model: str, provider: str | None, usage: Usage, tier: str | None) -> float | None:
     import genai_prices
 
     tokens = genai_prices.Usage(

@@ -18,6 +18,7 @@ from samecase.agents.dask.shipment import Shipment
 from samecase.agents.spec import AgentSpec, to_wire
 from samecase.errors import Unavailable, UsageError, describe
 from samecase.model import Case
+from samecase.model.replies import Stock
 from samecase.scheduler import Call, Steps
 from samecase.tracing import Recorder
 
@@ -78,9 +79,9 @@ class _ClusterAgent:
     def __init__(self, client: Client, delivery: Future[host.Delivery], task: str) -> None:
         self._client, self._delivery, self._task = client, delivery, task
 
-    def attempt(self, case: Case, timeout: float) -> Steps[Attempt]:
+    def attempt(self, case: Case, timeout: float, stock: Stock | None) -> Steps[Attempt]:
         def ask() -> bytes:
-            question, key = msgspec.json.encode(case), f"attempt-{uuid4().hex}"
+            question, key = msgspec.json.encode([case, stock]), f"attempt-{uuid4().hex}"
             future = self._client.submit(host.attempt, self._delivery, question, timeout, key=key)
             return bytes(future.result())
 

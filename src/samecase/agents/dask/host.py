@@ -14,6 +14,7 @@ from samecase.agents.process import SeparateAgent, Start
 from samecase.agents.spec import from_wire
 from samecase.errors import UsageError
 from samecase.model import Case
+from samecase.model.replies import Stock
 from samecase.privacy import Secrets
 from samecase.scheduler import Scheduler
 
@@ -45,9 +46,10 @@ class Delivery:
             return self._host
 
 
-def attempt(delivery: Delivery, case: bytes, timeout: float) -> bytes:
+def attempt(delivery: Delivery, question: bytes, timeout: float) -> bytes:
+    case, stock = msgspec.json.decode(question, type=tuple[Case, Stock | None])
     try:
-        outcome = Outcome(delivery.host().attempt(msgspec.json.decode(case, type=Case), timeout))
+        outcome = Outcome(delivery.host().attempt(case, timeout, stock))
     except UsageError as error:
         outcome = Outcome(refusal=str(error))
     return msgspec.json.encode(outcome)
@@ -63,11 +65,11 @@ class _Host(ExitStack):
         self._agent: Agent | None = None
         self._starting = threading.Lock()
 
-    def attempt(self, case: Case, timeout: float) -> Attempt:
+    def attempt(self, case: Case, timeout: float, stock: Stock | None) -> Attempt:
         with self._starting:
             agent = self._agent = self._agent or self._start(timeout)
         with closing(Scheduler()) as scheduler:
-            attempt = scheduler.complete(agent.attempt(case, timeout))
+            attempt = scheduler.complete(agent.attempt(case, timeout, stock))
         # A worker may have secrets that the command's environment does not.
         attempt.secrets |= Secrets().among(msgspec.json.encode(attempt))
         return attempt

@@ -17,6 +17,7 @@ from samecase.agents.process.child import Child, Ending
 from samecase.agents.process.messages import Reply, RunCase, ScoreRun, Start
 from samecase.errors import UsageError
 from samecase.model import Case, Run, Score, Trace
+from samecase.model.replies import Stock
 from samecase.scheduler import Steps
 from samecase.tracing import Recorder
 
@@ -50,17 +51,17 @@ class SeparateAgent:
     def has_evaluator(self, name: str) -> bool:
         return name in self._start.run_evaluators
 
-    def attempt(self, case: Case, timeout: float) -> Steps[Attempt]:
+    def attempt(self, case: Case, timeout: float, stock: Stock | None) -> Steps[Attempt]:
         """The timeout is the one that it was started with."""
         with self._lock:
             alone = self._suspects[case.id] > 0
             self._suspects[case.id] -= alone
         if not alone:
-            return (yield from self._attempt(case, alone=False))
+            return (yield from self._attempt(case, stock, alone=False))
         while not self._turn_alone.acquire(blocking=False):
             yield _LOOK_EVERY
         try:
-            return (yield from self._attempt(case, alone=True))
+            return (yield from self._attempt(case, stock, alone=True))
         finally:
             self._turn_alone.release()
 
@@ -81,12 +82,12 @@ class SeparateAgent:
         for child in self._children.values():
             child.close()
 
-    def _attempt(self, case: Case, *, alone: bool) -> Steps[Attempt]:
+    def _attempt(self, case: Case, stock: Stock | None, *, alone: bool) -> Steps[Attempt]:
         child, idle_crash = self._running_child(alone)
         if not child.ready.done():
             yield child.ready
         self._require_ready(child)
-        request = RunCase(next(self._ids), case)
+        request = RunCase(next(self._ids), case, stock)
         yield (answer := child.ask(request.id, request))
         reply = answer.result()
         if reply and reply.refusal:

@@ -6,6 +6,7 @@ from samecase.agents.base import Attempt
 from samecase.agents.spec import AgentSpec
 from samecase.evaluators import Custom, RunEvaluatorTable
 from samecase.model import Case, Manifest, Score, Trace, Trial
+from samecase.model.replies import Stock
 
 GOODBYE = b"\n"
 EXIT_SECONDS = 5
@@ -33,6 +34,7 @@ class Start(Struct):
 class RunCase(Struct, tag=True):
     id: int
     case: Case
+    stock: Stock | None = None
 
 
 class ScoreRun(Struct, tag=True):

@@ -113,12 +113,14 @@ class _Worker:
         yield from ()
 
     def _run(self, request: RunCase) -> Steps[None]:
-        attempt = yield from self._agent.attempt(request.case, self._start.timeout)
+        attempt = yield from self._agent.attempt(request.case, self._start.timeout, request.stock)
         if self._evaluators and attempt.status == "ok":
             self.send(Reply(request.id, attempt=attempt, is_final=False))
             trial, names = Trial(request.case.id, 0, output=attempt.output), self._start.evaluators
             scorer = self._scorer(attempt.evaluation_traces)
-            yield from scorer.score_by_calls(list(names), request.case, trial, attempt.trace)
+            attempt.returned += yield from scorer.score_by_calls(
+                list(names), request.case, trial, attempt.trace, request.stock
+            )
             attempt.scores = dict(trial.scores)
         attempt.reads = self._new_reads()
         self.send(Reply(request.id, self._refusal(), attempt=attempt))

@@ -16,6 +16,7 @@ from samecase.agents.remote.table import TaskTable, case_values
 from samecase.content import excerpt, pick
 from samecase.errors import Unavailable, UsageError, describe, suggest
 from samecase.model import Case, Span
+from samecase.model.replies import Stock
 from samecase.scheduler import Call, Steps
 from samecase.tracing import Recorder
 
@@ -58,7 +59,7 @@ class RemoteAgent:
 
             self._receiver = receiver_on(table.otlp_port or 0)
 
-    def attempt(self, case: Case, timeout: float) -> Steps[Attempt]:
+    def attempt(self, case: Case, timeout: float, stock: Stock | None) -> Steps[Attempt]:
         recorder, receiver = Recorder(self._table.name), self._receiver
         trace_id = recorder.trace_id
         with ExitStack() as cleanup:

@@ -16,6 +16,7 @@ from samecase.compare.summary import FirstPass
 from samecase.errors import UsageError
 from samecase.gate import Decision, Want, failed_part
 from samecase.model import Check, Rule, Verdict
+from samecase.model.checks import METHOD
 from samecase.runner import Job, Runner, Side
 
 __all__ = ["Request", "check", "check_shard"]
@@ -38,14 +39,13 @@ def check(workspace: Workspace, request: Request) -> Decision:
     for side in sides:
         if not side.run.is_file:
             finish(workspace, runner, side)
-    while not runner.stopped and (jobs := _reruns(hearing.ruling().wanted, sides)):
-        runner.execute("reruns", jobs, len(jobs))
+    _rerun(hearing, sides, runner)
     record.reruns_pending = runner.stopped is not None
 
     workspace.notes += runner.notes
     decision = hearing.decision()
     decision.calls, decision.spent = runner.budget.calls, runner.budget.spent
-    decision.stopped = runner.stopped
+    decision.stopped, decision.model_calls = runner.stopped, runner.budget.model_calls
     record.verdict = decision.verdict
     _close(record, runner, is_done=decision.verdict is not Verdict.INVALID)
     workspace.store.save_check(record, decision)
@@ -86,13 +86,40 @@ def _open(workspace: Workspace, request: Request) -> tuple[Check, Sides, dict[st
         require_appended(workspace, sides[0].run.manifest)
     align(sides[0].run, sides[1].run, common=record.common)
     await_agents(workspace, sides)
+    # A check against `approved` is there to see a change of the provider's model.
+    workspace.is_fresh |= any(side.run.manifest.approval for side in sides)
+    workspace.prepare_reuse(record.id, [side.run.manifest for side in sides], always=True)
     record.state, record.reruns_pending = "started", True
     return record, sides, rules
 
 
+def _rerun(hearing: Hearing, sides: Sides, runner: Runner) -> None:
+    """Gives the gate the trials that it wants, as far as the budget goes."""
+    check, budget = hearing.check, runner.budget
+    while (ruling := hearing.ruling()).wanted:
+        jobs = _reruns(ruling.wanted, sides)
+        is_too_much = runner.stopped or len(jobs) > budget.max_calls - budget.calls
+        is_suspected = any(rule.undecided and rule.cases for rule in ruling.rules)
+        if is_too_much and check.method > 1 and not is_suspected and not runner.has_given_up:
+            # The first method may decide with what there is. Its pass promises less.
+            check.method = 1
+            if hearing.ruling().wanted and runner.stopped:
+                check.method = METHOD
+                return
+            runner.stopped = None
+        elif runner.stopped or not jobs:
+            return
+        else:
+            runner.execute("reruns", jobs, len(jobs))
+
+
 def _reruns(wanted: Iterable[Want], sides: Sides) -> list[Job]:
     in_turns = sorted(wanted, key=lambda want: (want.case_id, want.number, want.side))
-    return [Job(sides[side], id, number) for side, id, number in in_turns if sides[side].agent]
+    return [
+        Job(sides[side], id, number, beside=sides[1 - side])
+        for side, id, number in in_turns
+        if sides[side].agent
+    ]
 
 
 def _close(record: Check, runner: Runner, *, is_done: bool) -> None:

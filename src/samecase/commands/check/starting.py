@@ -9,6 +9,7 @@ from samecase.commands.verdict import new_check_id
 from samecase.commands.workspace import Workspace
 from samecase.errors import UsageError
 from samecase.model import Check
+from samecase.model.checks import METHOD
 from samecase.runner import Side
 
 
@@ -29,6 +30,7 @@ def start(workspace: Workspace, request: Request) -> tuple[Check, tuple[Side, Si
         selection=request.selection,
         common=request.common,
         locked=request.locked,
+        method=METHOD if before.agent and after.agent else 1,
         has_stored_baseline=bool(before.run.trials) and not after.run.trials,
     )
     return check, (before, after)

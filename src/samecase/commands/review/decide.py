@@ -96,7 +96,7 @@ def _decide_again(workspace: Workspace, before: Hearing) -> Queue:
     hearing = Hearing.of_stored(workspace, check, before.runs)
     stored, decision = store.decision(check, Decision), hearing.decision()
     decision.calls, decision.spent, decision.stopped = stored.calls, stored.spent, stored.stopped
-    check.verdict = decision.verdict
+    decision.model_calls, check.verdict = stored.model_calls, decision.verdict
     store.save_check(check, decision)
     return queue_of(hearing, decision.rules)
 

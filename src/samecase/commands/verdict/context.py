@@ -28,6 +28,7 @@ def gate_context(
 ) -> GateContext:
     baseline, candidate = runs
     return GateContext(
+        check=check.id,
         baseline=_origin(baseline.manifest, check),
         distrusted=_distrusted(workspace, candidate.manifest, locked=check.locked),
         reviews=list(_reviews(workspace.suite.ledger, candidate)),

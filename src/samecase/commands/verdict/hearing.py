@@ -9,6 +9,7 @@ from samecase.commands.contract import amendments_since
 from samecase.commands.verdict.caveats import caveats
 from samecase.commands.verdict.context import gate_context
 from samecase.commands.verdict.departures import departures
+from samecase.commands.verdict.reach import advice_on_reuse, reach
 from samecase.commands.workspace import Workspace
 from samecase.compare.alignment import align
 from samecase.errors import UsageError
@@ -64,6 +65,8 @@ class Hearing:
         if not (baseline.is_file or candidate.is_file):
             found = departures(decision, baseline, candidate, workspace.store)
             decision.departures = list(islice(found, _MOST_DEPARTURES))
+            decision.reach = reach(baseline, candidate)
+            workspace.notes += advice_on_reuse(workspace, baseline, candidate)
         decision.amendments = amendments_since(workspace, baseline.manifest)
         limits = [*caveats(workspace, check, *ruling.paired.runs), *workspace.caveats]
         decision.caveats = list(dict.fromkeys(limits))
@@ -78,7 +81,7 @@ class Hearing:
             before,
             after,
             self._rules,
-            self._context,
+            self._context._replace(method=self.check.method),
             deterministic=self._deterministic,
             rerun=self.check.reruns_pending,
         )

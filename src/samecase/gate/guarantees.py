@@ -1,0 +1,45 @@
+"""What a pass says that it would have caught. `benchmarks/gate_errors.py` measures each claim."""
+
+import math
+
+from samecase.errors import count
+from samecase.model import Metric
+from samecase.stats.power import MARGIN, loss_that_shows, loss_to_catch
+
+_USUALLY = "would have been caught at least 19 times in 20"
+_IF_DETERMINISTIC = "would have been caught, if the agent is deterministic"
+
+
+def of_several_trials(tolerance: float, cases: int) -> str:
+    return _of_cases(math.ceil(loss_to_catch(tolerance, cases) - MARGIN), cases, _USUALLY)
+
+
+def of_one_pass(allowed: int, cases: int, *, deterministic: bool) -> str:
+    """Weaker, since a failure that comes and goes may not have shown."""
+    if deterministic:
+        return _of_cases(allowed + 1, cases, _IF_DETERMINISTIC)
+    return _of_cases(loss_that_shows(allowed), cases, _USUALLY)
+
+
+def _of_cases(loss: int, cases: int, promise: str) -> str:
+    if loss > cases:
+        return "There were too few trials to catch failures that come and go."
+    return f"A loss of {count(loss, 'case')} or more {promise}."
+
+
+def of_a_figure(metric: Metric, harm: float, *, is_ratio: bool, is_exact: bool) -> str:
+    """`harm` is a log ratio if it `is_ratio`."""
+    if not math.isfinite(harm) or harm > (math.log(100) if is_ratio else metric.width):
+        return f"There were too few cases to say how large a change in {metric.name} would show."
+    way = "fall" if metric.better == "higher" else "rise"
+    size = f"{math.expm1(harm):.0%}" if is_ratio else metric.format(harm)
+    return f"A {way} of more than {size} {_IF_DETERMINISTIC if is_exact else _USUALLY}."
+
+
+def of_single_cases(*, is_binary: bool, is_screened: bool, deterministic: bool) -> str:
+    if deterministic:
+        return f"Any case that got worse {_IF_DETERMINISTIC}."
+    if not is_screened:
+        return "There were too few trials to catch a case that fails only some of the time."
+    fall = "from always passing to failing half the time" if is_binary else "by 80% of the range"
+    return f"A case that fell {fall} {_USUALLY}."

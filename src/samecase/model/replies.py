@@ -1,0 +1,33 @@
+"""Model replies that are kept, so that an identical request need not be paid for again."""
+
+from msgspec import Struct
+
+from samecase.model.result import Result
+
+
+class StoredReply(Struct):
+    key: str
+    """A hash of the request, of who made it, and of its place among equal ones in its trial."""
+    origin: str
+    """The check or run in which the provider gave it."""
+    at: float
+    """When it was asked for, in seconds since 1970."""
+    seconds: float
+    first_token: float | None
+    content_type: str
+    chunks: list[bytes]
+
+
+class Stock(Struct):
+    """The replies that one trial may use."""
+
+    salt: str
+    origin: str
+    """For the replies that it gets from a provider."""
+    replies: dict[str, StoredReply] = {}
+    keeps_new: bool = False
+
+
+class ModelCalls(Result):
+    live: int = 0
+    reused: int = 0

@@ -1,0 +1,77 @@
+"""The work that a runner is given, and the order in which it starts."""
+
+from collections import deque
+from collections.abc import Iterable
+from dataclasses import dataclass
+from typing import NamedTuple
+
+from samecase.agents import Agent, AgentSpec
+from samecase.model import Run, Trial
+
+
+@dataclass(eq=False)
+class Side:
+    """A run, and the agent that can add trials to it. A stored run may have none."""
+
+    run: Run
+    agent: Agent | None = None
+    spec: AgentSpec | None = None
+
+    def lacks(self, case_id: str, number: int) -> bool:
+        """Whether the runner could do anything for this trial."""
+        trial = self.run.trial(case_id, number)
+        if trial is None or trial.status == "environment_error":
+            # A failure that was seen before the trial broke off must not be rerun away.
+            has_failed = trial and any(s.status == "scored" for s in trial.scores.values())
+            return self.agent is not None and not has_failed
+        return not self.run.is_file and bool(self.run.unscored(trial))
+
+
+class Job(NamedTuple):
+    side: Side
+    case_id: str
+    number: int
+    beside: Side | None = None
+    """For a trial that the gate wants: the other side."""
+
+    @property
+    def other_trial(self) -> Trial | None:
+        """The gate wants a trial that exists only if that must be run again beside this one."""
+        is_repeated = self.beside and self.side.run.trial(self.case_id, self.number)
+        return (
+            self.beside.run.trial(self.case_id, self.number)
+            if self.beside and is_repeated
+            else None
+        )
+
+    @property
+    def is_unscored(self) -> bool:
+        return self.side.lacks(self.case_id, self.number)
+
+
+class Queue:
+    """Where the two sides share replies, one trial of a pair waits for the other.
+
+    It then finds that one's replies in the store, so an equal request is sent only once.
+    """
+
+    def __init__(self, jobs: Iterable[Job], *, in_pairs: bool) -> None:
+        self._jobs, self._in_pairs = iter(jobs), in_pairs
+        self._ready: deque[Job] = deque()
+        self._waiting: dict[tuple[str, int], list[Job]] = {}
+        """For each case and trial number that is under way: the jobs that wait for it."""
+
+    @property
+    def next(self) -> Job | None:
+        while not self._ready and (job := next(self._jobs, None)):
+            self._waiting.get((job.case_id, job.number), self._ready).append(job)
+        return self._ready[0] if self._ready else None
+
+    def start(self) -> Job:
+        job = self._ready.popleft()
+        if self._in_pairs:
+            self._waiting[job.case_id, job.number] = []
+        return job
+
+    def finish(self, job: Job) -> None:
+        self._ready.extendleft(self._waiting.pop((job.case_id, job.number), ()))
