@@ -64,6 +64,8 @@ class Finding(NamedTuple):
     """`None` for a finding about the cases that it names, and not about all of them together."""
     catches: str | None = None
     """For a pass: the sentence that says how large a loss would not have passed."""
+    is_deepening: bool = False
+    """Whether it only wants more trials of every case, with no sign of a loss."""
 
 
 class Settings(NamedTuple):

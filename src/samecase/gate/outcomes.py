@@ -51,6 +51,7 @@ class Outcome:
     cases: Sequence[str] = ()
     wanted: frozenset[Want] = frozenset()
     extent: Extent | None = None
+    is_deepening: bool = False
     catches: str | None = None
     warning: bool = False
     reviews: list[Review] = field(default_factory=list)

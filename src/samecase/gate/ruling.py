@@ -111,7 +111,17 @@ def decide(
 
     results = list(map(rule_result, deciding(outcomes)))
     is_over = any(o.verdict is Verdict.BLOCK and not o.may_be_lifted for o in outcomes)
-    wanted = [outcome.wanted for outcome in outcomes] if rerun and not is_over else []
+    if is_over and any(outcome.is_deepening for outcome in outcomes):
+        # Those trials are not worth their cost now, so the other rules go by what there is.
+        first_method = context._replace(method=1)
+        ruling = decide(
+            baseline, candidate, rules, first_method, deterministic=deterministic, rerun=rerun
+        )
+        if ruling.verdict is Verdict.BLOCK and not ruling.wanted:
+            return ruling
+    # What may end in a block comes first, since it is cheaper.
+    wanted = [o.wanted for o in outcomes if o.wanted and not o.is_deepening]
+    wanted = (wanted or [o.wanted for o in outcomes]) if rerun and not is_over else []
     verdict = Verdict.worst(result.verdict for result in results)
     return Ruling(
         verdict, results, paired, frozenset().union(*wanted), open, fillings, deterministic

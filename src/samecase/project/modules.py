@@ -35,6 +35,7 @@ class Project:
 
     def __init__(self, roots: Sequence[Path]) -> None:
         self.roots = list(dict.fromkeys(roots))
+        self._patched: dict[frozenset[str], str | None] = {}
 
     @classmethod
     def around(cls, folder: Path) -> "Project":
@@ -122,8 +123,10 @@ class Project:
             is_around = name not in entries and any(c.startswith(f"{name}.") for c in callers)
             if visit.is_callers(name) and not is_around:
                 return f"the calling program has imported {name}, and may have changed it"
-        libraries = {_package(name) for name in imports} - {"samecase", *own}
-        if patched := patched_name(libraries, visit.is_callers):
+        libraries = frozenset(map(_package, imports)) - {"samecase", *own}
+        if libraries not in self._patched:  # Looking through a large library takes a while.
+            self._patched[libraries] = patched_name(libraries, visit.is_callers)
+        if patched := self._patched[libraries]:
             return f"the calling program has patched {patched}"
         return None
 

@@ -2,7 +2,7 @@
 
 import sys
 from collections.abc import Callable, Iterable, Iterator
-from functools import partial
+from functools import cache, partial
 from pathlib import Path
 from types import FunctionType
 
@@ -51,11 +51,17 @@ def _is_stand_in(value: object, library: str, is_callers: Callable[[str], bool])
         return True
     home, file = _origin(value)
     package = home.partition(".")[0]
+    if package in (library, "samecase") or package in sys.stdlib_module_names:
+        return False
     if package in _MOCKING or home == "__main__":
-        return package != library
-    is_local = isinstance(file, str) and not is_installed(Path(file))
+        return True
     is_theirs = is_callers(home) or home not in sys.modules
-    return is_local and is_theirs and package not in (library, "samecase")
+    return is_theirs and isinstance(file, str) and _is_local(file)
+
+
+@cache
+def _is_local(file: str) -> bool:
+    return not is_installed(Path(file))
 
 
 def _origin(value: object) -> tuple[str, object]:

@@ -54,7 +54,7 @@ def why_only_here(workspace: Workspace, spec: AgentSpec) -> str | None:
         return None
     uses = workspace.suite.evaluator_functions
     beside = [use for use in uses if spec.project.share_state(use, spec.functions)]
-    return spec.project.why_only_here([*spec.functions, *beside], workspace.visit)
+    return spec.project.why_only_here((*spec.functions, *beside), workspace.visit)
 
 
 def unseen_state(workspace: Workspace, spec: AgentSpec) -> Iterator[Doubt]:

@@ -36,7 +36,9 @@ class _Procedure:
         deep = [c for c in deep if not (findings[c].wanted and self._absent(c, depths[c]))]
         if wanted := frozenset().union(*(self._absent(c, depths[c]) for c in deep)):
             reason = "each case needs more trials, to show a failure that comes and goes"
-            return findings | dict.fromkeys(deep, Finding(Verdict.REVIEW, reason, wanted=wanted))
+            return findings | dict.fromkeys(
+                deep, Finding(Verdict.REVIEW, reason, wanted=wanted, is_deepening=True)
+            )
         of_cases = {id: depths[c] for c in sorted(deep, key=depths.__getitem__) for id in c.cases}
         return findings | self._from_opening(deep, of_cases, deep)
 
