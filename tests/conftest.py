@@ -10,6 +10,8 @@ from support.provider import Provider
 settings.register_profile("seeded", derandomize=True, deadline=None, database=None, max_examples=60)
 settings.load_profile("seeded")
 
+WHOLE = bool(os.environ.get("SAMECASE_WHOLE"))
+
 # No test may reach a real service with a contributor's own keys, or follow CI's own branch.
 _AMBIENT = ("ANTHROPIC_", "OPENAI_", "LANGFUSE_", "LANGSMITH_", "LANGCHAIN_", "OTEL_", "INTENT_")
 for _name in list(os.environ):
@@ -17,9 +19,16 @@ for _name in list(os.environ):
         del os.environ[_name]
 
 
+def pytest_collection_modifyitems(items):
+    for item in items:
+        if item.get_closest_marker("slow") and not WHOLE:
+            item.add_marker(pytest.mark.skip("it is slow: set SAMECASE_WHOLE=1"))
+
+
 @pytest.fixture
-def project(tmp_path):
-    return Project(tmp_path / "project")
+def project(tmp_path, request):
+    is_quick = request.node.get_closest_marker("one_process") and not WHOLE
+    return Project(tmp_path / "project", isolates=not is_quick)
 
 
 @pytest.fixture

@@ -8,6 +8,8 @@ from support.project import echo_cases, flat, report
 
 from samecase.content import digest
 
+pytestmark = pytest.mark.one_process
+
 # The variable stands for the provider: it changes the outputs, and not the fingerprint.
 AGENT = """
 import json, os, random, samecase

@@ -11,6 +11,8 @@ from support.project import Project, echo_cases
 import samecase
 from samecase import UsageError
 
+pytestmark = pytest.mark.one_process
+
 AGENT = """
 from helper import WRONG
 def answer(input, params):

@@ -5,6 +5,8 @@ from test_traces import SPANS
 
 from samecase import UsageError
 
+pytestmark = pytest.mark.one_process
+
 BREAKS_ONE = """
 def answer(input, params):
     called(f"{params['side']} {input}")
@@ -215,10 +217,19 @@ def test_plan(project):
     rules = HIGH_RISK + '\n[rules.accuracy]\nmetric = "correct"\nmax_drop = 0.05'
     suite = project.make(PRICED, RISKY, rules)
     plan = suite.plan()
-    assert (plan.first_pass, plan.least_calls, plan.max_calls, plan.cost) == (40, 44, 400, None)
+    assert (plan.first_pass, plan.least_calls, plan.max_calls, plan.cost) == (40, 161, 400, None)
     (rule,) = plan.rules
     assert (rule.broken_cases, rule.smallest_drop, rule.cases_needed) == (2, 0.1, 370)
     assert suite.check().calls == plan.least_calls
     plan = suite.plan(max_drop=0.1)
     assert (plan.cost, plan.rules[0].broken_cases) == (approx(plan.calls * 0.01), 3)
     assert "3 broken cases would block" in report(plan)
+
+
+def test_a_budget_that_allows_no_more_trials_gives_a_weaker_guarantee(project):
+    suite = project.make(cases=40, tables='[rules.all]\nmetric = "correct"\nmax_drop = 0.05')
+    full, cheap = suite.check(), suite.check(max_calls=80)
+    assert (full.verdict, full.calls, cheap.verdict, cheap.calls) == ("pass", 160, "pass", 80)
+    assert "A loss of 4 cases or more would have been caught" in flat(report(full))
+    assert "A loss of 7 cases or more would have been caught" in flat(report(cheap))
+    assert suite.gate(cheap.check).rules == cheap.rules

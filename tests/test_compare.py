@@ -4,6 +4,8 @@ from support.project import echo_cases, flat, report
 
 from samecase import UsageError
 
+pytestmark = pytest.mark.one_process
+
 SWAP = """
 def answer(input, params):
     return None if input in {"old": (0, 1), "new": (2, 3)}[params["side"]] else input

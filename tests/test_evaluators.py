@@ -9,6 +9,8 @@ from samecase.evaluators.catalogue import BUILT_INS
 from samecase.evaluators.numerals import numbers_in
 from samecase.tracing.exports import traces_in
 
+pytestmark = pytest.mark.one_process
+
 
 def trace_of(*spans):
     model = Span("m", "r", "chat", "model", 0, input=[{"role": "system", "content": SYSTEM}])

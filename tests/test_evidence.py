@@ -10,6 +10,8 @@ from samecase.gate import GateContext, decide
 from samecase.model import Case, Dataset, Metric, Rule, Score, Trial
 from samecase.stats.intervals import difference
 
+pytestmark = pytest.mark.one_process
+
 AGAINST_BASELINE = [{"require": "no_regression"}, {"max_drop": 0.05}]
 
 

@@ -6,6 +6,8 @@ import pytest
 from samecase import UsageError
 from samecase.privacy import Redactor
 
+pytestmark = pytest.mark.one_process
+
 
 @pytest.mark.parametrize(
     ("text", "redacted"),

@@ -13,7 +13,7 @@ from simulation import SCORES, empty_runs, numbered_cases, simulate
 
 from samecase.compare.comparison import compare
 from samecase.compare.readings import Paired
-from samecase.gate import decide
+from samecase.gate import GateContext, decide
 from samecase.model import Dataset, Metric, Rule, Score, Trial
 
 
@@ -40,18 +40,41 @@ def stored(before, after, metric=None, slices=1):
 
 
 @pytest.mark.parametrize(
-    ("cases", "outcome", "verdict", "calls"),
+    ("cases", "outcome", "verdict", "attempts_by_method"),
     [
-        (5, breaking(0), "pass", 10),
-        (5, breaking(1), "block", 18),
-        (5, lambda side, id, number: (side, id, number) != (1, "0", 0), "pass", 82),
-        (40, breaking(2), "pass", 88),
-        (40, breaking(3), "block", 104),
+        (5, breaking(0), "pass", {1: 10, 2: 80}),
+        (5, breaking(1), "block", {1: 18, 2: 18}),
+        (5, lambda side, id, number: (side, id, number) != (1, "0", 0), "pass", {1: 82, 2: 80}),
+        (40, breaking(2), "pass", {1: 88, 2: 168}),
+        (40, breaking(3), "block", {1: 104, 2: 104}),
     ],
 )
-def test_reference_verdicts(cases, outcome, verdict, calls):
-    ruling, made = check(cases, rule(max_drop=0.05), outcome)
-    assert (ruling.verdict, made) == (verdict, calls)
+def test_reference_verdicts(cases, outcome, verdict, attempts_by_method):
+    for method, attempts in attempts_by_method.items():
+        context = GateContext(method=method)
+        ruling, made = check(cases, rule(max_drop=0.05), outcome, context=context)
+        assert (ruling.verdict, made) == (verdict, attempts)
+
+
+@pytest.mark.parametrize("reuse", [False, True])
+def test_a_failure_that_comes_and_goes_is_seldom_missed(reuse):
+    """The first method passed a third of these."""
+    _, _, passed, *_ = gate_errors.measure((5, 0.05, "half", 1, True), 200, reuse)
+    assert float(passed) <= 5
+
+
+@pytest.mark.parametrize(
+    ("cases", "settings", "sentence"),
+    [
+        (40, {}, "A loss of 4 cases or more would have been caught at least 19 times in 20."),
+        (40, {"context": GateContext(method=1)}, "A loss of 7 cases or more would have been"),
+        (40, {"deterministic": True}, "3 cases or more would have been caught, if the agent is"),
+        (2, {"context": GateContext(method=1)}, "too few trials to catch failures that come"),
+    ],
+)
+def test_a_pass_says_what_it_would_have_caught(cases, settings, sentence):
+    ruling, _ = check(cases, rule(max_drop=0.05), breaking(0), **settings)
+    assert sentence in ruling.rules[0].catches
 
 
 @pytest.mark.parametrize(

@@ -7,6 +7,8 @@ from support.provider import Reply, failure
 
 from samecase import UsageError
 
+pytestmark = pytest.mark.one_process
+
 MODELS = ["anthropic:claude-haiku-4-5", "openai:gpt-4o-mini"]
 
 
@@ -172,7 +174,7 @@ def test_a_judge_decides_only_as_far_as_it_was_measured(project, provider):
     suite = project.make(agent, 36, FLOOR, evaluators=judge(run="deterministic = true"))
     suite.record("begin")
     unmeasured = suite.check()
-    assert (unmeasured.verdict, "not calibrated" in unmeasured.notes[-1]) == ("block", True)
+    assert (unmeasured.verdict, "not calibrated" in str(unmeasured.notes)) == ("block", True)
     sides = unmeasured.baseline.run, unmeasured.candidate.run
     assert suite.check(*sides, locked=True).verdict == "review"
 

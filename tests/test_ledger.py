@@ -6,6 +6,8 @@ from support.project import echo_cases, flat, report
 
 from samecase import UsageError
 
+pytestmark = pytest.mark.one_process
+
 BREAKS_C1 = """
 def answer(input, params):
     called(params["side"])
@@ -230,7 +232,7 @@ def test_a_new_case_is_run_on_the_approved_agent(project):
     suite = approved(project)
     in_ci(project)
     project.cases(echo_cases(5))
-    decision = suite.check("approved", "candidate")
+    decision = suite.check("approved", "candidate", max_calls=6)
     assert (decision.verdict, decision.calls) == ("pass", 6)
     assert [str(a) for a in decision.amendments] == ["case c4 added"]
 

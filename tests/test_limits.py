@@ -7,6 +7,8 @@ import time
 import pytest
 from support.provider import Reply, failure
 
+pytestmark = pytest.mark.one_process
+
 ASKING = """
 import anthropic
 client = anthropic.Anthropic(max_retries={retries})
@@ -37,7 +39,9 @@ JUDGE = '[evaluators.judged]\nuse = "agent:judge"\n'
 
 @pytest.mark.parametrize("limit", ["requests_per_minute = 1800", "tokens_per_minute = 180_000"])
 def test_both_sides_and_the_judges_share_one_rate(project, limit):
-    decision = project.make(TRACED, 10, f"{JUDGE}[run]\n{limit}\ntimeout = 1").check()
+    decision = project.make(
+        TRACED, 10, f"{JUDGE}[run]\n{limit}\ntimeout = 1\ndeterministic = true"
+    ).check()
     times = sorted(map(float, project.calls))
     assert len(times) == 60
     # Thirty a second, after the first call of each kind, whose size is not known beforehand.

@@ -1,6 +1,6 @@
 """A broken candidate never passes, whatever the baseline, the task, the rule and the accident.
 
-A seeded sample of the table runs by default. `SAMECASE_WHOLE_TABLE=1` runs all of it.
+A seeded sample of the table runs by default. `SAMECASE_WHOLE=1` runs all of it.
 """
 
 import os
@@ -120,7 +120,7 @@ BREAK_IT_THEMSELVES = [unlisted_file, drifting_provider, renamed_field]
 
 def cells():
     every = list(product(BASELINES, TASKS, RULES, ACCIDENTS))
-    if os.environ.get("SAMECASE_WHOLE_TABLE"):
+    if os.environ.get("SAMECASE_WHOLE"):
         return every
     random.Random(0).shuffle(every)
     return every[:24]

@@ -4,8 +4,11 @@ import json
 from xml.etree import ElementTree
 
 import msgspec
+import pytest
 from support.project import echo_cases
 from support.verdicts import make_suite
+
+pytestmark = pytest.mark.one_process
 
 ODD = "<script>客服 & $x$</script>"
 

@@ -18,6 +18,8 @@ from samecase.cli import app
 from samecase.model import Amendment
 from samecase.report import junit, markdown
 
+pytestmark = pytest.mark.one_process
+
 FILES = {"html": "r.html", "markdown": "r.md", "junit": "r.xml"}
 FLAGS = [word for kind, name in FILES.items() for word in (f"--{kind}", name)]
 TAGS = {"pass": "system-out", "block": "failure", "review": "skipped", "invalid": "error"}

@@ -14,6 +14,8 @@ from support.provider import KEY, Reply, failure
 
 from samecase import UsageError
 
+pytestmark = pytest.mark.one_process
+
 AGENT = """
 from openai import OpenAI
 client = OpenAI(max_retries=0)

@@ -5,6 +5,8 @@ from support.project import flat, report
 
 from samecase import UsageError
 
+pytestmark = pytest.mark.one_process
+
 AGENT = 'def answer(input, params): return "错" if params["side"] == "new" and input in (1, 2) else input'
 ASKS = '[rules.holds]\nmetric = "correct"\nrequire = "no_regression"\non_fail = "review"'
 FLOOR = '[rules.floor]\nmetric = "correct"\nrequire = "always"'

@@ -47,7 +47,7 @@ def test_the_arms_take_turns(project):
     project.make("def answer(input, params): called(params['side']); return input").check(
         concurrency=1
     )
-    assert project.calls == ["old", "new", "new", "old"] * 2
+    assert project.calls[:8] == ["old", "new", "new", "old"] * 2
 
 
 @pytest.mark.parametrize(

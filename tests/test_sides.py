@@ -79,7 +79,7 @@ def test_a_side_that_blocks_its_event_loop_does_not_slow_the_other(project):
         return input
     """
     project.write("calls.log", "")
-    decision = project.make(agent, tables="[run]\ntimeout = 20").check()
+    decision = project.make(agent, tables="[run]\ntimeout = 20\ndeterministic = true").check()
     assert (decision.calls, means(decision)) == (8, (1, 1))
 
 

@@ -5,6 +5,8 @@ from support.project import echo_cases, flat, report
 
 from samecase import UsageError
 
+pytestmark = pytest.mark.one_process
+
 BREAKS_LATE = 'def answer(input, params): called(input); return -1 if params["side"] == "new" and input > 5 else input'
 THREE = '[variants.baseline]\nside = "old"\n[variants.candidate]\nside = "new"\n[variants.other]\nside = "old"\nx = 1'
 EXACT = "[run]\ndeterministic = true\n"
@@ -57,7 +59,7 @@ def test_gate_alone_takes_the_latest_check_and_other_rules_do_not_erase_its_verd
 
 
 def test_runs_gives_costs_and_plan_keeps_to_max_cost(project):
-    suite = project.make(PRICED, 4, PRICES)
+    suite = project.make(PRICED, 4, PRICES + "[run]\ndeterministic = true")
     suite.check()
     assert (suite.runs()[0].cost, suite.runs()[0].checks[0].spent) == (4, 8)
     assert "$4.00" in project.cli("runs").out

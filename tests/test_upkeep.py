@@ -8,6 +8,8 @@ from support.project import flat
 
 from samecase import UsageError
 
+pytestmark = pytest.mark.one_process
+
 WORDY = """
 import os
 SHARED = "in every run " * 100

@@ -17,6 +17,8 @@ from samecase.model import Span, Trace
 from samecase.report.pages.graphs import graph
 from samecase.report.pages.marks import marked, pretty
 
+pytestmark = pytest.mark.one_process
+
 AGENT = """
 import samecase
 def answer(input, params):

@@ -103,7 +103,7 @@ def require(module):
 def test_an_unchanged_agent(project, models, stack, tracer):
     (library, agents), (tracing, start, switches) = STACKS[stack], TRACERS[tracer]
     require(library), require(tracing)
-    shutil.copytree(Path(__file__).parent / "agents", project.folder, dirs_exist_ok=True)
+    shutil.copytree(Path(__file__).parent / "programs", project.folder, dirs_exist_ok=True)
     cases = [
         {
             "id": f"{agent} {tool}",
@@ -149,7 +149,7 @@ def test_a_throttle_is_no_failure_of_the_product(project, models, monkeypatch, s
     monkeypatch.setenv("AWS_MAX_ATTEMPTS", "1")
     throttled = Response({"error": {"code": 429}}, 429, {"retry-after-ms": 1})
     models.trouble = lambda request, response: throttled
-    shutil.copytree(Path(__file__).parent / "agents", project.folder, dirs_exist_ok=True)
+    shutil.copytree(Path(__file__).parent / "programs", project.folder, dirs_exist_ok=True)
     project.make(f"from with_{stack} import {agent}\ndef answer(): {agent}('Hi')", 1)
     assert project.cli("run", "--json").json["errors"] == {
         "task": 0,

@@ -72,8 +72,8 @@ def wait_until(condition, seconds=60, pause=0.01):
 
 
 class Project:
-    def __init__(self, folder):
-        self.folder = folder
+    def __init__(self, folder, *, isolates=True):
+        self.folder, self._isolates = folder, isolates
         folder.mkdir(parents=True, exist_ok=True)
         self.suite = samecase.Suite(folder / "samecase.toml")
 
@@ -90,8 +90,14 @@ class Project:
     ):
         self.code("agent.py", agent)
         self.cases(echo_cases(cases) if isinstance(cases, int) else cases)
-        parts = (HEAD, keys, variants, evaluators, tables)
-        self.write("samecase.toml", "\n".join(map(dedent, parts)))
+        head, body = (
+            f"{HEAD}\n{dedent(keys)}",
+            "\n".join(map(dedent, (variants, evaluators, tables))),
+        )
+        if not self._isolates and "isolate" not in body:
+            body = body if "[run]" in body else f"[run]\n{body}"
+            body = body.replace("[run]\n", "[run]\nisolate = false\n")
+        self.write("samecase.toml", f"{head}\n{body}")
         if checks:
             self.code("checks.py", checks)
         return self.suite
@@ -148,7 +154,8 @@ class Project:
         return subprocess.Popen(
             [sys.executable, "-P", "-m", "samecase", *map(str, arguments)],
             cwd=self.folder,
-            env=os.environ | (env or {}),
+            # With little room, Python would leave its compiled modules cut short.
+            env=os.environ | (env or {}) | ({"PYTHONDONTWRITEBYTECODE": "1"} if room else {}),
             stdout=subprocess.PIPE,
             stderr=stderr,
             encoding="utf-8",

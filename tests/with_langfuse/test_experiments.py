@@ -8,6 +8,8 @@ from support.project import flat, report
 
 import samecase
 
+pytestmark = pytest.mark.one_process
+
 AGENT = """
 import samecase
 from opentelemetry import trace

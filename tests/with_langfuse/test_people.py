@@ -1,4 +1,7 @@
+import pytest
 from support.provider import Reply
+
+pytestmark = pytest.mark.one_process
 
 AGENT = (
     'def answer(input, params): return -1 if params["side"] == "new" and input in (1, 2) else input'

@@ -10,11 +10,13 @@ from support.server import Response
 
 from samecase import UsageError
 
+pytestmark = pytest.mark.one_process
+
 
 def make(
     project, cases=4, table="wait = 120\nread_back = 0.5", agent="def answer(input): return input"
 ):
-    return project.make(agent, cases, f"[langfuse]\n{table}")
+    return project.make(agent, cases, f"[run]\ndeterministic = true\n[langfuse]\n{table}")
 
 
 def unsent(project, standin, cases=4, table="wait = 120\nread_back = 0.5", **parts):

@@ -7,6 +7,8 @@ from support.project import echo_cases, flat
 
 from samecase import Unavailable, UsageError
 
+pytestmark = pytest.mark.one_process
+
 PROMPTED = '[params]\nprompt = { file = "prompt.md" }\n'
 
 

@@ -31,9 +31,11 @@ def with_drift(outcome: Outcome, evidence: Evidence, origin: Origin, settings: S
     clause = outcome.clause
     # Stored latencies come from another machine, so new ones may well differ.
     applies = clause.is_against_baseline and not evidence.metric.is_time
-    if not applies or settings.deterministic or outcome.wanted or outcome.kind == "missing":
+    if not applies or settings.deterministic or outcome.kind == "missing":
         return outcome
     drift = _Drift(clause, evidence, origin, settings)
+    if outcome.wanted:
+        return outcome if origin == "fresh" else drift.so_far() or outcome
     if outcome.verdict is Verdict.PASS and not outcome.warning:
         return drift.behind_pass() or outcome
     return outcome if origin == "fresh" else drift.behind_failure(outcome)
@@ -46,6 +48,11 @@ class _Drift:
         self._clause, self._evidence = clause, evidence
         self._origin, self._settings = origin, settings
         self._pairs, self._metric = evidence.pairs, evidence.metric
+
+    def so_far(self) -> Outcome | None:
+        """Further trials of every case would only mix new results with the stored ones."""
+        rerun = list(filter(self._has_reruns, self._clause.cases))
+        return self.behind_pass() if self._explains_the_loss(rerun) else None
 
     def behind_pass(self) -> Outcome | None:
         rerun = [id for id in self._clause.cases if self._has_reruns(id)]
@@ -68,13 +75,17 @@ class _Drift:
             is_coming = self._settings.rerun
             return replace(outcome, wanted=wanted, may_be_lifted=True) if is_coming else outcome
         probed = list(filter(self._has_reruns, probed))
-        before, after = (sum(self._loss(side, id) for id in probed) for side in SIDES)
-        at_first = sum(self._first_loss(id) for id in probed)
-        if before < max(after, at_first / 2) / 2 or before <= MARGIN:
+        if not self._explains_the_loss(probed):
             return outcome
         drifted = [id for id in probed if self._loss(BASELINE, id) > MARGIN]
         found = self._found(drifted, outcome.cases)
         return replace(found, reason=f"{found.reason}. Against those scores, {outcome.reason}")
+
+    def _explains_the_loss(self, ids: Sequence[str]) -> bool:
+        """Whether the baseline's reruns have lost much of what the candidate seemed to."""
+        before, after = (sum(self._loss(side, id) for id in ids) for side in SIDES)
+        at_first = sum(map(self._first_loss, ids))
+        return before > MARGIN and before >= max(after, at_first / 2) / 2
 
     def _has_reruns(self, id: str) -> bool:
         trials = self._pairs.runs[BASELINE].trials.get(id, ())

@@ -1,10 +1,11 @@
 """What a check will take, and what it can detect."""
 
 import math
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from statistics import fmean
 
 from samecase.compare.readings import Paired, known
+from samecase.gate.binary import leading
 from samecase.gate.evidence import Clause
 from samecase.gate.high_risk import SCREENING_TRIALS
 from samecase.gate.rules import clauses_of
@@ -37,13 +38,15 @@ class Sensitivity(Result):
     """To vouch for that traffic within the tolerance. No number does for a tolerance of 0."""
     variance: float
     variance_is_measured: bool
+    loss_caught: int
+    """The loss, in cases, that a check catches 19 times in 20 even if it comes and goes."""
 
 
 class Plan(Result):
     cases: int
     first_pass: int
     least_calls: int
-    """If nothing flips: the first pass, and the screening of high-risk cases."""
+    """If nothing flips: the first pass, and the further trials that a pass needs."""
     calls: int
     """Typically."""
     max_calls: int
@@ -72,8 +75,7 @@ def plan(
     clauses = [c for name, r in rules.items() for c in clauses_of(name, r, dataset, dataset.cases)]
     first_pass = least = calls = 2 * repeats * len(dataset)
     if not deterministic:
-        high_risk = {id for c in clauses if c.requirement == "no_regression" for id in c.cases}
-        least += len(high_risk) * max(0, SCREENING_TRIALS - repeats)
+        least = _trials_before_a_pass(clauses, metrics, dataset, repeats)
         calls = least + round(_TYPICAL_RERUNS * first_pass)
 
     trials = [t for t in latest.first_pass_trials() if t.status == "ok"] if latest else []
@@ -103,10 +105,29 @@ def plan(
     )
 
 
-def _sensitivity(clause: Clause, metric: Metric, compared: tuple[Run, Run] | None) -> Sensitivity:
+def _trials_before_a_pass(
+    clauses: Sequence[Clause], metrics: Mapping[str, Metric], dataset: Dataset, repeats: int
+) -> int:
+    """It takes every score for a pass or a fail. A graded one may need fewer trials."""
+    pairs = dict.fromkeys(dataset.cases, repeats)
+    on_means = [c for c in clauses if c.requirement == "tolerance" and c.rule.stat == "mean"]
+    for name, metric in metrics.items():
+        for clause in leading(c for c in on_means if c.rule.metric == name):
+            loss = power.loss_to_catch(_tolerance(clause, metric), len(clause.cases))
+            pairs |= {id: max(pairs[id], power.trials_to_catch(loss)) for id in clause.cases}
+    high_risk = {id for c in clauses if c.requirement == "no_regression" for id in c.cases}
+    screening = sum(max(0, SCREENING_TRIALS - pairs[id]) for id in high_risk)
+    return 2 * sum(pairs.values()) + screening
+
+
+def _tolerance(clause: Clause, metric: Metric) -> float:
     assert clause.rule.tolerance
     amount, is_relative = clause.rule.tolerance
-    tolerance, cases = amount if is_relative else amount / metric.width, len(clause.cases)
+    return amount if is_relative else amount / metric.width
+
+
+def _sensitivity(clause: Clause, metric: Metric, compared: tuple[Run, Run] | None) -> Sensitivity:
+    tolerance, cases = _tolerance(clause, metric), len(clause.cases)
     means = Paired(*compared).metrics[metric.name].means if compared else {}
     differences = [(new - old) / metric.width for old, new in means.values()]
     is_measured = len(differences) > 1
@@ -124,4 +145,5 @@ def _sensitivity(clause: Clause, metric: Metric, compared: tuple[Run, Run] | Non
         cases_needed=power.cases_needed(spread, tolerance) if tolerance else None,
         variance=spread,
         variance_is_measured=is_measured,
+        loss_caught=math.ceil(power.loss_to_catch(tolerance, cases) - power.MARGIN),
     )

@@ -30,7 +30,7 @@ def render(plan: Plan) -> Iterator[RenderableType]:
             f"at least {plan.least_calls:,}, but the budget allows only {plan.max_calls:,}. The "
             "check would stop with no verdict on the agent: raise max_calls or max_cost"
         )
-    yield fields([("calls", text(calls)), ("time", text(time)), ("cost", text(cost))])
+    yield fields([("attempts", text(calls)), ("time", text(time)), ("cost", text(cost))])
     for rule in plan.rules:
         where = f", in its smallest slice ({slice_name(rule.slice)})" if rule.slice else ""
         title = f"{rule.rule}{where}: {count(rule.cases, 'case')}, tolerance {rule.tolerance:g}"
@@ -38,14 +38,14 @@ def render(plan: Plan) -> Iterator[RenderableType]:
 
 
 def _sensitivity(rule: Sensitivity) -> Iterator[tuple[str, RenderableType]]:
-    yield (
-        "these cases",
-        text(
-            f"{count(rule.broken_cases, 'broken case')} would block, a drop of "
-            f"{rule.smallest_drop:.3f}. To see a loss of that size that is only intermittent, use "
-            f"repeats = {rule.repeats_needed} or more."
-        ),
-    )
+    said = f"{count(rule.broken_cases, 'broken case')} would block, a drop of "
+    said += f"{rule.smallest_drop:.3f}."
+    if not rule.slice:
+        said += (
+            " Failures that come and go are caught 19 times in 20 if they add up to "
+            f"{count(rule.loss_caught, 'case')}."
+        )
+    yield "these cases", text(said)
     needed = f"takes {count(rule.cases_needed, 'case')}" if rule.cases_needed else "cannot be done"
     origin = "measured in the latest check" if rule.variance_is_measured else "assumed"
     yield (

@@ -126,10 +126,10 @@ class Runner:
         with closing(Scheduler()) as scheduler:
             try:
                 while (queue.next and not self.stopped) or scheduler.active:
-                    while (job := queue.next) and self._admits(job, scheduler.active):
-                        scheduler.start(work(queue.start()))
                     # No call starts before all that has finished is saved.
                     self._save()
+                    while (job := queue.next) and self._admits(job, scheduler.active):
+                        scheduler.start(work(queue.start()))
                     self._on_progress(progress)
                     if self._cancel.is_set():
                         raise Cancelled

@@ -21,6 +21,15 @@ def decide_binary(
     return _Procedure(clauses, evidence, settings).decide()
 
 
+def leading(clauses: Iterable[Clause]) -> list[Clause]:
+    """Those that lie within no other. They get the stated miss rate, which costs more trials."""
+    found: dict[Clause, set[str]] = {}
+    for clause in sorted(clauses, key=lambda clause: -len(clause.cases)):
+        if not any(wider > set(clause.cases) for wider in found.values()):
+            found[clause] = set(clause.cases)
+    return list(found)
+
+
 class _Procedure:
     def __init__(self, clauses: Sequence[Clause], evidence: Evidence, settings: Settings) -> None:
         self.clauses, self.evidence, self.settings = clauses, evidence, settings
@@ -43,14 +52,9 @@ class _Procedure:
         return findings | self._from_opening(deep, of_cases, deep)
 
     def _leading(self) -> list[Clause]:
-        """Those that get the stated miss rate. It would cost too much for every slice."""
         if self.settings.method < 2 or self.settings.deterministic:
             return []
-        leading: dict[Clause, set[str]] = {}
-        for clause in sorted(self.clauses, key=lambda clause: -len(clause.cases)):
-            if not any(wider > set(clause.cases) for wider in leading.values()):
-                leading[clause] = set(clause.cases)
-        return list(leading)
+        return leading(self.clauses)
 
     def _allowance(self, clause: Clause) -> float:
         """The share of the clause's cases that may be lost."""
