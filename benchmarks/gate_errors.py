@@ -139,8 +139,10 @@ if __name__ == "__main__":
     parser.add_argument("--runs", type=int, default=2000)
     parser.add_argument("--reuse", action="store_true")
     parser.add_argument("--cases", type=int, action="append", help="only the rows of this size")
+    parser.add_argument("--change", action="append", help="only the rows with this change")
     options = parser.parse_args()
     rows = [row for row in SCENARIOS if not options.cases or row[0] in options.cases]
+    rows = [row for row in rows if not options.change or row[2] in options.change]
     print("| Cases, tolerance | Change | Error % | Review % | Attempts ", end="")
     print("| Mean of 1 | Mean of 3 | Any flip | Retry |\n" + "|---" * 9 + "|")
     with ProcessPoolExecutor() as pool:

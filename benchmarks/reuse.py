@@ -107,7 +107,7 @@ def measure(edited, is_stored, seed):
 
 if __name__ == "__main__":
     parser = argparse.ArgumentParser(description=__doc__)
-    parser.add_argument("--runs", type=int, default=20)
+    parser.add_argument("--runs", type=int, default=10)
     runs = parser.parse_args().runs
     print("| Change | Live model calls, mean | Lowest to highest | Passed | Target |")
     print("|---" * 5 + "|")

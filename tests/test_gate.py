@@ -56,6 +56,14 @@ def test_reference_verdicts(cases, outcome, verdict, attempts_by_method):
         assert (ruling.verdict, made) == (verdict, attempts)
 
 
+def test_one_unlucky_case_among_many_small_slices_does_not_block():
+    def outcome(side, id, number):
+        return id != "0" or (not side if number < 5 else (number + side) % 2 == 0)
+
+    runs = empty_runs(numbered_cases(200, 67))
+    assert simulate(runs, rule(by="slice", max_drop=0.05), outcome)[0].verdict == "pass"
+
+
 @pytest.mark.parametrize("reuse", [False, True])
 def test_a_failure_that_comes_and_goes_is_seldom_missed(reuse):
     """The first method passed a third of these."""

@@ -41,8 +41,12 @@ class CaseTrials:
         return direction_of(*self.tallies(self.opening))
 
     @property
+    def values(self) -> Values:
+        return [[*self.opening[side], *self.fresh[side]] for side in SIDES]
+
+    @property
     def effect(self) -> Effect:
-        before, after = ([*self.opening[side], *self.fresh[side]] for side in SIDES)
+        before, after = self.values
         drawn = len(self.opening[0]), len(self.opening[1])
         if not self._scale.is_paired:
             return effect(*self.tallies([before, after]), drawn)

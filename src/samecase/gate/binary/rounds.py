@@ -7,6 +7,7 @@ of all flipped cases catches a loss that is spread thinly.
 import math
 from collections import Counter
 from collections.abc import Collection, Iterable, Mapping, Sequence
+from statistics import fmean
 from typing import NamedTuple
 
 from samecase.compare.readings import SIDES
@@ -17,7 +18,7 @@ from samecase.gate.flips import confirmed, label_of
 from samecase.gate.guarantees import of_one_pass, of_several_trials
 from samecase.model import Verdict
 from samecase.stats.power import MARGIN, allowed_losses, loss_to_catch
-from samecase.stats.samples import z_for
+from samecase.stats.samples import shuffled_error, z_for
 
 FRESH_PAIRS = (2, 4, 8, 16)
 # Standard errors that a one-sided test needs.
@@ -112,7 +113,11 @@ class Rounds:
             return Verdict.PASS, []
         is_past_limit = total + self.caution.past_limit * error < -limit - MARGIN
         # Only a block is corrected for the number of clauses: a pass already needs every one.
-        is_real = total + z_for(self.caution.real_loss / self.settings.clauses) * error < -MARGIN
+        z = z_for(self.caution.real_loss / self.settings.clauses)
+        is_real = total + z * error < -MARGIN
+        if is_real and self.settings.method > 1 and clause not in {*self.strict, *self.screened}:
+            # Among many small slices, one will show 5 of 5 against 0 of 5 by chance.
+            is_real = self._is_beyond_chance(flips, z)
         if net - open_up > allowed or (is_past_limit and is_real):
             return Verdict.BLOCK, []
         if clause in self.screened:
@@ -125,6 +130,12 @@ class Rounds:
         if is_in_doubt:
             return Verdict.REVIEW, [f for f in flips if f.label in ("unconfirmed", "flaky")]
         return (Verdict.PASS, []) if net + open_down <= allowed else (Verdict.REVIEW, unconfirmed)
+
+    def _is_beyond_chance(self, flips: Sequence[CaseTrials], z: float) -> bool:
+        """By shuffling each case's trials between the sides, which holds for few trials too."""
+        values = [flip.values for flip in flips]
+        loss = sum(self.evidence.metric.harm(fmean(new) - fmean(old)) for old, new in values)
+        return loss > z * math.hypot(*(shuffled_error(old, new) for old, new in values))
 
     def _absent(self, flips: Iterable[CaseTrials], fresh: int) -> frozenset[Want]:
         absent = self.evidence.absent
