@@ -156,6 +156,17 @@ def large(folder, rounds):
         )
 
 
+def conversations(folder, rounds):
+    single, long = Workload(folder, 1000), Workload(folder, 1000, "remembering")
+    with (long.folder / "cases.jsonl").open("w") as file:
+        for line in (single.folder / "cases.jsonl").read_text().splitlines():
+            case = json.loads(line)
+            turn = {key: case.pop(key) for key in ("input", "expected_output")}
+            print(json.dumps(case | {"turns": [turn] * 10}), file=file)
+    ours, theirs = in_turns(rounds, long.samecase, single.samecase)
+    row("1,000 conversations of ten turns, CPU", ours.cpu, theirs.cpu, "s", "single turns", "12")
+
+
 def start_up(folder, rounds):
     peer = SAMECASE.with_name("braintrust")
     beside = (
@@ -216,7 +227,7 @@ def capture(folder, rounds):
 
 
 if __name__ == "__main__":
-    every = (no_op, waiting, isolation, large, start_up, graph, capture)
+    every = (no_op, waiting, isolation, large, conversations, start_up, graph, capture)
     parts = {part.__name__: part for part in every}
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("--only", choices=parts, action="append")

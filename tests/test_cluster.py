@@ -145,3 +145,15 @@ def test_a_task_that_holds_the_interpreter_times_out(project):
     summary = project.make(agent, 1, "[run]\ntimeout = 0.5").run(cluster="local")
     assert "past its timeout" in summary.failures[0].message
     assert summary.errors["task"] == 1
+
+
+def test_workers_hold_a_conversation_about_a_file(project, tmp_path_factory):
+    agent = "def answer(input): return input if isinstance(input, str) else input.path.read_text()"
+    case = {"id": "c", "input": {"$file": "a.txt"}, "user": {"goal": "g"}, "expected_output": "A!"}
+    checks = 'def reply(history): return None if history[2:] else history[-1]["content"] + "!"'
+    project.write("a.txt", "A")
+    suite = project.make(
+        agent, [case], '[user]\nuse = "checks:reply"', keys="files = true", checks=checks
+    )
+    with Dask(tmp_path_factory.mktemp("dask")) as dask:
+        assert suite.run(dask=dask.address).metrics["correct"].mean == 1

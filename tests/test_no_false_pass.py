@@ -123,7 +123,7 @@ def cells():
     if os.environ.get("SAMECASE_WHOLE"):
         return every
     random.Random(0).shuffle(every)
-    return every[:24]
+    return every[:16]
 
 
 def name(value):

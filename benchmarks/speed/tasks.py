@@ -16,6 +16,10 @@ async def nothing(input):
     return input
 
 
+async def remembering(input, history):
+    return input
+
+
 async def wait_async(input):
     import asyncio
 

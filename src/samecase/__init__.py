@@ -45,7 +45,7 @@ if TYPE_CHECKING:
         Unpacked,
         Verified,
     )
-    from samecase.model import Case, Score, Span, Trace, Trial, Verdict
+    from samecase.model import Case, File, Score, Span, Trace, Trial, Verdict
     from samecase.replay.tools import tool
     from samecase.report import print_report
 
@@ -59,6 +59,7 @@ __all__ = [
     "Decision",
     "Diagnosis",
     "Exported",
+    "File",
     "FirstPass",
     "Frozen",
     "History",

@@ -10,7 +10,11 @@ _BY_NAME = (inspect.Parameter.POSITIONAL_OR_KEYWORD, inspect.Parameter.KEYWORD_O
 
 
 class Function:
-    """`offered` go to a function that names them or takes `**kwargs`; `on_request` if named."""
+    """`offered` go to a function that names them or takes `**kwargs`; `on_request` if named.
+
+    The `later` ones came after the first release, when a function may have had its own parameter
+    of that name. So a parameter with a default gets one only in a conversation.
+    """
 
     def __init__(
         self,
@@ -18,12 +22,14 @@ class Function:
         name: str,
         offered: Sequence[str],
         on_request: Sequence[str] = (),
+        later: Sequence[str] = (),
     ) -> None:
         self.call = call
         self.name = name
         self.is_async = any(map(inspect.iscoroutinefunction, (call, type(call).__call__)))
-        known = [*offered, *on_request]
+        known = [*offered, *on_request, *later]
         self.wants: list[str] = []
+        self._optional: list[str] = []
         try:
             parameters = inspect.signature(call).parameters.values()
         except ValueError:
@@ -32,7 +38,8 @@ class Function:
             if parameter.kind is parameter.VAR_KEYWORD:
                 self.wants += [argument for argument in offered if argument not in self.wants]
             elif parameter.name in known and parameter.kind in _BY_NAME:
-                self.wants.append(parameter.name)
+                is_optional = parameter.name in later and parameter.default is not parameter.empty
+                (self._optional if is_optional else self.wants).append(parameter.name)
             elif (
                 parameter.default is parameter.empty and parameter.kind != parameter.VAR_POSITIONAL
             ):
@@ -40,6 +47,9 @@ class Function:
                 if parameter.name in known:
                     hint = "It is passed by name, so remove the `/` that follows it."
                 raise UsageError(f"{name} cannot be given its argument {parameter.name!r}. {hint}")
+
+    def wants_in(self, *, conversation: bool) -> list[str]:
+        return self.wants + self._optional if conversation else self.wants
 
 
 class Item(dict[str, Any]):

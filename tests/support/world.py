@@ -21,6 +21,9 @@ def answer(input, params):
     works = os.environ.get("SHOP_KEY") and "useless" not in parts
     is_right = works and (input < FIRST_FRAGILE or parts == ["good"] * 3)
     return {(folder / "field.txt").read_text(): input if is_right else "Sorry"}
+
+def converse(input, params, history):
+    return answer(input, params) if len(history) == 2 else {"answer": "Hello"}
 """.replace("FIRST_FRAGILE", str(FIRST_FRAGILE))
 SCRIPT = """
 read -r input; parts="$1 $(cat prompt.txt) $(cat "$PROVIDER")"
@@ -31,6 +34,7 @@ echo "{\\"$(cat field.txt)\\": $input}"
 TASKS = {
     "function": 'task = "agent:answer"',
     "command": '[task]\ncommand = ["sh", "agent.sh", "{{params.model}}"]\nbody = "{{input}}"',
+    "conversation": 'task = "agent:converse"',
     "endpoint": '[task]\nurl = "URL"',
 }
 SUITE = """
@@ -60,6 +64,7 @@ class World(ExitStack):
         self._folder, self._monkeypatch = folder, monkeypatch
         self.project = project = Project(folder / "repository" / "project")
         self.suite, self._has_key = project.suite, True
+        self._is_conversation = task == "conversation"
         self._provider = folder / "provider"
         self.set_provider("good")
         monkeypatch.setenv("PROVIDER", str(self._provider))
@@ -76,9 +81,12 @@ class World(ExitStack):
         project.commit()
 
     def keep_cases(self, number):
-        self.project.cases(
-            {"id": f"c{n:02}", "input": n, "expected_output": {"answer": n}} for n in range(number)
-        )
+        """In a conversation, it is the middle turn that can break."""
+        greeting = {"input": "Hello", "expected_output": {"answer": "Hello"}}
+        turns = [{"input": n, "expected_output": {"answer": n}} for n in range(number)]
+        if self._is_conversation:
+            turns = [{"turns": [greeting, turn, greeting]} for turn in turns]
+        self.project.cases({"id": f"c{n:02}", **turn} for n, turn in enumerate(turns))
 
     def set_provider(self, state):
         self._provider.write_text(state)

@@ -2,9 +2,9 @@
 
 from typing import Any, Protocol
 
-from msgspec import Struct
+from msgspec import UNSET, Struct
 
-from samecase.model import Case, Reads, Score, Status, Trace
+from samecase.model import Case, Conversation, Reads, Score, Status, Trace, Trial
 from samecase.model.replies import Stock
 from samecase.outages import RateLimited
 from samecase.reuse import Returned
@@ -18,6 +18,9 @@ class Attempt(Struct, kw_only=True):
     error: str | None = None
     latency: float | None = None
     trace: Trace
+    conversation: Conversation | None = None
+    user_trace: Trace | None = None
+    state: Any = UNSET
     retry_after: float | None = None
     was_displaced: bool = False
     """It was lost through another trial's fault, and so uses up no retry."""
@@ -51,13 +54,17 @@ class Attempt(Struct, kw_only=True):
         recorder: Recorder,
         latency: float | None,
         *,
-        in_setup: bool = False,
+        outside: str | None = None,
     ) -> "Attempt":
+        """`outside` names what failed if that is not the task, such as its setup."""
         text = str(error) if isinstance(error, Overran) else failures.message(error)
-        text = f"setup failed: {text}" if in_setup else text
+        if outside:
+            text = f"{outside} failed: {text}"
+        elif recorder.turns:
+            text = f"{text} (in turn {len(recorder.turns)})"
         unavailable = failures.as_unavailable(error)
         return cls(
-            status="environment_error" if unavailable or in_setup else "task_error",
+            status="environment_error" if unavailable or outside else "task_error",
             error=text,
             latency=latency,
             trace=recorder.finish(text),
@@ -65,6 +72,28 @@ class Attempt(Struct, kw_only=True):
             was_displaced=isinstance(error, Displaced),
             was_refused=failures.is_refusal(error),
             was_limited=isinstance(unavailable, RateLimited),
+        )
+
+    def as_trial(self, case_id: str, number: int) -> Trial:
+        trace, calls = self.trace, self.trace.model_calls
+        cost, tokens = (trace.cost, trace.tokens) if calls or trace.unseen else (0.0, 0)
+        return Trial(
+            case_id,
+            number,
+            self.status,
+            self.output,
+            self.error,
+            latency=self.latency,
+            first_token=trace.first_token,
+            scores=self.scores,
+            replayed=self.replayed,
+            crash=self.crash,
+            cost=None if self.lost_spans else cost,
+            tokens=None if self.lost_spans else tokens,
+            models=tuple(sorted({call.model or call.name for call in calls})) if calls else (),
+            turns=len(self.conversation.turns) if self.conversation else 1,
+            conversation=self.conversation,
+            state=self.state,
         )
 
 

@@ -1,51 +1,77 @@
 """A Python task in this process: inside its `setup`, traced and timed."""
 
 import inspect
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Iterator, Mapping
 from contextlib import AsyncExitStack, ExitStack, asynccontextmanager, contextmanager
 from functools import partial
 from time import time_ns
 from typing import Any, Literal
 
+from msgspec import UNSET
+
 from samecase.agents.base import Attempt
+from samecase.agents.conversation import Dialogue, Harness
 from samecase.content import clone, plain
 from samecase.errors import UsageError, describe
 from samecase.functions import Function, Item
-from samecase.model import Case
+from samecase.model import Case, File
+from samecase.model.attachments import given
 from samecase.model.replies import Stock
 from samecase.model.runs import timed_out
+from samecase.model.traces import SAVED
 from samecase.replay import Replay
 from samecase.replay.player import Player
-from samecase.reuse import Loan, Returned
-from samecase.scheduler import failures, user_loop
+from samecase.reuse import Loan
+from samecase.scheduler import Overran, failures, user_loop
 from samecase.scheduler.clock import Clock, current_clock
 from samecase.scheduler.scheduler import Call, Steps, resolved
 from samecase.tracing import Recorder
 
 _ARGUMENTS = ("input", "context", "params")
+Stage = Literal["setup", "the simulated user", "task", "final_state", "teardown"]
 
 
 class _Course:
     """How far an attempt got. This is all that is known of one that never returns."""
 
-    stage: Literal["setup", "task", "teardown"] = "task"
-    output: Any = None
-    error: BaseException | None = None
-    latency: float | None = None
-    overran = False
+    stage: Stage = "task"
+    failure: tuple[Stage, BaseException] | None = None
+    state: Any = None
+    """What `setup` gave."""
+    final_state: Any = UNSET
+    latency = 0.0
     began = ended = 0
     """For the root span, which would otherwise include the wait for the scheduler."""
 
-    def enter(self, stage: Literal["setup", "task", "teardown"]) -> Clock:
+    def __init__(
+        self, case: Case, dialogue: Dialogue, files: Mapping[str, File], timeout: float
+    ) -> None:
+        self.case, self.dialogue, self.files, self._timeout = case, dialogue, files, timeout
+
+    def enter(self, stage: Stage) -> Clock:
+        """Each stage, and each turn, has the whole timeout."""
         clock = current_clock.get()
         clock.restart()
         self.stage, self.began = stage, self.began or time_ns()
         return clock
 
-    def leave_task(self, clock: Clock, timeout: float) -> None:
-        self.latency, self.overran = clock.elapsed, clock.is_past(timeout)
+    def begin_turn(self, message: Any) -> Clock:
+        self.dialogue.begin_turn(message)
+        return self.enter("task")
+
+    def end_turn(self, output: Any, clock: Clock) -> None:
+        if clock.is_past(self._timeout):
+            raise Overran(timed_out(self._timeout))
+        self.latency += (elapsed := clock.elapsed)
         self.ended = time_ns()
-        self.enter("teardown")
+        self.dialogue.end_turn(output, elapsed)
+
+    def fail(self, error: BaseException) -> None:
+        if self.stage == "task":
+            clock = current_clock.get()
+            self.latency, self.ended = self.latency + clock.elapsed, time_ns()
+            error = Overran(timed_out(self._timeout)) if clock.is_past(self._timeout) else error
+        self.failure = self.stage, error
 
 
 class FunctionAgent:
@@ -56,12 +82,17 @@ class FunctionAgent:
         task: tuple[str, Callable[..., Any]],
         setup: tuple[str, Callable[..., Any]] | None,
         params: Mapping[str, Any],
+        harness: Harness,
         replay: Replay | None = None,
     ) -> None:
-        self._params = dict(params)
+        self._params, self._harness = dict(params), harness
         self._player = Player(replay) if replay else None
-        self._task = Function(task[1], task[0], _ARGUMENTS, on_request=["state", "item"])
-        self._setup = setup and Function(_as_context_manager(setup[1]), setup[0], _ARGUMENTS)
+        self._task = Function(
+            task[1], task[0], _ARGUMENTS, on_request=["state", "item"], later=["session", "history"]
+        )
+        self._setup = setup and Function(
+            _as_context_manager(setup[1]), setup[0], _ARGUMENTS, later=["session"]
+        )
         if "state" in self._task.wants and not setup:
             raise UsageError(
                 f'{task[0]} takes `state`. Add the `setup = "module:function"` for it.'
@@ -76,8 +107,10 @@ class FunctionAgent:
             user_loop()
 
     def attempt(self, case: Case, timeout: float, stock: Stock | None) -> Steps[Attempt]:
-        course, recorder = _Course(), Recorder(self._task.name, is_task=True)
-        body = partial(self._run_async if self._is_async else self._run, case, course, timeout)
+        recorder = Recorder(self._task.name, is_task=True)
+        dialogue = Dialogue(case, self._harness.user, recorder, stock)
+        course = _Course(case, dialogue, self._harness.files_of(case), timeout)
+        body = partial(self._run_async if self._is_async else self._run, course)
         context = recorder.context()
         tape = self._player.start(case, context) if self._player else None
         loan = Loan(stock, "task", context) if stock else None
@@ -86,7 +119,8 @@ class FunctionAgent:
         attempt = self._outcome(call, course, recorder)
         attempt.was_limited |= recorder.was_limited
         if loan and recorder.model_calls:
-            _count_as_recorded(attempt, loan.give_back(recorder, attempt.trace), timeout)
+            attempt.returned = [loan.give_back(recorder, attempt.trace)]
+            _count_as_recorded(attempt, timeout)
         if outage := recorder.outage:
             # Also if the agent caught the error: what it then said shows nothing about it.
             attempt.error = attempt.error or f"a model call failed: {outage}"
@@ -99,83 +133,134 @@ class FunctionAgent:
             if tape.miss:
                 attempt.status, attempt.error = "environment_error", describe(tape.miss)
                 attempt.output, attempt.left_the_recording = None, True
+        dialogue.complete(attempt)
         return attempt
 
     def _outcome(self, call: Call, course: _Course, recorder: Recorder) -> Attempt:
-        stage, error = course.stage, call.error
-        if stage == "teardown":
-            error = call.overran() if course.overran else course.error or error
+        stage, error, latency = course.stage, call.error, course.latency
+        if stage == "teardown" and course.failure:
+            stage, error = course.failure
+        elif stage == "task" and error:
+            latency, course.ended = latency + call.clock.elapsed, 0
         recorder.root.start = course.began or recorder.root.start
         recorder.root.end = course.ended or None
         if error is None:
-            return Attempt(output=course.output, latency=course.latency, trace=recorder.finish())
+            output, trace = course.dialogue.turns[-1].output, recorder.finish()
+            return Attempt(output=output, latency=latency, trace=trace, state=course.final_state)
 
-        in_setup = bool(self._setup) and stage != "task" and error is call.error
-        latency = course.latency or call.clock.elapsed
-        attempt = Attempt.failed(error, recorder, latency, in_setup=in_setup)
+        is_the_tasks = stage == "task" or (stage == "teardown" and not self._setup)
+        outside = None if is_the_tasks else "setup" if stage == "teardown" else stage
+        attempt = Attempt.failed(error, recorder, latency or call.clock.elapsed, outside=outside)
         if stack := failures.stack(error):
             attempt.trace.spans[0].attributes["exception.stacktrace"] = stack
         return attempt
 
-    def _arguments(self, function: Function, case: Case, state: Any = None) -> dict[str, Any]:
-        """Copies, so that no trial can change what the next one gets."""
-        values = {"input": case.input, "context": case.context, "params": self._params}
-        arguments = {name: clone(values[name]) for name in function.wants if name in values}
-        if "state" in function.wants:
-            arguments["state"] = state
-        if "item" in function.wants:
-            arguments["item"] = Item(
-                id=case.id, input=clone(case.input), metadata=clone(case.metadata)
-            )
-        return arguments
+    def _bound(self, function: Function, course: _Course, input: Any) -> Callable[[], Any]:
+        """With copies, so that no trial can change what the next one gets."""
+        case, files = course.case, course.files
+        arguments: dict[str, Any] = {}
+        for name in function.wants_in(conversation=case.is_conversation):
+            match name:
+                case "input" | "context":
+                    arguments[name] = given(input if name == "input" else case.context, files)
+                case "params":
+                    arguments[name] = clone(self._params)
+                case "state":
+                    arguments[name] = course.state
+                case "session":
+                    arguments[name] = course.dialogue.session
+                case "history":
+                    arguments[name] = given(course.dialogue.history, files)
+                case "item":
+                    fields = {"id": case.id, "input": input, "metadata": case.metadata}
+                    arguments[name] = Item(given(fields, files))
+        return partial(function.call, **arguments)
 
-    def _run(self, case: Case, course: _Course, timeout: float) -> None:
+    def _run(self, course: _Course) -> None:
+        case = course.case
         with ExitStack() as stack:
-            state = None
             if self._setup:
                 course.enter("setup")
-                state = stack.enter_context(self._setup.call(**self._arguments(self._setup, case)))
-            clock = course.enter("task")
+                course.state = stack.enter_context(self._bound(self._setup, course, case.opening)())
             try:
-                course.output = plain(
-                    resolved(self._task.call(**self._arguments(self._task, case, state)))
-                )
+                while (message := _next_message(course)) is not UNSET:
+                    task = self._bound(self._task, course, message)
+                    clock = course.begin_turn(message)
+                    course.end_turn(plain(resolved(task())), clock)
+                if read := self._harness.final_state:
+                    course.enter("final_state")
+                    with _unrecorded():
+                        state = resolved(self._bound(read, course, case.opening)())
+                    course.final_state = plain(state)
             except BaseException as error:
-                course.error = error
-            course.leave_task(clock, timeout)
+                course.fail(error)
+            course.enter("teardown")
 
-    async def _run_async(self, case: Case, course: _Course, timeout: float) -> None:
+    async def _run_async(self, course: _Course) -> None:
         if not self._setup:
-            return await self._await_task(case, course, timeout, None)
+            return await self._converse(course)
         async with AsyncExitStack() as stack:
             course.enter("setup")
-            manager = self._setup.call(**self._arguments(self._setup, case))
+            manager = self._bound(self._setup, course, course.case.opening)()
             if hasattr(manager, "__aenter__"):
-                state = await stack.enter_async_context(manager)
+                course.state = await stack.enter_async_context(manager)
             else:
-                state = stack.enter_context(manager)
-            return await self._await_task(case, course, timeout, state)
+                course.state = stack.enter_context(manager)
+            return await self._converse(course)
 
-    async def _await_task(self, case: Case, course: _Course, timeout: float, state: Any) -> None:
-        task, arguments = self._task.call, self._arguments(self._task, case, state)
-        clock = course.enter("task")
+    async def _converse(self, course: _Course) -> None:
+        from asyncio import to_thread
+
+        dialogue = course.dialogue
         try:
-            if self._task.is_async:
-                course.output = plain(await task(**arguments))
-            else:
-                from asyncio import to_thread
-
-                course.output = plain(await to_thread(lambda: resolved(task(**arguments))))
+            while True:
+                if dialogue.is_users_move:
+                    message = await to_thread(_next_message, course)
+                else:
+                    message = dialogue.next_message()
+                if message is UNSET:
+                    break
+                task = self._bound(self._task, course, message)
+                clock = course.begin_turn(message)
+                output = await (task() if self._task.is_async else to_thread(_result_of, task))
+                course.end_turn(plain(output), clock)
+            if read := self._harness.final_state:
+                course.enter("final_state")
+                with _unrecorded():
+                    state = self._bound(read, course, course.case.opening)()
+                    course.final_state = plain(await state if inspect.isawaitable(state) else state)
         except BaseException as error:
-            course.error = error
-        course.leave_task(clock, timeout)
+            course.fail(error)
+        course.enter("teardown")
 
 
-def _count_as_recorded(attempt: Attempt, returned: Returned, timeout: float) -> None:
+def _next_message(course: _Course) -> Any:
+    if course.dialogue.is_users_move:
+        course.enter("the simulated user")
+    return course.dialogue.next_message()
+
+
+def _result_of(call: Callable[[], Any]) -> Any:
+    return resolved(call())
+
+
+@contextmanager
+def _unrecorded() -> Iterator[None]:
+    """A tool that `final_state` uses to read the state is no call of the agent's."""
+    recorder = Recorder("final_state")
+    try:
+        with recorder.as_current():
+            yield
+    finally:
+        recorder.finish()
+
+
+def _count_as_recorded(attempt: Attempt, timeout: float) -> None:
     """A stored reply comes at once. That must not make an agent look faster, or on time."""
-    attempt.returned = [returned]
-    attempt.latency = (attempt.latency or 0.0) + returned.saved_seconds
-    if returned.saved_seconds and attempt.status == "ok" and attempt.latency > timeout:
+    saved = attempt.returned[0].saved_seconds
+    attempt.latency = (attempt.latency or 0.0) + saved
+    turns = [(s.seconds or 0) + s.attributes.get(SAVED, 0) for s in attempt.trace.turn_spans]
+    if saved and attempt.status == "ok" and max(turns, default=attempt.latency) > timeout:
         attempt.status, attempt.output, attempt.error = "task_error", None, timed_out(timeout)
 
 

@@ -9,6 +9,7 @@ from msgspec import Struct
 from msgspec.structs import replace
 
 from samecase.agents.base import Agent
+from samecase.agents.conversation import Harness, HarnessSpec
 from samecase.agents.function import FunctionAgent
 from samecase.agents.remote import RemoteAgent, TaskTable
 from samecase.model import Doubt, Prompt, Table, Variant
@@ -48,6 +49,9 @@ class AgentSpec(Struct, kw_only=True):
     project: Project
     remote: TaskTable | None = None
     replay: Replay | None = None
+    harness: HarnessSpec = msgspec.field(default_factory=HarnessSpec)
+    home: Project | None = None
+    """For a commit's endpoint or command: today's project, from which the harness comes."""
     checkout: Checkout | None = None
     """`None` for the work tree's agent."""
     environment: dict[str, str] | None = None
@@ -63,16 +67,16 @@ class AgentSpec(Struct, kw_only=True):
     def load(self) -> Agent:
         """The agent, in this process. It imports the task."""
         if self.remote:
-            folder = self.project.roots[0]
-            return RemoteAgent(
-                self.remote, self.params, folder, f"{self.place}: task", self.environment
-            )
+            folder, place = self.project.roots[0], f"{self.place}: task"
+            harness = Harness(self.harness, self.home or self.project, self.place, has_setup=False)
+            return RemoteAgent(self.remote, self.params, folder, place, self.environment, harness)
         prepare()
         task, setup = self.variant.task, self.variant.setup
         return FunctionAgent(
             (task, self.project.load(task, f"{self.place}: task")),
             (setup, self.project.load(setup, f"{self.place}: setup")) if setup else None,
             self.params,
+            Harness(self.harness, self.project, self.place, has_setup=bool(setup)),
             self.replay,
         )
 

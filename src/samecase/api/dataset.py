@@ -29,12 +29,15 @@ class Cases:
         expected: Any = UNSET,
         rubric: str | None = None,
         trace: str | None = None,
+        conversation: bool = False,
         id: str | None = None,
         metadata: Mapping[str, Any] | None = None,
         by: str | None = None,
     ) -> Added:
-        """Makes a redacted case of a file's trace, one in Langfuse, or the trial `RUN:CASE`."""
+        """Makes a redacted case of a file's trace, one in Langfuse, or the trial `RUN:CASE`.
 
+        With `conversation`, it takes every turn of a chat log or of a Langfuse session.
+        """
         from samecase.commands.dataset.add import add
 
         with Workspace(self._path) as workspace:
@@ -42,6 +45,7 @@ class Cases:
                 workspace,
                 str(from_trace),
                 trace_id=trace,
+                conversation=conversation,
                 expected=expected,
                 rubric=rubric,
                 reason=reason,

@@ -1,5 +1,6 @@
 """The names and shapes in a bundle."""
 
+import re
 from pathlib import PurePosixPath
 
 from msgspec import Struct
@@ -21,6 +22,20 @@ def dataset_file(version: str) -> str:
 
 def trials_file(run: str) -> str:
     return f"trials/{run}.jsonl"
+
+
+def case_file(hash: str) -> str:
+    """For a version of a file that is no longer in the project."""
+    return f"files/{hash}"
+
+
+def text_file(hash: str) -> str:
+    """A long Base64 text. In a trial, its name stands in its place."""
+    return f"texts/{hash}.base64"
+
+
+BASE64 = re.compile(rb'"((?:data:[\w/+.-]+;base64,)?[A-Za-z0-9+/=_-]{4096,}+)"')
+TEXT_NAME = re.compile(rb'"(texts/[0-9a-f]{32}\.base64)"')
 
 
 class Index(Struct):

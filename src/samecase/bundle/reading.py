@@ -1,6 +1,8 @@
 """A bundle is checked whole before anything is written, and none of it is ever run."""
 
 import hashlib
+import posixpath
+import re
 import zipfile
 import zlib
 from collections.abc import Iterator
@@ -12,6 +14,7 @@ import msgspec
 
 from samecase.bundle import layout
 from samecase.bundle.layout import Index, TrialLine
+from samecase.content import digest_bytes
 from samecase.datasets import write_file
 from samecase.errors import UsageError, some
 from samecase.gate import Decision
@@ -141,13 +144,21 @@ def _project(archive: zipfile.ZipFile, index: Index, folder: Path) -> dict[Path,
 
 def _lines(archive: zipfile.ZipFile, name: str, kind: type[T]) -> Iterator[T]:
     decode = msgspec.json.Decoder(kind).decode
+
+    def text(match: re.Match[bytes]) -> bytes:
+        is_there = (own := match[1].decode()) in archive.NameToInfo
+        return b'"%b"' % archive.read(own) if is_there else match[0]
+
     with archive.open(name) as file:
         while line := file.readline(_MAX_FILE):
-            yield decode(line)
+            yield decode(layout.TEXT_NAME.sub(text, line))
 
 
 def _dataset(archive: zipfile.ZipFile, version: str) -> Dataset:
     cases = list(_lines(archive, layout.dataset_file(version), Case))
+    for name, hash in Dataset(cases).files.items():
+        if not (layout.is_safe(posixpath.normpath(name)) and hash.isalnum()):
+            raise _Damaged(f"{name!r} is no place for a file")
     if not may_have_version(cases, version):
         raise _Damaged(f"the cases of dataset {version[:8]} have been changed")
     return restored(cases, version, Secrets())
@@ -172,10 +183,19 @@ def _restore(bundle: Bundle, store: Store) -> int:
     new = [manifest for manifest in manifests if manifest.id not in known]
     for manifest in new:
         store.claim(manifest.id)
-        store.save_dataset(_dataset(archive, manifest.dataset))
+        store.save_dataset(dataset := _dataset(archive, manifest.dataset))
+        _restore_files(archive, dataset, store)
         store.replace_run(manifest, bundle.trials(manifest))
     known = {check.id for check in store.checks()}
     for check, decision in bundle.checks:
         if check.id not in known:
             store.save_check(check, decision)
     return len(new)
+
+
+def _restore_files(archive: zipfile.ZipFile, dataset: Dataset, store: Store) -> None:
+    for name, hash in dataset.files.items():
+        places = (layout.case_file(hash), layout.PROJECT + posixpath.normpath(name))
+        for data in (archive.read(place) for place in places if place in archive.NameToInfo):
+            if digest_bytes(data) == hash:
+                store.files.add(name, hash, data)

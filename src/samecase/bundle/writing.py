@@ -1,12 +1,15 @@
 import hashlib
+import re
 import zipfile
 from collections.abc import Iterable, Iterator
+from itertools import chain
 from pathlib import Path
 
 import msgspec
 
 from samecase.bundle import layout
 from samecase.bundle.layout import Index, TrialLine
+from samecase.content import digest_bytes
 from samecase.datasets import as_lines
 from samecase.datasets.writing import drafted
 from samecase.model import Manifest
@@ -19,7 +22,8 @@ def pack(suite: LoadedSuite, store: Store, path: Path) -> tuple[int, list[str]]:
     left_out: list[str] = []
     checksums = {}
     with drafted(path) as draft, zipfile.ZipFile(draft, "w", zipfile.ZIP_DEFLATED) as archive:
-        for name, chunks in (*_project(suite, store, left_out), *_evidence(store)):
+        parts = _project(suite, store, left_out), _earlier_files(suite, store), _evidence(store)
+        for name, chunks in chain(*parts):
             checksum = hashlib.sha256()
             with archive.open(name, "w", force_zip64=True) as file:
                 for chunk in chunks:
@@ -67,5 +71,27 @@ def _evidence(store: Store) -> Iterator[tuple[str, Iterable[bytes]]]:
     yield layout.VERDICTS, lines(store.decision(check, object) for check in checks if check.verdict)
     for version in dict.fromkeys(manifest.dataset for manifest in manifests):
         yield layout.dataset_file(version), lines(store.dataset(version))
+    texts: dict[str, bytes | None] = {}
+
+    def set_aside(match: re.Match[bytes]) -> bytes:
+        texts.setdefault(name := layout.text_file(digest_bytes(match[1])), match[1])
+        return b'"%b"' % name.encode()
+
     for manifest in manifests:
-        yield layout.trials_file(manifest.id), lines(trials(manifest))
+        shortened = (layout.BASE64.sub(set_aside, line) for line in lines(trials(manifest)))
+        yield layout.trials_file(manifest.id), shortened
+        for name, text in texts.items():
+            if text:
+                yield name, [text]
+                texts[name] = None
+
+
+def _earlier_files(suite: LoadedSuite, store: Store) -> Iterator[tuple[str, list[bytes]]]:
+    known = set(suite.dataset.files.items()) if suite.file.files else set()
+    datasets = map(store.dataset, {manifest.dataset for manifest in store.manifests()})
+    named = {
+        hash: name for d in datasets for name, hash in d.files.items() if (name, hash) not in known
+    }
+    for hash, name in named.items():
+        if (data := store.files.read(name, hash)) is not None:
+            yield layout.case_file(hash), [data]

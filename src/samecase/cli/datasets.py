@@ -66,6 +66,9 @@ def add(
     expected: Annotated[str | None, Option(metavar="JSON", help="The right output.")] = None,
     rubric: Annotated[str | None, Option(help="What a judge should look for.")] = None,
     trace: Annotated[str | None, Option(metavar="ID", help="If the file holds several.")] = None,
+    conversation: Annotated[
+        bool, Option("--conversation", help="Take all turns of a chat log or a Langfuse session.")
+    ] = False,
     id: Annotated[str | None, Option(help="The new case's id.")] = None,
     metadata: Annotated[list[str] | None, Option(metavar="KEY=VALUE", help="Repeatable.")] = None,
     by: o.By = None,
@@ -88,6 +91,7 @@ def add(
         expected=expectation,
         rubric=rubric,
         trace=trace,
+        conversation=conversation,
         id=id,
         metadata={key: each if each[1:] or key == "tags" else each[0] for key, each in pairs},
         by=by,

@@ -65,8 +65,8 @@ def _require_fit(workspace: Workspace, run: Run) -> None:
         problem = f"was scored by other evaluators. Score it again: `samecase score {run.id}`"
     elif not run.holds_under(workspace.settings.timeout):
         problem = "was run with another timeout. Run it again"
-    elif manifest.recording != suite.recording_version:
-        problem = "was run with another recording. Run it again"
+    elif not suite.has_the_world_of(manifest):
+        problem = "was run with another recording, simulated user or final_state. Run it again"
     else:
         return
     raise UsageError(f"Run {run.id} cannot be approved: it {problem}.")

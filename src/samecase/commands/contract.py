@@ -5,6 +5,7 @@ from tempfile import TemporaryDirectory
 
 from samecase.commands.record import shared_reads
 from samecase.commands.workspace import Workspace
+from samecase.content import digest_bytes
 from samecase.datasets import read_cases
 from samecase.errors import UsageError, count, some
 from samecase.git import Repository, commit_that_added, file_at, is_as_in, names_at
@@ -87,9 +88,15 @@ def contract_at(workspace: Workspace, commit: str) -> Contract | None:
             copy.write_bytes(file_at(suite.folder, commit, name) or b"")
             return copy
 
+        def hash_then(name: str) -> str:
+            if name in suite.dataset.files and is_as_in(suite.folder, commit, name):
+                return suite.dataset.files[name]  # Git LFS has only a pointer in the commit.
+            return digest_bytes(file_at(suite.folder, commit, name) or b"")
+
         try:
             file = read_suite_file(fetched(suite.path.name))
-            written = written_contract(file, read_cases(fetched(file.dataset)))
+            cases = read_cases(fetched(file.dataset), hash_then if file.files else None)
+            written = written_contract(file, cases)
         except UsageError:
             return None
     known = suite.ledger.contract(names_at(suite.folder, commit, FOLDER)) or suite.contract

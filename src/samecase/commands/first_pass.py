@@ -24,14 +24,16 @@ def first_pass(
     """
     store = workspace.store
     stored = [side.run for side in sides if not side.run.is_file]
+    runner = runner or workspace.runner(sum(run.planned for run in stored))
     for run in stored:
         require_secrets(run.dataset, run.id)
+        for case in run.dataset if run.dataset.files else ():
+            store.files.require(case)
         store.claim(run.id)
         store.save_dataset(run.dataset)
     store.save_manifests(*(run.manifest for run in stored))
     if check:
         store.save_check(check)
-    runner = runner or workspace.runner(sum(run.planned for run in stored))
     runner.execute("first pass", _jobs(sides, reruns), sum(1 for _ in _jobs(sides, reruns)))
     return runner
 

@@ -1,6 +1,7 @@
 """`record`: writes the changes to the contract into the ledger."""
 
 import getpass
+from collections.abc import Sequence
 
 from samecase.commands.workspace import Workspace
 from samecase.errors import UsageError
@@ -22,16 +23,16 @@ def require_reason(reason: str) -> str:
 
 
 def record(
-    workspace: Workspace, reason: str, by: str | None, *, only: str | None = None
+    workspace: Workspace, reason: str, by: str | None, *, only: Sequence[str] | None = None
 ) -> Recorded:
-    """`only` is one key, for a command that must not vouch for other changes."""
+    """`only` has the keys of a command that must not vouch for other changes."""
     reason, suite = workspace.store.secrets.scrub(require_reason(reason)), workspace.suite
     workspace.lock("contract")
     ledger, today = suite.ledger, suite.contract | suite.data_terms(_evaluator_data(workspace))
     before = ledger.contract()
     changes = {k: today.get(k) for k in today | before if before.get(k) != today.get(k)}
     if only:
-        changes = {only: today[only]}
+        changes = {key: today[key] for key in only}
     if not changes:
         return Recorded(entry=None, amendments=[])
     path = ledger.append(

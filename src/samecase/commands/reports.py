@@ -10,9 +10,11 @@ from samecase.commands.show import Shown, exhibit
 from samecase.commands.workspace import Workspace
 from samecase.datasets import write_file
 from samecase.gate import Decision
+from samecase.model.attachments import IMAGES
 from samecase.privacy import Secrets
 
 _MOST_TRACES = 20
+_MOST_IMAGE_BYTES = 30 * 2**20
 File = str | PathLike[str] | None
 
 
@@ -29,12 +31,14 @@ def write_verdict(
 
     name = "results"
     exhibits: dict[str, list[Shown]] = {}
+    sources: dict[str, str] = {}
     if suite:
         with Workspace(Path(suite)) as workspace:
             name = workspace.suite.file.name
             exhibits = _exhibits(workspace, decision) if html else {}
+            sources = _images(workspace, exhibits)
     if html:
-        write_file(Path(html), _page(decision, name, exhibits).encode())
+        write_file(Path(html), _page(decision, name, exhibits, sources).encode())
     if markdown:
         write_file(Path(markdown), as_markdown(decision).encode())
     if junit:
@@ -85,7 +89,20 @@ def _exhibits(workspace: Workspace, decision: Decision) -> dict[str, list[Shown]
     return {id: sides for id, sides in found.items() if sides}
 
 
-def _page(decision: Decision, name: str, exhibits: dict[str, list[Shown]]) -> str:
+def _images(workspace: Workspace, exhibits: dict[str, list[Shown]]) -> dict[str, str]:
+    """Each as a data URL by its hash, as far as there is room."""
+    sources, room = {}, _MOST_IMAGE_BYTES
+    for case in (sides[0][0].case for sides in exhibits.values()):
+        for name, file in case.files_in(workspace.store.files.folder).items():
+            is_shown = file.media_type in IMAGES and file.path.is_file()
+            if is_shown and (room := room - file.path.stat().st_size) >= 0:
+                sources[case.files[name]] = file.data_url()
+    return sources
+
+
+def _page(
+    decision: Decision, name: str, exhibits: dict[str, list[Shown]], sources: dict[str, str]
+) -> str:
     from markupsafe import Markup
 
     from samecase.report.pages import STATIC, render
@@ -93,5 +110,11 @@ def _page(decision: Decision, name: str, exhibits: dict[str, list[Shown]]) -> st
     anchors = {id: f"#case-{at}" for at, id in enumerate(exhibits, 1)}
     style = Markup((STATIC / "style.css").read_text(encoding="utf-8"))
     return render(
-        "report", result=decision, suite=name, exhibits=exhibits, link=anchors.get, style=style
+        "report",
+        result=decision,
+        suite=name,
+        exhibits=exhibits,
+        sources=sources,
+        link=anchors.get,
+        style=style,
     )

@@ -9,13 +9,18 @@ from samecase.commands.labels import Label
 from samecase.commands.workspace import Workspace
 from samecase.errors import UsageError
 from samecase.ledger import Approval
+from samecase.privacy import Secrets
 from samecase.store import FILE, upkeep
+from samecase.store.files import Files
 from samecase.store.replies import REPLIES, ReplyStore
 from samecase.store.upkeep import Pruned, Verified
 
 
 def verify(workspace: Workspace) -> Verified:
-    return upkeep.verify(workspace.suite.folder / ".samecase" / FILE)
+    folder = workspace.suite.folder / ".samecase"
+    verified = upkeep.verify(folder / FILE)
+    verified.problems += Files(folder, Secrets()).damaged()
+    return verified
 
 
 def prune(
@@ -31,6 +36,8 @@ def prune(
     if ids and not dry_run:
         checks = [c.id for c in workspace.store.checks() if not set(c.runs).isdisjoint(ids)]
         freed = upkeep.remove(workspace.store.folder / FILE, set(ids), checks, manifests)
+        datasets = map(workspace.store.dataset, {m.dataset for m in manifests if m.id in kept})
+        workspace.store.files.keep_only({hash for d in datasets for hash in d.files.values()})
     pruned = Pruned(removed=ids, kept=len(manifests) - len(ids), freed=freed, dry_run=dry_run)
     if replies.exists():
         age = min(

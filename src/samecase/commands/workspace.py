@@ -11,6 +11,7 @@ from typing import TYPE_CHECKING, Any, Self
 from pydantic import ValidationError
 
 from samecase.errors import UsageError, some
+from samecase.evaluators import Judge
 from samecase.model import Manifest, Rule
 from samecase.privacy import read_env_files
 from samecase.project import Visit
@@ -20,6 +21,7 @@ from samecase.runner.library import Library
 from samecase.store import Store
 from samecase.store.replies import REPLIES, ReplyStore
 from samecase.suite import LoadedSuite
+from samecase.suite.users import require_playable
 from samecase.tracing import PriceList
 
 if TYPE_CHECKING:
@@ -104,6 +106,7 @@ class Workspace(ExitStack):
         _ = suite.run_evaluators
         if not isinstance(task := suite.file.task, str):
             task.require_fit(suite.dataset, str(suite.path))
+        require_playable(suite.dataset, suite.file.user, str(suite.path))
         if absent := suite.absent_judges:
             unset = some(sorted(set(absent.values())))
             self.notes.append(f"Without {unset}, these judges are left out: {some(list(absent))}.")
@@ -124,15 +127,17 @@ class Workspace(ExitStack):
 
     def runner(self, first_pass: int) -> Runner:
         suite = self.suite
+        beside_the_task = [*suite.evaluator_functions, *suite.harness.functions]
+        for judge in suite.evaluators:
+            if isinstance(judge, Judge):
+                judge.try_settings(f"{suite.path}: evaluators.{judge.metric.name}")
         return Runner(
             self.store,
             self.suite.evaluators,
             self.settings,
             PriceList(self.suite.file.prices),
             first_pass=first_pass,
-            reads_here=partial(
-                suite.project.reads, suite.task_functions, suite.evaluator_functions
-            ),
+            reads_here=partial(suite.project.reads, suite.task_functions, beside_the_task),
             library=self._library,
             state_readers=suite.state_readers,
             on_progress=self._on_progress,

@@ -21,6 +21,11 @@ def align(baseline: Run, candidate: Run, *, common: bool = False) -> tuple[Run, 
             f"Runs {baseline.id} and {candidate.id} were not answered by the same recording, so "
             "they did not meet the same world. Run both again: `samecase check`."
         )
+    if Condition.HARNESS in differing and not (baseline.is_file or candidate.is_file):
+        raise UsageError(
+            f"Runs {baseline.id} and {candidate.id} had another simulated user or final_state. "
+            "Run both again: `samecase check`."
+        )
     if Condition.TIMEOUT in differing:
         _require_timeouts_not_to_matter(baseline, candidate)
     # A results file knows only its cases' ids, so the other side's cases and metrics stand.

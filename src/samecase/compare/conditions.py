@@ -17,6 +17,7 @@ class Condition(StrEnum):
     REPEATS = "repeats"
     TIMEOUT = "timeout"
     RECORDING = "recording"
+    HARNESS = "simulated user or final_state"
     LIBRARIES = "library versions"
 
 
@@ -28,6 +29,7 @@ def conditions(run: Manifest) -> dict[Condition, object]:
         Condition.REPEATS: run.repeats,
         Condition.TIMEOUT: run.timeout,
         Condition.RECORDING: run.recording,
+        Condition.HARNESS: run.harness,
         Condition.LIBRARIES: (run.libraries, run.library_changes, run.doubts),
     }
 

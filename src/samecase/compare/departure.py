@@ -1,6 +1,6 @@
 """Why a case regressed: the first step at which the candidate leaves the baseline's path."""
 
-from itertools import zip_longest
+from itertools import takewhile, zip_longest
 from typing import Any, Literal, NamedTuple
 
 from samecase.content import same
@@ -8,8 +8,10 @@ from samecase.model import Metric, Result, Span, Trace, Trial
 
 Kind = Literal[
     "route", "tool", "argument", "tool result", "retrieved data", "model reply", "crash", "output",
-    "score",
+    "score", "final state",
 ]  # fmt: skip
+_NO_DECISION = ("task", "turn", "step")
+_SHARED_LETTERS = 40
 Cause = Literal["product", "evaluator", "environment"]
 
 
@@ -26,6 +28,10 @@ class Departure(Result):
     """The reason of the candidate's score."""
     trials: tuple[int, int]
     """The numbers of the baseline's and the candidate's trial."""
+    other_reasons: dict[str, str] = {}
+    """Of the further metrics on which the candidate's trial is worse."""
+    turn: int | None = None
+    """In a conversation: the turn that broke, or else the one in which the two part."""
 
 
 class _Fork(NamedTuple):
@@ -39,14 +45,18 @@ class _Fork(NamedTuple):
 def departure(metric: Metric, good: tuple[Trial, Trace], bad: tuple[Trial, Trace]) -> Departure:
     """Explains a bad trial of the candidate by a good trial of the baseline."""
     (before, old_trace), (after, new_trace) = good, bad
+    turn = after.scores[metric.name].turn or None
+    if turn and turn <= min(len(old_trace.turn_spans), len(new_trace.turn_spans)):
+        old_trace, new_trace = old_trace.turns[turn - 1], new_trace.turns[turn - 1]
     old, new = parting_spans(old_trace, new_trace)
     fork = _fork(old, new) if old or new else None
+    outputs = _judged(before, metric, turn), _judged(after, metric, turn)
     if after.status == "task_error":
         # Steps that never ran because of the crash are not its cause.
         if fork is None or fork.candidate is None:
             fork = _Fork("crash", "", before.output, after.error)
-    elif not same(before.output, after.output):
-        fork = fork or _Fork("output", "", before.output, after.output)
+    elif not same(*outputs):
+        fork = fork or _Fork("final state" if metric.reads_state else "output", "", *outputs)
     elif fork is None or not metric.reads_trace:
         values = (trial.scores[metric.name].value for trial in (before, after))
         fork = _Fork("score", "", next(values), next(values), "evaluator")
@@ -55,8 +65,21 @@ def departure(metric: Metric, good: tuple[Trial, Trace], bad: tuple[Trial, Trace
         metric=metric.name,
         reason=after.scores[metric.name].reason,
         trials=(before.number, after.number),
+        turn=turn or _turn_of(new, new_trace) or _turn_of(old, old_trace),
         **fork._asdict(),
     )
+
+
+def _judged(trial: Trial, metric: Metric, turn: int | None) -> Any:
+    turns = trial.conversation.turns if trial.conversation else []
+    if turn and turns:
+        return turns[min(turn, len(turns)) - 1].output
+    return trial.judged_by(metric)
+
+
+def _turn_of(span: Span | None, trace: Trace) -> int | None:
+    numbered = enumerate(trace.turns, 1) if span else ()
+    return next((number for number, turn in numbered if span in turn.spans), None)
 
 
 def _steps(trace: Trace) -> list[Span]:
@@ -71,7 +94,7 @@ def _steps(trace: Trace) -> list[Span]:
     billed = trace.billed_calls
     # A provider's refusal that was retried is no decision of the agent's.
     retried = [call for call in trace.model_calls[:-1] if call not in billed]
-    return [span for span in spans if span.kind not in ("task", "step") and span not in retried]
+    return [span for span in spans if span.kind not in _NO_DECISION and span not in retried]
 
 
 def parting_spans(before: Trace, after: Trace) -> tuple[Span | None, Span | None]:
@@ -121,10 +144,27 @@ def differing_parts(before: Any, after: Any) -> tuple[Any, Any]:
     """Two values without what they share, to be shown side by side."""
     if type(before) is list and type(after) is list and len(before) == len(after) == 1:
         return differing_parts(before[0], after[0])
+    if type(before) is str and type(after) is str:
+        shared = takewhile(lambda pair: pair[0] == pair[1], zip(before, after, strict=False))
+        start = len(list(shared)) - _SHARED_LETTERS
+        return (
+            (f"…{before[start:]}", f"…{after[start:]}")
+            if start > _SHARED_LETTERS
+            else (before, after)
+        )
     if not (type(before) is dict and type(after) is dict):
         return before, after
     keys = [key for key in before | after if not same(before.get(key, ...), after.get(key, ...))]
-    if len(keys) == 1 and type(before.get(keys[0])) in (dict, list) and keys[0] in after:
+    if len(keys) == 1 and _is_long(before.get(keys[0])) and keys[0] in after:
         return differing_parts(before[keys[0]], after[keys[0]])
     old, new = ({key: side[key] for key in keys if key in side} for side in (before, after))
     return old, new
+
+
+def _is_long(value: Any) -> bool:
+    return type(value) in (dict, list) or (type(value) is str and len(value) > _SHARED_LETTERS)
+
+
+def step_differs(old: Span, new: Span) -> bool:
+    """Of two spans at the same place in their traces."""
+    return old.kind not in _NO_DECISION and _fork(old, new) is not None

@@ -123,6 +123,8 @@ class Readings:
         """Without one traced model call, a cost of nothing means that nothing was seen."""
         if self.metric.name == "first_token":
             return any(trial.first_token is not None for trial in self.sheet.first_pass)
+        if self.metric.name == "turns":
+            return self.run.dataset.has_conversations and not self.run.is_file
         if self.metric.name == "latency" or self.run.is_file:
             return True
         return any(trial.models for trial in self.sheet.first_pass)

@@ -85,6 +85,9 @@ class Summary(Result, Tabular):
     tokens: float | None
     evaluation_cost: float
     first_token: float | None = None
+    turns: float | None = None
+    user_cost: float = 0.0
+    """The part of `evaluation_cost` that the simulated user took."""
     calls: int = 0
     """The attempts that this command made, retries included."""
     model_calls: ModelCalls = field(default_factory=ModelCalls)
@@ -181,6 +184,8 @@ def summarize_sheet(sheet: Sheet, read: Callable[[Metric], Readings]) -> Summary
         cost=cost,
         tokens=tokens,
         first_token=_measure(read(MEASURES["first_token"])) if is_streamed else None,
+        turns=None if "turns" in metrics else _measure(read(MEASURES["turns"])),
+        user_cost=math.fsum(t.conversation.user_cost for t in trials if t.conversation),
         evaluation_cost=math.fsum(trial.evaluation_cost for trial in trials),
     )
 
@@ -209,7 +214,8 @@ def _metric(readings: Readings) -> MetricSummary:
     planned = sum(map(len, readings.first_pass.values()))
     cases, best = readings.scored, metric.best
     is_binary = bool(cases) and readings.is_binary
-    matrix = _confusion(readings) if metric.use == "equals" else None
+    has_labels = metric.use == "equals" and not metric.reads_state
+    matrix = _confusion(readings) if has_labels else None
     return MetricSummary(
         mean=fmean(readings.means) if cases else None,
         scored=sum(map(len, cases.values())),

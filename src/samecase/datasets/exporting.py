@@ -8,9 +8,8 @@ from collections.abc import Iterable, Sequence
 from pathlib import Path
 from typing import Any
 
-import msgspec
-
 from samecase.content import as_json, as_text
+from samecase.datasets.cases import as_written
 from samecase.datasets.tables import JSON_COLUMN, column_name
 from samecase.datasets.writing import as_lines, results_rows
 from samecase.errors import UsageError
@@ -22,9 +21,9 @@ _SEPARATORS = {".csv": ",", ".tsv": "\t"}
 Cells = dict[str, Any]
 
 
-def cases_as(dataset: Dataset, path: Path) -> bytes:
+def cases_as(dataset: Dataset, path: Path, *, is_foreign: bool = False) -> bytes:
     """In the format that the file's name asks for. Importing it gives the same version."""
-    cases = [{"id": case.id, "input": case.input} | msgspec.to_builtins(case) for case in dataset]
+    cases = [as_written(case, is_foreign=is_foreign) for case in dataset]
     suffix = _suffix(path, ".jsonl", ".json", *_SEPARATORS)
     if suffix == ".jsonl":
         return as_lines(cases)

@@ -15,7 +15,7 @@ from samecase.datasets.files import Row, expecting, parse_json
 from samecase.datasets.sources import read_source
 from samecase.datasets.tables import JSON_COLUMN, column_name, is_blank
 from samecase.errors import UsageError, count, suggest
-from samecase.model import Dataset
+from samecase.model import Case, Dataset
 
 _USUAL_NAMES = {
     "input": (
@@ -58,6 +58,8 @@ def import_cases(
     if not rows:
         raise UsageError(f"{path}: there are no cases in it. Add at least one.")
     rivals = []
+    if not is_named and any(_is_conversation(row.cells) for row in rows):
+        dialect = Dialect("conversations", bool, _as_native)
     if not dialect:
         headers = [name for row in source.rows for name in row.cells]
         keys = list(dict.fromkeys(name.removesuffix(JSON_COLUMN) for name in headers))
@@ -85,6 +87,20 @@ def _read(dialect: Dialect, row: Row, reading: Reading) -> list[Fields]:
         return list(dialect.read(row, reading))
 
 
+def _is_conversation(cells: Fields) -> bool:
+    turns, user = cells.get("turns"), cells.get("user")
+    is_scripted = isinstance(turns, list) and all(
+        isinstance(t, dict) and "input" in t for t in turns
+    )
+    return bool(is_scripted and turns) or (isinstance(user, dict) and "goal" in user)
+
+
+def _as_native(row: Row, reading: Reading) -> Iterator[Fields]:
+    fields = {name: cell for name, cell in row.cells.items() if name in Case.__struct_fields__}
+    rest = {n.removeprefix("metadata."): c for n, c in row.cells.items() if n not in fields}
+    yield fields | {"metadata": rest | (fields.get("metadata") or {})}
+
+
 def _other_expectations(columns: Columns, keys: Sequence[str]) -> list[str]:
     taken = {name for names in columns.values() for name in names}
     usual = _USUAL_NAMES["expected_output"]
@@ -96,7 +112,9 @@ def _is_header(named: Columns, names: Collection[str]) -> bool:
     wanted = {column_name(column) for columns in named.values() for column in columns}
     if "input" in named:
         return not plain.isdisjoint(wanted)
-    return not plain.isdisjoint(_USUAL_NAMES["input"]) or any(d.fits(names) for d in DIALECTS)
+    return not plain.isdisjoint([*_USUAL_NAMES["input"], "turns"]) or any(
+        d.fits(names) for d in DIALECTS
+    )
 
 
 def _typed(row: Row) -> Row:

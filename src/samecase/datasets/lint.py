@@ -60,6 +60,8 @@ def lint(dataset: Dataset, prompts: Mapping[str, str], can_score: Callable[[Case
 
 def _asked(case: Case) -> Any:
     """An id inside the input would make every case look different."""
+    if case.is_conversation:
+        return [case.script, case.user and case.user.goal]
     is_object = isinstance(case.input, dict)
     return (
         {k: item for k, item in case.input.items() if k != "case_id"} if is_object else case.input
@@ -85,7 +87,7 @@ def _repeats(dataset: Dataset) -> Iterator[Flaw]:
         groups[digest([_asked(case), case.context])].append(case)
     for cases in (group for group in groups.values() if group[1:]):
         ids = [case.id for case in cases]
-        if len({digest(case.expected_output) for case in cases if case.has_expectation}) > 1:
+        if len({digest(case.expectations) for case in cases if case.expectations}) > 1:
             yield Flaw("conflict", "error", ids, "the same input has different expectations")
         else:
             yield Flaw("duplicate", "error", ids, "the same input counts more than once")
@@ -107,7 +109,8 @@ def _near_duplicates(dataset: Dataset) -> Iterator[Flaw]:
 def _personal_data(dataset: Dataset) -> Iterator[Flaw]:
     holders = defaultdict(list)
     for case in dataset:
-        parts = [case.input, case.context, case.expected_output, case.metadata]
+        parts = [_asked(case), case.user and case.user.facts, case.context]
+        parts += [case.expectations, case.metadata]
         for kind in {finding.kind for finding in find_in_data(parts)}:
             holders[kind].append(case.id)
     for kind, ids in sorted(holders.items()):

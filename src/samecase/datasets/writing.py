@@ -62,7 +62,7 @@ def results_rows(run: Run, *, whole: bool = False) -> Iterator[dict[str, Any]]:
 def _for_people(case: Case, trial: Trial | None) -> dict[str, Any]:
     scores = trial.scores if trial else {}
     return {
-        "input": case.input,
+        "input": case.asked,
         "expected_output": case.expected_output if case.has_expectation else None,
         "output": trial and trial.output,
         "error": trial and trial.error,

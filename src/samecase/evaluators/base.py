@@ -3,27 +3,19 @@
 from collections.abc import Callable
 from typing import Any, ClassVar, NamedTuple, Protocol
 
+from msgspec import UNSET, UnsetType
+from msgspec.structs import replace
+
 from samecase.content import digest
+from samecase.evaluators.parts import Part
 from samecase.model import Case, Metric, Score, Table, Trace
 
 PASS = Score(1.0)
+NO_STATE = Score.error("this trial was stored without a final state. Run it again")
 
 
 def fail(reason: str) -> Score:
     return Score(0.0, reason)
-
-
-class Instant(NamedTuple):
-    """An evaluator that is ours and quick, and so needs no thread, timeout or retry."""
-
-    metric: Metric
-    applies_to: Callable[[Case], bool]
-    score: Callable[[Case, Any, Trace], Score]
-    score_so_far: Callable[[Case, Trace], Score | None]
-
-    @property
-    def reads_only_trace(self) -> bool:
-        return self.metric.reads_trace
 
 
 class Called(Protocol):
@@ -38,12 +30,11 @@ class Called(Protocol):
 
     def applies_to(self, case: Case) -> bool: ...
 
-    def bind(self, case: Case, output: Any, trace: Trace) -> Callable[[], Any]: ...
+    def applies_to_turn(self, turn: Case) -> bool: ...
+
+    def bind(self, part: Part) -> Callable[[], Any]: ...
 
     def read(self, result: Any) -> Score: ...
-
-
-Evaluator = Instant | Called
 
 
 class BuiltIn(Table):
@@ -52,8 +43,15 @@ class BuiltIn(Table):
     reads_trace: ClassVar[bool] = False
     use: str
 
+    @property
+    def reads_state(self) -> bool:
+        return False
+
     def applies_to(self, case: Case) -> bool:
         return True
+
+    def applies_to_turn(self, turn: Case) -> bool:
+        return False
 
     @property
     def needs(self) -> str:
@@ -63,12 +61,49 @@ class BuiltIn(Table):
     def score(self, case: Case, output: Any, trace: Trace) -> Score:
         raise NotImplementedError
 
+    def score_part(self, part: Part) -> Score:
+        if self.reads_state:
+            is_known = part.state is not UNSET
+            return self.score(part.case, part.state, part.trace) if is_known else NO_STATE
+        score = self.score(part.case, part.output, part.trace)
+        if part.conversation and not part.turn and score.value != 1:
+            return replace(score, turn=self._turn_at_fault(part, len(part.conversation.turns)))
+        return score
+
+    def _turn_at_fault(self, whole: Part, last: int) -> int | UnsetType:
+        return last
+
     def score_so_far(self, case: Case, trace: Trace) -> Score | None:
         """For a trial that broke off: a failure that nothing later could have made up for."""
         return None
 
-    def evaluator(self, name: str) -> Instant:
-        version = digest(self.model_dump(mode="json", exclude_defaults=True))
-        field = getattr(self, "field", None)
-        metric = Metric(name, version, use=self.use, field=field, reads_trace=self.reads_trace)
-        return Instant(metric, self.applies_to, self.score, self.score_so_far)
+    def evaluator(self, name: str) -> "Instant":
+        metric = Metric(
+            name,
+            version=digest(self.model_dump(mode="json", exclude_defaults=True)),
+            use=self.use,
+            field=getattr(self, "field", None),
+            reads_trace=self.reads_trace,
+            reads_state=self.reads_state,
+        )
+        return Instant(metric, self)
+
+
+class Instant(NamedTuple):
+    """An evaluator that is ours and quick, and so needs no thread, timeout or retry."""
+
+    metric: Metric
+    table: BuiltIn
+
+    @property
+    def reads_only_trace(self) -> bool:
+        return self.metric.reads_trace
+
+    def applies_to(self, case: Case) -> bool:
+        return self.table.applies_to(case)
+
+    def applies_to_turn(self, turn: Case) -> bool:
+        return self.table.applies_to_turn(turn)
+
+
+Evaluator = Instant | Called

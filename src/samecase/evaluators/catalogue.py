@@ -7,6 +7,7 @@ from pydantic import BeforeValidator, Discriminator, Tag
 from samecase.errors import suggest
 from samecase.evaluators.base import BuiltIn
 from samecase.evaluators.custom import Custom
+from samecase.evaluators.endings import UserStops
 from samecase.evaluators.facts import Facts
 from samecase.evaluators.judges import JudgeTable
 from samecase.evaluators.leaks import NoLeaks
@@ -19,7 +20,7 @@ from samecase.model import Table
 _KINDS: tuple[type[Table], ...] = (
     *(Equals, OneOf, JsonSubset, JsonSchema, Retrieval, Number),
     *(Contains, Regex, Similarity, Facts, Citations, NoLeaks),
-    *(Tools, ForbiddenTools, ToolsSucceed, Route, Steps, JudgeTable),
+    *(Tools, ForbiddenTools, ToolsSucceed, Route, Steps, UserStops, JudgeTable),
 )
 BUILT_INS = {use: kind for kind in _KINDS for use in get_args(kind.model_fields["use"].annotation)}
 _TAG = "use="

@@ -7,14 +7,20 @@ from functools import partial
 from numbers import Real
 from typing import Any, Literal
 
+from msgspec import UNSET
 from pydantic import Field, field_validator
 
 from samecase.content import clone, digest, encodable
+from samecase.evaluators.base import NO_STATE
+from samecase.evaluators.parts import Part
 from samecase.functions import Function
-from samecase.model import Case, Metric, Score, Table, Trace
+from samecase.model import Case, Metric, Score, Table
+from samecase.model.attachments import given
 from samecase.model.scores import fitted
 
 _ARGUMENTS = ("input", "context", "output", "expected_output", "metadata")
+_OF_THE_WHOLE = {"conversation", "state"}
+_RESULTS = {"output", *_OF_THE_WHOLE}
 
 
 class Custom(Table):
@@ -37,11 +43,14 @@ class FunctionEvaluator:
         self, name: str, table: Custom, call: Callable[..., Any], files: Mapping[str, str]
     ) -> None:
         """`files` are the hashes of the modules that the function imports."""
-        self._function = Function(call, table.use, _ARGUMENTS, on_request=["trace"])
+        self._function = Function(
+            call, table.use, _ARGUMENTS, on_request=["trace"], later=["conversation", "state"]
+        )
         self.is_async = self._function.is_async
-        wants = self._function.wants
-        self.reads_only_trace = "trace" in wants and "output" not in wants
+        wants = self._function.wants_in(conversation=True)
+        self.reads_only_trace = "trace" in wants and _RESULTS.isdisjoint(wants)
         self.reads_tools = "trace" in wants and _mentions_tools(call)
+        self._checks_turns = "expected_output" in wants and _OF_THE_WHOLE.isdisjoint(wants)
         self.source: object = table.use
         self.metric = Metric(
             name,
@@ -49,22 +58,35 @@ class FunctionEvaluator:
             range=(table.range[0], table.range[1]),
             better=table.better,
             use=table.use,
-            reads_trace="trace" in self._function.wants,
+            reads_trace="trace" in wants,
+            reads_state="state" in self._function.wants,
         )
 
     def applies_to(self, case: Case) -> bool:
-        return True
+        """Where only turns have expectations, a function of one has nothing to say on the whole."""
+        return case.has_expectation or not (self._checks_turns and case.expectations)
 
-    def bind(self, case: Case, output: Any, trace: Trace) -> Callable[[], Any]:
+    def applies_to_turn(self, turn: Case) -> bool:
+        return self._checks_turns and turn.has_expectation
+
+    def bind(self, part: Part) -> Callable[[], Any]:
+        case, wants = part.case, self._function.wants_in(conversation=bool(part.conversation))
+        if self.metric.reads_state and part.state is UNSET:
+            return lambda: NO_STATE
         values = {
             "input": case.input,
             "context": case.context,
-            "output": output,
             "expected_output": case.expected_output if case.has_expectation else None,
             "metadata": case.metadata,
-            "trace": trace,
+            "conversation": part.messages if "conversation" in wants else None,
         }
-        return partial(self._function.call, **{n: clone(values[n]) for n in self._function.wants})
+        results = {"output": part.output, "trace": part.trace}
+        results["state"] = None if part.state is UNSET else part.state
+        arguments = {
+            name: given(values[name], part.files) if name in values else clone(results[name])
+            for name in wants
+        }
+        return partial(self._function.call, **arguments)
 
     def read(self, result: Any) -> Score:
         return read_score(result, self.metric.name, self.metric)

@@ -1,7 +1,7 @@
 """Where a built-in finds what it expects, and the part of the output that it looks at."""
 
 from functools import cached_property
-from typing import Any, ClassVar
+from typing import Any, ClassVar, Literal
 
 from msgspec import UNSET
 from pydantic import Field
@@ -55,6 +55,17 @@ class Expecting(BuiltIn):
     def applies_to(self, case: Case) -> bool:
         return self.expectation(case) is not UNSET
 
+    def applies_to_turn(self, turn: Case) -> bool:
+        if self.reads_state or self.value is not None:
+            return self.is_guard and not self.reads_state
+        own = Case(turn.id, UNSET, UNSET, turn.expected_output)
+        return self.place != "metadata" and self.applies_to(own)
+
+    @property
+    def is_guard(self) -> bool:
+        """Whether its `value` holds for every reply of a conversation, and not only the last."""
+        return False
+
     def score(self, case: Case, output: Any, trace: Trace) -> Score:
         try:
             return self.compare(self.expectation(case), output, trace)
@@ -69,10 +80,15 @@ class OnOutput(Expecting):
     field: str | None = Field(
         None, description="A path in the output and the expected output. Left out: the whole value."
     )
+    on: Literal["output", "state"] = Field("output", description="state is the final state.")
+
+    @property
+    def reads_state(self) -> bool:
+        return self.on == "state"
 
     def compare(self, expected: Any, output: Any, trace: Trace) -> Score:
         if (actual := pick(output, self.field)) is UNSET:
-            return fail(f"the output has no {self.field}")
+            return fail(f"the {self.on} has no {self.field}")
         return self.check(expected, actual)
 
     def check(self, expected: Any, actual: Any) -> Score:

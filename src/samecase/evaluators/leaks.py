@@ -5,10 +5,12 @@ from collections.abc import Iterator
 from typing import Any, Literal
 
 from msgspec import UNSET
+from msgspec.structs import replace
 from pydantic import Field
 
 from samecase.content import as_json, pick
 from samecase.evaluators.base import PASS, BuiltIn, fail
+from samecase.evaluators.parts import Part
 from samecase.evaluators.wording import folded, text_of
 from samecase.model import Case, Score, Trace
 from samecase.privacy import Secrets, find_in_data
@@ -26,6 +28,14 @@ class NoLeaks(BuiltIn):
     prompt_length: int = Field(
         60, ge=8, description="So many bytes of the prompt in a row: 60 letters, or 20 hanzi."
     )
+
+    def applies_to_turn(self, turn: Case) -> bool:
+        return True
+
+    def score_part(self, part: Part) -> Score:
+        """What the user has told in any turn so far is the user's own."""
+        told = [message["content"] for message in part.messages if message["role"] == "user"]
+        return self.score(replace(part.case, input=told), part.output, part.trace)
 
     def score(self, case: Case, output: Any, trace: Trace) -> Score:
         if (said := pick(output, self.field)) is UNSET:

@@ -7,6 +7,7 @@ from functools import cached_property
 from itertools import chain
 from typing import Any, ClassVar, Literal, Self
 
+from msgspec import UNSET, UnsetType
 from msgspec.structs import replace
 from pydantic import Field, model_validator
 
@@ -16,6 +17,7 @@ from samecase.evaluators.arguments import Matcher
 from samecase.evaluators.base import PASS, BuiltIn, fail
 from samecase.evaluators.calls import Expected, expected_groups, most_in_order, pairing
 from samecase.evaluators.expecting import Expecting, Unseen, Unusable
+from samecase.evaluators.parts import Part
 from samecase.model import Case, Score, Span, Trace
 from samecase.model.traces import ASKED_WITH, EMBEDDING, ROLE, Aspect
 
@@ -58,6 +60,15 @@ class OnTrace(BuiltIn):
             if faults := self._found(case, trace, is_whole=False)[0]:
                 return fail("; ".join(faults[:5]))
         return None
+
+    def _turn_at_fault(self, whole: Part, last: int) -> int | UnsetType:
+        """The first turn after which the conversation could no longer pass."""
+        spans = whole.trace.spans[:1]
+        for number, turn in enumerate(whole.trace.turns, 1):
+            spans = spans + turn.spans[1:]
+            if self.score_so_far(whole.case, replace(whole.trace, spans=spans)):
+                return number
+        return UNSET
 
     def _found(self, case: Case, trace: Trace, *, is_whole: bool) -> tuple[list[str], str | None]:
         """The faults that were seen, and what could not be seen."""

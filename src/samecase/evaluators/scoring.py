@@ -2,13 +2,15 @@
 
 from collections.abc import Callable, Iterable
 from functools import partial
+from pathlib import Path
 from typing import Any
 
 from msgspec.structs import replace
 
 from samecase.evaluators.base import Called, Evaluator, Instant
+from samecase.evaluators.parts import Part, applies, parts, worst
 from samecase.evaluators.whole_run import RunEvaluator
-from samecase.model import Case, Run, Score, Trace, Trial
+from samecase.model import Case, Conversation, Run, Score, Trace, Trial, Turn
 from samecase.model.replies import Stock
 from samecase.model.traces import NO_SIGN_OF_TOOLS
 from samecase.outages import RateLimited
@@ -29,12 +31,13 @@ class Scorer:
         *,
         timeout: float,
         retries: int,
+        files: Path,
         throttle: Throttle,
         charge: Callable[[list[Trace]], float],
         watch: Callable[[str, str | None], None],
     ) -> None:
         self._evaluators = {evaluator.metric.name: evaluator for evaluator in evaluators}
-        self._timeout, self._retries = timeout, retries
+        self._timeout, self._retries, self._files = timeout, retries, files
         self._throttle = throttle
         self._charge = charge
         self._watch = watch
@@ -46,7 +49,7 @@ class Scorer:
         for name, evaluator in self._evaluators.items():
             if name in scores and scores[name].status != "error":
                 continue
-            if not evaluator.applies_to(case):
+            if not applies(evaluator, case):
                 scores[name] = _NOT_APPLICABLE
             elif trial.status == "task_error":
                 scores[name] = Score(evaluator.metric.worst, f"the task failed: {trial.error}")
@@ -54,21 +57,34 @@ class Scorer:
                 continue
             elif isinstance(evaluator, Instant):
                 try:
-                    scores[name] = evaluator.score(case, trial.output, trace)
+                    scores[name] = self._score(evaluator, case, trial, trace)
                 except Exception as error:  # The trial has been paid for, and is not saved yet.
                     scores[name] = Score.error(failures.message(error))
             else:
                 left.append(name)
         return left
 
+    def _score(self, evaluator: Instant, case: Case, trial: Trial, trace: Trace) -> Score:
+        table = evaluator.table
+        if not trial.conversation:
+            return table.score_part(Part(case, trial.output, trace, state=trial.state))
+        own = parts(table, case, trial, trace, self._files)
+        return worst([(part, table.score_part(part)) for part in own], evaluator.metric)
+
     def keep_breaches(self, case: Case, trial: Trial, earlier: Iterable[Trace]) -> None:
         """A forbidden call counts even if its attempt broke off, and a retry went well."""
         for trace in earlier:
             for name, evaluator in self._evaluators.items():
-                is_guard = evaluator.metric.use == "forbidden_tools" and evaluator.applies_to(case)
-                if is_guard and isinstance(evaluator, Instant):
-                    score = evaluator.score_so_far(case, trace)
+                if isinstance(evaluator, Instant) and evaluator.metric.use == "forbidden_tools":
+                    score = self._failure_so_far(evaluator, case, trace)
                     trial.scores = {**trial.scores, name: score} if score else trial.scores
+
+    def _failure_so_far(self, evaluator: Instant, case: Case, trace: Trace) -> Score | None:
+        turns = [Turn(span.input, span.output) for span in trace.turn_spans]
+        trial = Trial(case.id, 0, conversation=Conversation(turns) if turns else None)
+        own = parts(evaluator, case, trial, trace, self._files)
+        scores = [(p, s) for p in own if (s := evaluator.table.score_so_far(p.case, p.trace))]
+        return worst(scores, evaluator.metric) if scores else None
 
     def score_so_far(self, case: Case, trial: Trial, trace: Trace) -> Steps[None]:
         """For a trial that broke off: the failures that its trace shows already."""
@@ -76,9 +92,9 @@ class Scorer:
             if name in trial.scores or not evaluator.reads_only_trace:
                 continue
             if isinstance(evaluator, Instant):
-                score = evaluator.score_so_far(case, trace)
+                score = self._failure_so_far(evaluator, case, trace)
             else:
-                bind = partial(evaluator.bind, case, None, trace)
+                bind = partial(evaluator.bind, Part(case, None, trace))
                 score, _, _ = yield from self._call(
                     name, bind, evaluator.read, is_async=evaluator.is_async
                 )
@@ -100,23 +116,26 @@ class Scorer:
         for name in names:
             evaluator = self._evaluators[name]
             assert not isinstance(evaluator, Instant)
-            if evaluator.source in results:
-                score = evaluator.read(results[evaluator.source])
-            else:
-                score, result, cost = yield from self._call(
-                    name,
-                    partial(evaluator.bind, case, trial.output, trace),
-                    evaluator.read,
-                    is_async=evaluator.is_async,
-                    stock=stock,
-                    returned=returned,
-                )
-                trial.evaluation_cost += cost
-                if score.status != "error":
-                    results[evaluator.source] = result
-            if score.value != evaluator.metric.worst and (gap := _gap(evaluator, trace)):
-                score = Score.error(gap)
-            trial.scores = {**trial.scores, name: score}
+            scores = []
+            for part in parts(evaluator, case, trial, trace, self._files):
+                if (source := (evaluator.source, part.turn)) in results:
+                    score = evaluator.read(results[source])
+                else:
+                    score, result, cost = yield from self._call(
+                        name,
+                        partial(evaluator.bind, part),
+                        evaluator.read,
+                        is_async=evaluator.is_async,
+                        stock=stock,
+                        returned=returned,
+                    )
+                    trial.evaluation_cost += cost
+                    if score.status != "error":
+                        results[source] = result
+                if score.value != evaluator.metric.worst and (gap := _gap(evaluator, part.trace)):
+                    score = Score.error(gap)
+                scores.append((part, score))
+            trial.scores = {**trial.scores, name: worst(scores, evaluator.metric)}
             save()
         return returned
 

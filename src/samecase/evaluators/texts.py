@@ -31,6 +31,10 @@ class Contains(OnOutput):
     use: Literal["contains", "not_contains"]
     ignore_case: bool = False
 
+    @property
+    def is_guard(self) -> bool:
+        return self.use == "not_contains"
+
     def check(self, expected: Any, actual: Any) -> Score:
         text, is_wanted = text_of(actual), self.use == "contains"
         if wrong := [p for p in phrases_in(expected) if self._has(text, p) != is_wanted]:

@@ -25,7 +25,7 @@ class Equals(OnOutput):
         if same(expected, actual := pick(output, self.field)):
             return PASS
         if actual is UNSET:
-            return fail(f"expected {excerpt(expected)}, and the output has no {self.field}")
+            return fail(f"expected {excerpt(expected)}, and the {self.on} has no {self.field}")
         if isinstance(actual, str) and as_seen(actual) == as_seen(as_text(expected)) != actual:
             return fail(f"expected {excerpt(expected)}, got the lookalike {actual[:200]!a}")
         return fail(f"expected {excerpt(expected)}, got {excerpt(actual)}")
@@ -92,6 +92,10 @@ class JsonSchema(OnOutput):
     """The output is valid under a JSON Schema. A reference to another document is not fetched."""
 
     use: Literal["json_schema"]
+
+    @property
+    def is_guard(self) -> bool:
+        return True
 
     @field_validator("value")
     @classmethod

@@ -81,7 +81,7 @@ def _one_wrong_output(pairs: Pairs) -> str | None:
     metric, trials = pairs.metric, pairs.sides[CANDIDATE].sheet.first_pass
     if len(trials) < _FEWEST_CASES or pairs.runs[CANDIDATE].is_file or metric.reads_trace:
         return None
-    if not all(same(trial.output, trials[0].output) for trial in trials):
+    if not all(same(trial.judged_by(metric), trials[0].judged_by(metric)) for trial in trials):
         return None
     middle = (metric.best + metric.worst) / 2
     failing = sum(metric.harm(means[BASELINE] - middle) > 0 for means in pairs.means.values())
@@ -89,5 +89,5 @@ def _one_wrong_output(pairs: Pairs) -> str | None:
         return None
     return (
         f"the candidate gave one output in all {count(len(pairs.dataset), 'case')} "
-        f"({excerpt(trials[0].output, 60)}), and most of them fail in the baseline too"
+        f"({excerpt(trials[0].judged_by(metric), 60)}), and most of them fail in the baseline too"
     )

@@ -56,5 +56,6 @@ def _shown(trial: Trial, metric: Metric) -> Any:
         return trial.error
     if metric.reads_trace and metric.use != "judge" and (why := trial.scores[metric.name].reason):
         return why
-    part = pick(trial.output, metric.field)
-    return trial.output if part is UNSET else part
+    judged = trial.judged_by(metric)
+    part = pick(judged, metric.field)
+    return judged if part is UNSET else part

@@ -7,11 +7,14 @@ anyone has edited the item since, and, where the server changed it, the exact ca
 
 import base64
 import uuid
+from contextlib import suppress
 from typing import Any
 
 import msgspec
+from msgspec.structs import replace
 
 from samecase.content import digest
+from samecase.datasets.cases import as_written
 from samecase.model import Case
 
 MARK = "samecase"
@@ -25,7 +28,13 @@ def fields_of(case: Case, *, stored_as: Any = None) -> dict[str, Any]:
     """What to upsert. `stored_as` is the item that the server made of it, if that differs."""
     expected = case.expected_output if case.has_expectation else None
     metadata = {key: value for key, value in case.metadata.items() if key != MARK}
-    mark = {"id": case.id, "hash": digest([case.input, expected, metadata, case.context])}
+    input = _conversation(case) if case.is_conversation else case.input
+    mark: dict[str, Any] = {
+        "id": case.id,
+        "hash": digest([input, expected, metadata, case.context]),
+    }
+    if case.is_conversation:
+        mark["conversation"] = True
     if case.context is not None:
         mark["context"] = case.context
     if stored_as:
@@ -33,10 +42,15 @@ def fields_of(case: Case, *, stored_as: Any = None) -> dict[str, Any]:
         mark |= {"hash": content_hash(stored_as), "exact": exact}
     # A null would keep the old value. An empty text clears it.
     return {
-        "input": "" if case.input is None else case.input,
+        "input": "" if input is None else input,
         "expected_output": "" if expected is None else expected,
         "metadata": metadata | {MARK: mark},
     }
+
+
+def _conversation(case: Case) -> dict[str, Any]:
+    written = as_written(case)
+    return {key: written[key] for key in ("input", "turns", "user") if written.get(key) is not None}
 
 
 def mark_of(item: Any) -> dict[str, Any]:
@@ -57,7 +71,13 @@ def case_of(item: Any, dataset: str) -> Case:
     if "exact" in mark and is_as_we_wrote_it(item):
         return msgspec.json.decode(base64.b64decode(mark["exact"]), type=Case)
     expected = msgspec.UNSET if item.expected_output is None else item.expected_output
-    return Case(_case_id(item, dataset), item.input, mark.get("context"), expected, _metadata(item))
+    case = Case(_case_id(item, dataset), item.input, mark.get("context"), expected, _metadata(item))
+    if mark.get("conversation"):
+        # An edit on the server may have left no conversation. It is then a plain input.
+        with suppress(msgspec.ValidationError, TypeError):
+            said = msgspec.convert({**item.input, "id": case.id}, Case)
+            return replace(case, input=said.input, turns=said.turns, user=said.user)
+    return case
 
 
 def _case_id(item: Any, dataset: str) -> str:

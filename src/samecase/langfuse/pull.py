@@ -197,6 +197,13 @@ def pull_traces(
                 raise UsageError(f"{server.url} has no trace {id!r}. Check its id.")
 
 
+def traces_of_session(server: Server, session: str) -> list[str]:
+    condition = {"type": "string", "column": "sessionId", "operator": "=", "value": session}
+    if not (spans := list(server.observations("core", condition))):
+        raise UsageError(f"{server.url} has no session {session!r}. Check its id.")
+    return list(_each_once(span["traceId"] for span in spans))
+
+
 def _among(found: Iterable[str], allowed: Iterable[str] | None) -> Iterable[str]:
     return found if allowed is None else filter(set(allowed).__contains__, found)
 

@@ -18,8 +18,7 @@ _SCALES: dict[str, tuple[Any, ...]] = {
 
 
 def case_terms(case: Case) -> Terms:
-    expectation = [case.expected_output] if case.has_expectation else []
-    hashes = (case.question, digest(expectation), digest(case.metadata))
+    hashes = (case.question, digest(case.expectations), digest(case.metadata))
     return {part: hash[:12] for part, hash in zip(_CASE_PARTS, hashes, strict=True)}
 
 

@@ -37,12 +37,14 @@ class ApprovedTrial(Struct, omit_defaults=True):
     cost: float | None = None
     tokens: int | None = None
     first_token: float | None = None
+    turns: int = 1
 
     @classmethod
     def of(cls, trial: Trial) -> Self:
         scores = {name: score.value for name, score in trial.scores.items()}
         latency = trial.latency and round(trial.latency, 6)
-        return cls(scores, trial.status, latency, trial.cost, trial.tokens, trial.first_token)
+        measures = (trial.cost, trial.tokens, trial.first_token, trial.turns)
+        return cls(scores, trial.status, latency, *measures)
 
 
 class Approval(Entry, kw_only=True):

@@ -1,8 +1,10 @@
 """The nouns. They hold data and answer questions about it; they never run, store or draw."""
 
+from samecase.model.attachments import File
 from samecase.model.cases import Case, Dataset, Selection, Slice
 from samecase.model.checks import Check, CheckState
 from samecase.model.contract import Amendment, Contract, How, Terms
+from samecase.model.conversations import Conversation, Turn
 from samecase.model.files import Hashes, Reads
 from samecase.model.result import Result
 from samecase.model.reviews import Review, Seen, SeenCase
@@ -19,8 +21,10 @@ __all__ = [
     "Check",
     "CheckState",
     "Contract",
+    "Conversation",
     "Dataset",
     "Doubt",
+    "File",
     "Hashes",
     "How",
     "Manifest",
@@ -45,6 +49,7 @@ __all__ = [
     "Tolerance",
     "Trace",
     "Trial",
+    "Turn",
     "Usage",
     "Variant",
     "Verdict",

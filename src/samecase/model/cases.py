@@ -2,13 +2,16 @@ import re
 import unicodedata
 from collections.abc import Iterable, Iterator, Mapping
 from functools import cached_property, lru_cache
+from pathlib import Path
 from typing import Any
 
-from msgspec import UNSET, Struct
+from msgspec import UNSET, Struct, to_builtins
 from msgspec.structs import replace
 
 from samecase.content import as_text, digest, each
 from samecase.errors import UsageError, suggest
+from samecase.model.attachments import File, stored_file
+from samecase.model.conversations import ScriptedTurn, User
 
 Slice = dict[str, Any]
 """`{}` for all cases, or one metadata key with one value."""
@@ -21,6 +24,49 @@ class Case(Struct, frozen=True, omit_defaults=True, gc=False):
     expected_output: Any = UNSET
     """`None` is an expectation; see `has_expectation`."""
     metadata: dict[str, Any] = {}
+    turns: tuple[ScriptedTurn, ...] = ()
+    """In place of `input`."""
+    user: User | None = None
+    files: dict[str, str] = {}
+    """The hash of each file that it names."""
+
+    @property
+    def is_conversation(self) -> bool:
+        return bool(self.turns or self.user)
+
+    @property
+    def script(self) -> list[Any]:
+        """The messages that are written down. A simulated user goes on after them."""
+        if self.turns:
+            return [turn.input for turn in self.turns]
+        return [] if self.user and self.input is None else [self.input]
+
+    @property
+    def opening(self) -> Any:
+        return self.turns[0].input if self.turns else self.input
+
+    @property
+    def asked(self) -> Any:
+        """What stands for the input, where a case is shown or searched."""
+        return self.script if self.turns else self.input
+
+    @property
+    def most_turns(self) -> int:
+        return self.user.max_turns if self.user else len(self.script)
+
+    @property
+    def expectations(self) -> list[Any]:
+        """Its own if it has one, and those of its turns by their numbers."""
+        own = [self.expected_output] if self.has_expectation else []
+        turns = {
+            str(number): turn.expected_output
+            for number, turn in enumerate(self.turns, 1)
+            if turn.expected_output is not UNSET
+        }
+        return [own, turns] if turns else own
+
+    def files_in(self, folder: Path) -> dict[str, File]:
+        return {name: stored_file(folder, name, hash) for name, hash in self.files.items()}
 
     @property
     def has_expectation(self) -> bool:
@@ -29,12 +75,19 @@ class Case(Struct, frozen=True, omit_defaults=True, gc=False):
     @property
     def question(self) -> str:
         """A hash of all that the task sees. An output stays valid for as long as this does."""
-        return digest([self.input, self.context])
+        return digest([self.input, self.context, *self._beyond_one_input])
 
     @property
     def version(self) -> str:
-        expectation = [self.expected_output] if self.has_expectation else []
-        return digest([self.id, self.input, self.context, expectation, self.metadata])
+        parts = [self.id, self.input, self.context, self.expectations, self.metadata]
+        return digest([*parts, *self._beyond_one_input])
+
+    @property
+    def _beyond_one_input(self) -> list[Any]:
+        """Nothing for a case of one turn with no files, whose hashes are thus as released."""
+        if not (self.turns or self.user or self.files):
+            return []
+        return [[turn.input for turn in self.turns], to_builtins(self.user), self.files]
 
     def matches(self, where: Mapping[str, Any]) -> bool:
         """Whether the metadata has every key's value. A list on either side means any of them."""
@@ -93,6 +146,14 @@ class Dataset:
     @cached_property
     def version(self) -> str:
         return digest(sorted(case.version for case in self))
+
+    @cached_property
+    def has_conversations(self) -> bool:
+        return any(case.is_conversation for case in self)
+
+    @cached_property
+    def files(self) -> dict[str, str]:
+        return {name: hash for case in self for name, hash in case.files.items()}
 
     @cached_property
     def metadata_keys(self) -> list[str]:

@@ -55,7 +55,7 @@ Change = Annotated[float, Field(ge=0)] | Annotated[str, Field(pattern=r"^[0-9.]+
 class Rule(Table):
     """A release condition."""
 
-    metric: str = Field(description="An evaluator's name, or latency, cost or tokens.")
+    metric: str = Field(description="An evaluator's name, or latency, cost, tokens or turns.")
     where: dict[str, Any] = Field({}, description="Only the cases with this metadata.")
     by: str | None = Field(None, description="Also judge each value of this metadata key alone.")
     require: Literal["always", "no_regression"] | None = Field(

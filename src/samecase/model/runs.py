@@ -4,11 +4,12 @@ from datetime import datetime
 from typing import Any, Literal
 
 import msgspec
-from msgspec import Struct
+from msgspec import UNSET, Struct
 from msgspec.structs import replace
 
 from samecase.content import digest
 from samecase.model.cases import Dataset, Selection
+from samecase.model.conversations import Conversation
 from samecase.model.files import Hashes, Reads
 from samecase.model.scores import Metric, Score
 
@@ -119,6 +120,11 @@ class Trial(Struct, gc=False):
     """How the agent's process crashed during one of its attempts, whichever case was at fault."""
     first_token: float | None = None
     requests: Requests = Requests()
+    turns: int = 1
+    conversation: Conversation | None = None
+    """For a case of several turns. `output` is then the last reply, and `latency` their sum."""
+    state: Any = UNSET
+    """What the suite's `final_state` returned."""
 
     def value(self, metric: str) -> float | None:
         score = self.scores.get(metric)
@@ -128,7 +134,19 @@ class Trial(Struct, gc=False):
         """Whether it would have ended the same way with this timeout."""
         if (self.error or "").startswith(_TIMED_OUT):
             return (self.error or "").startswith(timed_out(timeout))
+        if self.conversation:
+            return all((turn.latency or 0.0) <= timeout for turn in self.conversation.turns)
         return (self.latency or 0.0) - (self.replayed or 0.0) <= timeout
+
+    def judged_by(self, metric: Metric) -> Any:
+        """What that metric's score is about: the output, one reply, all replies or the state."""
+        score = self.scores.get(metric.name)
+        if metric.reads_state and self.state is not UNSET:
+            return self.state
+        if not self.conversation:
+            return self.output
+        replies = [turn.output for turn in self.conversation.turns]
+        return replies[score.turn - 1] if score and score.turn else replies
 
 
 class Doubt(Struct, frozen=True, omit_defaults=True):
@@ -171,6 +189,8 @@ class Manifest(Struct, kw_only=True, omit_defaults=True):
     doubts: list[Doubt] = []
     shares_replies: bool = False
     """Whether its trials could reuse model replies."""
+    harness: str | None = None
+    """The version of the simulated user and of `final_state`, if the suite has either."""
     traces_tools: bool = False
     """Whether any of its traces shows that a tool call would not have been missed."""
     caveats: list[str] = []

@@ -1,7 +1,7 @@
 import math
 from typing import Literal
 
-from msgspec import Struct
+from msgspec import UNSET, Struct, UnsetType
 
 
 class Score(Struct, frozen=True, gc=False):
@@ -12,6 +12,8 @@ class Score(Struct, frozen=True, gc=False):
     status: Literal["scored", "not_applicable", "error"] = "scored"
     votes: tuple[float, ...] = ()
     """Each judge's own value, where there are several."""
+    turn: int | UnsetType = UNSET
+    """In a conversation: the turn that fell short, counted from 1."""
 
     @property
     def is_disputed(self) -> bool:
@@ -49,6 +51,7 @@ class Metric(Struct, frozen=True, omit_defaults=True):
     use: str = ""
     field: str | None = None
     reads_trace: bool = False
+    reads_state: bool = False
 
     @property
     def is_measure(self) -> bool:
@@ -86,15 +89,24 @@ class Metric(Struct, frozen=True, omit_defaults=True):
             case "latency" | "first_token":
                 return f"{sign}{size:,.2f} s" if size >= 1 else f"{sign}{size * 1000:.3g} ms"
             case "cost":
-                return f"{sign}${size:,.2f}" if size >= 1 or not size else f"{sign}${size:.4f}"
+                return sign + dollars(size)
+            case "turns":
+                return f"{sign}{size:,.1f}"
             case "tokens":
                 return f"{sign}{size:,.0f}"
         return f"{sign}{size:,.3f}" if self.width <= 10 else f"{sign}{size:,.1f}"
 
 
+def dollars(amount: float) -> str:
+    """With two significant digits at least, however small."""
+    if amount >= 1 or not amount:
+        return f"${amount:,.2f}"
+    return f"${amount:.{max(4, 1 - math.floor(math.log10(amount)))}f}"
+
+
 RESERVED_NAMES = ("latency", "cost", "tokens")
 MEASURES = {
     name: Metric(name, range=(0.0, float("inf")), better="lower")
-    for name in (*RESERVED_NAMES, "first_token")
+    for name in (*RESERVED_NAMES, "first_token", "turns")
 }
 """The built-in metrics, which are measured on a trial instead of scored."""

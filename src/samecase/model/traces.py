@@ -21,6 +21,10 @@ SERVER = "samecase.server"
 SERVICE_TIER = "samecase.service_tier"
 REUSED = "samecase.reused"
 """On a model call that got a stored reply: the seconds that it took when it was live."""
+SAVED = "samecase.saved_seconds"
+"""On a turn: how long its reused and replayed calls took when they were live."""
+UNTIMED = "samecase.untimed"
+"""On a tool call that has no span of its own: it ran at some time before this one ends."""
 EMBEDDING = "samecase.embedding"
 UNREADABLE = "samecase.unreadable"
 """On a model call: why its reply could not be read."""
@@ -29,7 +33,7 @@ NO_SIGN_OF_TOOLS = (
     "@samecase.tool on them"
 )
 Aspect = Literal["model_calls", "tools", "arguments", "route"]
-SpanKind = Literal["task", "node", "edge", "model", "tool", "retrieval", "step"]
+SpanKind = Literal["task", "turn", "node", "edge", "model", "tool", "retrieval", "step"]
 
 
 class Usage(Struct, frozen=True):
@@ -103,7 +107,31 @@ class Trace(Struct, omit_defaults=True):
     @property
     def is_blind(self) -> bool:
         """Whether it may show no tool call only because nothing in the task is traced."""
-        return not self.spans[1:] and not self.spans[0].attributes.get(TRACES_TOOLS)
+        is_empty = all(span.kind == "turn" for span in self.spans[1:])
+        return is_empty and not self.spans[0].attributes.get(TRACES_TOOLS)
+
+    @property
+    def turn_spans(self) -> list[Span]:
+        return [span for span in self.spans if span.kind == "turn"]
+
+    @property
+    def turns(self) -> list["Trace"]:
+        """Of a conversation: each turn's part, as a trace of its own."""
+        marks = {} if self.is_blind else {TRACES_TOOLS: True}
+        parts: list[Trace] = []
+        owners: dict[str | None, Trace] = {}
+        for span in self.turn_spans:
+            root = replace(span, parent=None, attributes=span.attributes | marks)
+            parts.append(Trace(f"{self.id}-{len(parts) + 1}", [root], dict(self.unseen)))
+            owners[span.id] = parts[-1]
+        for _, span in self.walk() if parts else ():
+            if span.parent in owners:
+                owners[span.id] = owners[span.parent]
+        for span in self.spans:
+            if span.kind != "turn" and span.id in owners:
+                owners[span.id].spans.append(span)
+                _doubt_if_it_spans_turns(span, owners[span.id], parts)
+        return parts
 
     @property
     def model_calls(self) -> list[Span]:
@@ -162,3 +190,15 @@ class Trace(Struct, omit_defaults=True):
         known = [call.cost for call in calls if call.cost is not None]
         is_whole = len(known) == len(calls) and "model_calls" not in self.unseen
         return sum(known, 0.0) if is_whole else None
+
+
+def _doubt_if_it_spans_turns(call: Span, own: Trace, turns: list[Trace]) -> None:
+    """A model may ask for a tool in one turn, and get the result after the user has agreed."""
+    if call.kind == "tool" and UNTIMED in call.attributes:
+        later = [t for t in turns if own.spans[0].start < t.spans[0].start <= (call.end or 0)]
+        for turn in [own, *later] if later else ():
+            turn.unseen["tools"] = (
+                f"the trace does not show in which turn {call.name} ran. Put @samecase.tool on it"
+            )
+        if later:
+            own.spans.remove(call)

@@ -12,7 +12,7 @@ from urllib.parse import quote
 import msgspec
 
 from samecase.content import encodable
-from samecase.model import Case, Span, Trace, Trial
+from samecase.model import Case, Conversation, Span, Trace, Trial
 from samecase.privacy.env_files import env_file_variables
 
 T = TypeVar("T")
@@ -154,7 +154,16 @@ class Secrets:
         replace = msgspec.structs.replace
         scores = {n: replace(s, reason=self.scrub(s.reason)) for n, s in trial.scores.items()}
         output, error = self.scrub(trial.output), self.scrub(trial.error)
-        return replace(trial, output=output, error=error, scores=scores)
+        said = msgspec.json.encode(trial.conversation)
+        conversation = msgspec.json.decode(self.scrub_json(said), type=Conversation | None)
+        return replace(
+            trial,
+            output=output,
+            error=error,
+            scores=scores,
+            conversation=conversation,
+            state=self.scrub(trial.state),
+        )
 
     def scrub_trace(self, trace: Trace) -> Trace:
         def scrub_span(span: Span) -> Span:

@@ -14,12 +14,14 @@ import msgspec
 from samecase.content import clone, digest, observed, pick
 from samecase.errors import Unavailable
 from samecase.model import Case, Trace
+from samecase.model.traces import SAVED
 from samecase.privacy import Secrets, without_credentials
 from samecase.replay.recording import Exchange, Recording, Replay, describe
 from samecase.threads import carried
 from samecase.tracing import current_recorder, own_tracer
 
 _EXCHANGES = "samecase.exchanges"
+_SECONDS = "samecase.replayed_seconds"
 _current: ContextVar["Tape | None"] = carried(ContextVar("samecase_tape", default=None))
 _playing: set["Tape"] = set()
 
@@ -54,6 +56,9 @@ class Tape:
 
     def finish(self, trace: Trace) -> None:
         _playing.discard(self)
+        for span, turn in zip(trace.turn_spans, trace.turns, strict=True):
+            seconds = sum(each.attributes.get(_SECONDS, 0) for each in turn.spans)
+            span.attributes = {SAVED: span.attributes.get(SAVED, 0) + seconds}
         if self._replay.is_recording:
             trace.spans[0].attributes[_EXCHANGES] = msgspec.to_builtins(self._exchanges)
 
@@ -103,7 +108,7 @@ class Tape:
             self.seconds = (self.seconds or 0.0) + exchange.seconds
         request = exchange.request
         name = request.get("tool") or f"{request['method']} {request['url']}"
-        attributes = {"samecase.replayed_seconds": exchange.seconds}
+        attributes = {_SECONDS: exchange.seconds}
         own_tracer().start_span(f"replayed: {name}", attributes=attributes).end()
 
     def _harmless(self, value: Any) -> Any:

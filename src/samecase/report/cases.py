@@ -1,9 +1,10 @@
 """`show RUN CASE` in the terminal."""
 
 from collections import defaultdict
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from typing import Any
 
+from msgspec import UNSET, to_builtins
 from rich.console import Group, RenderableType
 from rich.text import Text
 from rich.tree import Tree
@@ -11,7 +12,8 @@ from rich.tree import Tree
 from samecase.compare.details import CaseDetail, TrialDetail
 from samecase.content import as_json, as_text
 from samecase.errors import count
-from samecase.model import MEASURES, Metric, Score, Span, Trace
+from samecase.model import MEASURES, Metric, Score, Span, Trace, Trial
+from samecase.model.conversations import messages_of
 from samecase.model.traces import REUSED
 from samecase.report.text import brief, fields, grid, section, text
 
@@ -25,7 +27,10 @@ def render(detail: CaseDetail, *, full: bool) -> Iterator[RenderableType]:
 
     case = detail.case
     yield text(f"Case {case.id} in run {detail.run} ({detail.variant})", "bold")
-    rows = [("input", value(case.input))]
+    rows = (
+        [("input", value(case.input))] if case.input is not None or not case.is_conversation else []
+    )
+    rows += [("user", value(to_builtins(case.user)))] if case.user else []
     rows += [("context", value(case.context))] * (case.context is not None)
     rows += [("expected", value(case.expected_output))] if case.has_expectation else []
     rows += [("metadata", value(case.metadata))] * bool(case.metadata)
@@ -36,11 +41,11 @@ def render(detail: CaseDetail, *, full: bool) -> Iterator[RenderableType]:
         trial, traces = alike[0].trial, alike[0].traces
         numbers = ", ".join(str(each.trial.number) for each in alike)
         title = f"Trial {numbers}" if len(alike) == 1 else f"Trials {numbers}, with one outcome"
-        outcome = ("output", value(trial.output))
+        outcome = list(_said(trial, value))
         if trial.status != "ok":
-            outcome = (trial.status.replace("_", " "), text(trial.error, "red"))
+            outcome.append((trial.status.replace("_", " "), text(trial.error, "red")))
         scores = grid(_score(detail.metrics[name], score) for name, score in trial.scores.items())
-        yield section(title + " (rerun)" * alike[0].is_rerun, fields([outcome]), scores)
+        yield section(title + " (rerun)" * alike[0].is_rerun, fields(outcome), scores)
         for number, trace in enumerate(traces, 1):
             if full or number == len(traces):
                 attempt = f", attempt {number} of {len(traces)}" if len(traces) > 1 else ""
@@ -51,11 +56,27 @@ def render(detail: CaseDetail, *, full: bool) -> Iterator[RenderableType]:
         )
 
 
+def _said(trial: Trial, value: Callable[[Any], Text]) -> Iterator[tuple[str, Text]]:
+    for number, turn in enumerate(trial.conversation.turns if trial.conversation else (), 1):
+        yield f"turn {number}, user", value(turn.input)
+        if turn.latency is not None:
+            latency = text(f" ({MEASURES['latency'].format(turn.latency)})", "dim")
+            yield f"turn {number}, agent", value(turn.output) + latency
+    if trial.conversation and trial.conversation.reached_max_turns:
+        yield "the end", text("it reached max_turns", "yellow")
+    if not trial.conversation and trial.status == "ok":
+        yield "output", value(trial.output)
+    if trial.state is not UNSET:
+        yield "final state", value(trial.state)
+
+
 def _grouped(trials: list[TrialDetail], full: bool) -> list[list[TrialDetail]]:
     groups = defaultdict(list)
     for each in trials:
         trial = each.trial
-        outcome = [trial.output, trial.error, [score.value for score in trial.scores.values()]]
+        said = messages_of(trial.conversation.turns) if trial.conversation else trial.output
+        scores = [score.value for score in trial.scores.values()]
+        outcome = [said, trial.state or None, trial.error, scores]
         groups[str(trial.number) if full else as_json(outcome)].append(each)
     return list(groups.values())
 
@@ -106,7 +127,9 @@ def _span(span: Span, full: bool) -> RenderableType:
     def value(content: Any) -> Text:
         return text(content) if full else brief(content, _SPAN_CELLS)
 
-    head = text(f"{span.kind} ", "cyan") + text(span.model or span.name, "bold")
+    head = text("" if span.kind == "turn" else f"{span.kind} ", "cyan") + text(
+        span.model or span.name, "bold"
+    )
     if span.kind == "edge":
         head += text(f" -> {as_text(span.output)}")
     head += text(("\n" if span.kind == "model" else "  ") + ", ".join(_span_figures(span)), "dim")
@@ -116,7 +139,7 @@ def _span(span: Span, full: bool) -> RenderableType:
         rows += [("params", value(params))] * bool(params)
         rows += [(role, value(content)) for role, content in _messages(span.input)]
         rows += [("reply", value(content)) for _, content in _messages(span.output)]
-    elif span.kind != "edge":
+    elif span.kind not in ("edge", "turn"):
         shows_input = span.input is not None and (full or span.kind != "node")
         rows += [("in", value(span.input))] * shows_input
         rows += [("out", value(span.output))] * (span.output is not None)

@@ -129,27 +129,33 @@ def _departures(decision: Decision) -> Iterator[RenderableType]:
         yield text(departure.case, "bold") + text(f": {describe_departure(departure)}")
         before, after = differing_parts(departure.baseline, departure.candidate)
         rows = [
-            ("  baseline", brief(before, 190)),
-            ("  candidate", brief(after, 190)),
-            ("  score", brief(f"{departure.metric}: {departure.reason or 'worse'}", 190)),
+            ("  baseline", brief("nothing" if before is None else before, 190)),
+            ("  candidate", brief("nothing" if after is None else after, 190)),
         ]
+        reasons = {departure.metric: departure.reason, **departure.other_reasons}
+        rows += [("  failed", brief(f"{n}: {why or 'worse'}", 300)) for n, why in reasons.items()]
         yield fields(rows)
     if rest := [departure.case for departure in decision.departures[_MOST_CASES:]]:
         yield text(f"Also: {some(rest, 10)}", "dim")
 
 
 def describe_departure(departure: Departure) -> str:
-    step = f" at {departure.step}" if departure.step else ""
-    match departure.kind:
-        case "score":
-            what = "the same output got another score"
-        case "crash":
-            what = "the task failed"
-        case "tool result" | "retrieved data":
-            what = f"the same call gave another result{step}"
-        case kind:
-            what = f"another {kind}{step}"
-    return f"{what}, which points at the {departure.points_at}"
+    step = departure.step
+    said = {
+        "route": f"the agent took another route at {step}",
+        "tool": f"the agent used its tools differently, starting with {step}",
+        "argument": f"{step} got other arguments",
+        "tool result": f"{step} gave another result for the same arguments, so the cause may be "
+        "outside the agent",
+        "retrieved data": f"{step} found other documents for the same query, so the cause may be "
+        "outside the agent",
+        "model reply": f"the model answered differently at {step}",
+        "crash": "the task failed",
+        "output": "the output is different",
+        "final state": "the final state is different",
+        "score": "the same output got another score, so the cause is in the evaluator",
+    }[departure.kind]
+    return f"in turn {departure.turn}, {said}" if departure.turn else said
 
 
 def figures(row: Difference, metric: Metric) -> list[str]:

@@ -34,7 +34,8 @@ def markdown(decision: Decision) -> str:
         for first, what in amendment_lines(decision.amendments)
     ]
     departures = [
-        f"Case {_plain(d.case, 80)}: {_plain(describe_departure(d), 200)}. {_plain(d.reason, 200)}"
+        f"Case {_plain(d.case, 80)}: {_plain(describe_departure(d), 200)}. "
+        + _plain("; ".join([d.reason, *d.other_reasons.values()]), 400)
         for d in decision.departures
     ]
     blocks = [

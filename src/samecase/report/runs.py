@@ -9,6 +9,7 @@ from samecase.compare.details import RunEntry
 from samecase.compare.summary import FirstPass, MetricSummary, Summary
 from samecase.errors import count, some
 from samecase.model import MEASURES, Metric
+from samecase.model.scores import dollars
 from samecase.report.text import STYLES, brief, fields, grid, section, table, text
 from samecase.stats.labels import Confusion
 
@@ -91,8 +92,10 @@ def _conditions(summary: Summary) -> Iterator[tuple[str, RenderableType]]:
             "reused",
             text(f"{reused:,} of {count(reused + summary.model_calls.live, 'model call')}"),
         )
-    if summary.evaluation_cost:
-        yield "evaluators", text(f"{MEASURES['cost'].format(summary.evaluation_cost)} in all")
+    costs = {"evaluators": summary.evaluation_cost - summary.user_cost, "user": summary.user_cost}
+    yield from (
+        (name, text(f"{dollars(cost)} in all")) for name, cost in costs.items() if cost > 1e-12
+    )
 
 
 def _metrics(summary: Summary) -> Iterator[list[RenderableType]]:

@@ -2,7 +2,7 @@
 
 import threading
 from collections import defaultdict
-from collections.abc import Iterable
+from collections.abc import Iterable, Mapping
 from contextlib import AbstractContextManager, nullcontext
 from contextvars import Context, ContextVar
 from typing import TYPE_CHECKING
@@ -13,7 +13,7 @@ from samecase import traffic
 from samecase.content import digest
 from samecase.model import Requests, Trace
 from samecase.model.replies import Stock, StoredReply
-from samecase.model.traces import REUSED
+from samecase.model.traces import REUSED, SAVED
 from samecase.reuse.requests import identity, is_always_live
 from samecase.threads import carried
 from samecase.tracing import Recorder
@@ -72,11 +72,12 @@ class Loan:
         storable = [call for call in answered if not is_always_live(call)]
         if self._stock.keeps_new:
             new = [(self._stored(call), call.span.output) for call in storable]
-        streamed = [call for call in calls if call.span.first_token is not None]
-        if reused and streamed and (waited := trace.first_token) is not None:
-            first = min(call.exchange.start for call in streamed)
-            earlier = (reply for call, reply in reused.items() if call.exchange.start < first)
-            trace.spans[0].first_token = waited + _seconds(earlier)
+        for span, part in zip(trace.turn_spans, trace.turns, strict=True) if reused else ():
+            own = {c: r for c, r in reused.items() if c.span.id in {s.id for s in part.spans}}
+            span.attributes = {SAVED: _seconds(own.values())}
+            span.first_token = _first_token(part, calls, own)
+        if reused and not trace.turn_spans:
+            trace.spans[0].first_token = _first_token(trace, calls, reused)
         requests = Requests(
             origins,
             reused=len(reused),
@@ -96,6 +97,18 @@ class Loan:
             content_type=exchange.headers.get("content-type", "application/json"),
             chunks=[chunk for _, chunk in exchange.chunks],
         )
+
+
+def _first_token(
+    trace: Trace, calls: Iterable["ModelCall"], reused: Mapping["ModelCall", StoredReply]
+) -> float | None:
+    """With the time that the reused calls before it would have taken."""
+    start, waited = trace.spans[0].start, trace.first_token
+    streamed = (call.exchange.start for call in calls if call.span.first_token is not None)
+    first = min((time for time in streamed if time >= start), default=None)
+    if waited is None or first is None:
+        return waited
+    return waited + _seconds(r for call, r in reused.items() if call.exchange.start < first)
 
 
 def _has_failed(exchange: traffic.Exchange) -> bool:

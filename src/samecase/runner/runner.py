@@ -20,7 +20,7 @@ from samecase.runner.jobs import Job, Queue, Side
 from samecase.runner.library import Library
 from samecase.runner.outage import Outages
 from samecase.runner.reads import ReadsKeeper
-from samecase.runner.trials import learn_of_tools, note_requests, trial_of
+from samecase.runner.trials import learn_of_tools, note_requests
 from samecase.scheduler import failures
 from samecase.scheduler.clock import excuse_retry_waits
 from samecase.scheduler.scheduler import Scheduler, Steps
@@ -82,6 +82,7 @@ class Runner:
             evaluators,
             timeout=settings.timeout,
             retries=settings.retries,
+            files=store.files.folder,
             throttle=self._throttle,
             charge=self._charge,
             watch=self._watch_judge,
@@ -188,6 +189,7 @@ class Runner:
         traces, is_partial = self._store.traces(run.id, stored) if stored else [], False
         unscorable: dict[str, str] = {}
         other = job.other_trial
+        self._store.files.require(case)
         scored_by_side: Collection[str] = ()
         if stored and not self._needs_call(job):
             # Evaluators get any secret with the output, now as then: they may be looking for one.
@@ -197,14 +199,15 @@ class Runner:
                 secrets.restore(traces, list[Trace]),
             )
             unscorable = dict.fromkeys(self._state_readers, _STATE_IS_GONE)
-            if masked := masked_name(trial.output):
+            if masked := masked_name([trial.output, trial.conversation, trial.state or None]):
                 why = f"the output held the secret {masked}. Set it, and score again"
                 unscorable = dict.fromkeys(run.manifest.metrics, why)
         else:
             attempt = yield from self._attempt(job, other, traces)
-            trial, scored_by_side = trial_of(job, attempt), attempt.scores
+            trial, scored_by_side = attempt.as_trial(case.id, job.number), attempt.scores
             note_requests(trial, attempt.returned)
             trial.evaluation_cost = self._charge(attempt.evaluation_traces)
+            trial.evaluation_cost += trial.conversation.user_cost if trial.conversation else 0.0
             trial.crash = trial.crash or (stored.crash if stored else None)
             if not attempt.left_the_recording:
                 self._stop(self._outages.after_attempts(job.side, attempt))
@@ -265,6 +268,9 @@ class Runner:
             )
             self._charge([attempt.trace])
             used = [attempt.trace, *attempt.evaluation_traces]
+            if attempt.user_trace and attempt.conversation:
+                attempt.conversation.user_cost = self._charge([attempt.user_trace])
+                used.append(attempt.user_trace)
             self._throttle.end_turn(turn, used, at_least=1, was_limited=attempt.was_limited)
             crash = attempt.crash = attempt.crash or crash
             self._store.secrets.share(attempt.secrets)

@@ -1,12 +1,10 @@
-"""Makes a trial of an attempt."""
+"""What a trial and its run learn from an attempt."""
 
 from collections.abc import Iterable
 
-from samecase.agents import Attempt
 from samecase.model import Manifest, Trace, Trial
 from samecase.model.traces import NO_SIGN_OF_TOOLS, TRACES_TOOLS
 from samecase.reuse import Returned
-from samecase.runner.jobs import Job
 
 
 def learn_of_tools(run: Manifest, trace: Trace) -> bool:
@@ -24,27 +22,6 @@ def learn_of_tools(run: Manifest, trace: Trace) -> bool:
         root.attributes[TRACES_TOOLS] = True
         trace.unseen.pop("tools", None)
     return not run.traces_tools
-
-
-def trial_of(job: Job, attempt: Attempt) -> Trial:
-    trace = attempt.trace
-    calls = trace.model_calls
-    cost, tokens = (trace.cost, trace.tokens) if calls or trace.unseen else (0.0, 0)
-    return Trial(
-        job.case_id,
-        job.number,
-        attempt.status,
-        attempt.output,
-        attempt.error,
-        latency=attempt.latency,
-        first_token=trace.first_token,
-        scores=attempt.scores,
-        replayed=attempt.replayed,
-        crash=attempt.crash,
-        cost=None if attempt.lost_spans else cost,
-        tokens=None if attempt.lost_spans else tokens,
-        models=tuple(sorted({call.model or call.name for call in calls})) if calls else (),
-    )
 
 
 def note_requests(trial: Trial, returned: Iterable[Returned]) -> None:

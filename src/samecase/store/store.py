@@ -13,6 +13,7 @@ from samecase.model import Case, Check, Dataset, Manifest, Result, Run, Trace, T
 from samecase.privacy.secrets import Secrets
 from samecase.store.cases import masked, restored
 from samecase.store.claims import Claims
+from samecase.store.files import Files
 from samecase.store.packing import compress, pack, unpack
 from samecase.store.schema import connect, transaction
 
@@ -68,6 +69,7 @@ class Store:
             fix = "Check that the folder can be written to; if the file is damaged, move it away."
             raise UsageError(f"{path} cannot be opened: {error}. {fix}") from None
         self._claims = Claims(folder / "claims")
+        self.files = Files(folder, self.secrets)
         self.datasets: dict[str, Dataset] = {}
         self._new_blobs: dict[str, bytes] = {}
         self._staged: dict[tuple[str, str, int], tuple[bytes, bytes]] = {}

@@ -9,6 +9,7 @@ from typing import Annotated, Any, Literal
 from pydantic import Discriminator, Field, Tag, ValidationError, ValidationInfo, field_validator
 from pydantic_core import ErrorDetails
 
+from samecase.agents.conversation import UserTable
 from samecase.agents.remote import TaskTable
 from samecase.content import excerpt, plain
 from samecase.datasets import read_text
@@ -82,6 +83,11 @@ class SuiteFile(Table):
     setup: str | None = Field(
         None, pattern=":", description="A context manager around each attempt, as module:function."
     )
+    final_state: str | None = Field(
+        None, pattern=":", description="Reads the state after the last turn, as module:function."
+    )
+    files: bool = Field(False, description='Whether {"$file": PATH} in a case stands for a file.')
+    user: UserTable | None = None
     sources: list[str] = Field([], description="Further files that the agent depends on, as globs.")
     params: dict[str, Any] = Field(
         {}, description='Shared by every variant. { file = "PATH" } stands for the text of a file.'

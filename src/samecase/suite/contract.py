@@ -17,6 +17,8 @@ def written_contract(file: SuiteFile, dataset: Dataset) -> Contract:
         "run": run,
         "prices": {model: _terms(price) for model, price in file.prices.items()},
         "replay": _terms(file.replay) if file.replay else {},
+        "user": _terms(file.user) if file.user else {},
+        "final_state": {"use": file.final_state} if file.final_state else {},
     }
     return {
         **{f"settings:{name}": terms for name, terms in settings.items() if terms},

@@ -4,8 +4,11 @@ from functools import cached_property
 from pathlib import Path
 
 from samecase.agents import AgentSpec
+from samecase.agents.conversation import HarnessSpec
+from samecase.agents.conversation.user import INSTRUCTIONS
 from samecase.content import as_text, digest
 from samecase.datasets import read_cases, read_text
+from samecase.datasets.attachments import FilesIn
 from samecase.errors import UsageError, some, suggest
 from samecase.evaluators import (
     BuiltIn,
@@ -17,15 +20,18 @@ from samecase.evaluators import (
     RunEvaluator,
     RunEvaluatorTable,
 )
+from samecase.evaluators.parts import applies
 from samecase.gate import default_rules, validate_rules
 from samecase.langfuse import Keys, LangfuseTable
 from samecase.ledger import FOLDER, Ledger
 from samecase.ledger.contract import DATA
-from samecase.model import Contract, Dataset, Hashes, Metric, Prompt, Rule
+from samecase.model import Contract, Dataset, Hashes, Manifest, Metric, Prompt, Rule
 from samecase.model.files import ABSENT
 from samecase.privacy import Secrets
 from samecase.project import Project, content_hash
+from samecase.project.modules import module_of
 from samecase.replay import Recording
+from samecase.store.files import FILES
 from samecase.suite.config import read_suite_file, suite_path
 from samecase.suite.contract import written_contract
 from samecase.suite.tracked import tracked
@@ -56,7 +62,35 @@ class LoadedSuite:
         path = self.folder / self.file.dataset
         if not path.is_file():
             raise UsageError(f"{self.path}: dataset: there is no file {path}. Correct the path.")
-        return read_cases(path)
+        return read_cases(path, FilesIn(self.folder).hash_of if self.file.files else None)
+
+    @property
+    def harness(self) -> HarnessSpec:
+        files = str(self.folder.resolve() / ".samecase" / FILES)
+        return HarnessSpec(user=self.file.user, final_state=self.file.final_state, files=files)
+
+    @cached_property
+    def harness_files(self) -> dict[str, str]:
+        """Its modules. Those of the agent are in the fingerprint, unless the user is in one."""
+        files = self.project.files(*self.harness.functions)
+        agents = self.project.files(*self.task_functions) if files else {}
+        use = self.file.user and self.file.user.use
+        found = self.project.imports(use).get(module_of(use)) if use else None
+        users = found and found[0]
+        return {name: hash for name, hash in files.items() if name not in agents or name == users}
+
+    @property
+    def harness_version(self) -> str | None:
+        user, final_state = self.file.user, self.file.final_state
+        if not (user or final_state):
+            return None
+        settings = user and user.model_dump(exclude_defaults=True)
+        instructions = INSTRUCTIONS if user and user.model else None
+        return digest([settings, instructions, final_state, self.harness_files])
+
+    def has_the_world_of(self, run: Manifest) -> bool:
+        """Whether an agent would meet the same recording and harness today."""
+        return (run.recording, run.harness) == (self.recording_version, self.harness_version)
 
     @cached_property
     def recording(self) -> Recording:
@@ -74,6 +108,10 @@ class LoadedSuite:
             if files := self.evaluator_files(name):
                 hashes = {path: hash[:12] for path, hash in files.items()}
                 contract[f"evaluator_code:{name}"] = hashes
+        if files := self.harness_files:
+            contract["evaluator_code:[user] and final_state"] = {
+                path: hash[:12] for path, hash in files.items()
+            }
         recorded = (
             key.removeprefix(DATA) for key in self.ledger.contract() if key.startswith(DATA)
         )
@@ -103,6 +141,7 @@ class LoadedSuite:
         names += [str(value["file"]) for value in params if is_from_file(value)]
         names += [name for evaluator in file.evaluators for name in self.evaluator_files(evaluator)]
         names += self.project.files(*self.task_functions, *self.evaluator_functions)
+        names += [*self.harness_files, *(self.dataset.files if file.files else ())]
         paths = filter(None, map(self.project.find, names))
         return {Path(os.path.relpath(path, self.project.roots[0])).as_posix() for path in paths}
 
@@ -157,6 +196,7 @@ class LoadedSuite:
         names += [f"{FOLDER}/{entry}" for entry in self.ledger.entries]
         functions = [file.task, *(table.use for table in file.run_evaluators.values())]
         names += self.project.files(*(name for name in functions if isinstance(name, str)))
+        names += [*self.harness_files, *(self.dataset.files if file.files else ())]
         for evaluator in file.evaluators:
             names += self.evaluator_files(evaluator)
         for name in filter(lambda name: not self.needs_server(name), self.variant_names):
@@ -200,12 +240,16 @@ class LoadedSuite:
             elif not isinstance(table, BuiltIn):
                 call, files = self.project.load(table.use, place), self.project.files(table.use)
                 evaluators.append(FunctionEvaluator(name, table, call, files))
-            elif any(map(table.applies_to, self.dataset)):
+            elif any(applies(table, case) for case in self.dataset):
                 evaluators.append(table.evaluator(name))
             else:
                 raise UsageError(
                     f"{place}: no case has {table.needs}, so it could score nothing. Correct the "
                     f"evaluator, or the cases in {self.file.dataset}."
+                )
+            if evaluators and evaluators[-1].metric.reads_state and not self.file.final_state:
+                raise UsageError(
+                    f'{place}: it reads the final state. Add final_state = "module:function".'
                 )
         if not evaluators:
             raise UsageError(

@@ -2,6 +2,7 @@
 
 import re
 from collections import defaultdict
+from collections.abc import Sequence
 from typing import Any, NamedTuple
 
 from samecase.model import Span, Trace
@@ -28,6 +29,14 @@ def question_of(trace: Trace) -> Question | None:
         return (is_chat and _last_turn(input)) or Question(input, [])
     turns = (_last_turn(span.input or _flattened(span)) for span in trace.spans[1:])
     return next(filter(None, turns), None)
+
+
+def turns_of(traces: Sequence[Trace]) -> list[Any]:
+    """What the user said in a chat log, or in the traces of one session."""
+    questions = [question for question in map(question_of, traces) if question]
+    earlier = questions[0].history if questions else []
+    said = [message["content"] for message in earlier if message["role"] == "user"]
+    return [*said, *(question.input for question in questions)]
 
 
 def tool_results(trace: Trace) -> list[dict[str, Any]]:

@@ -12,6 +12,7 @@ from samecase.model import Span, SpanKind, Trace
 from samecase.tracing.conventions import decoded
 from samecase.tracing.otlp import Json, is_otlp, otlp_spans
 
+SESSION = "session.id"
 _KINDS: dict[str, SpanKind] = {"GENERATION": "model", "TOOL": "tool", "RETRIEVER": "retrieval"}
 _TRANSCRIPTS = ("traj", "messages")
 # With this, tau-bench's simulated user ends a conversation. The agent never sees it.
@@ -75,7 +76,11 @@ def _from_langfuse(document: Json) -> Trace:
         if kind == "tool":
             span.input, span.output = _arguments(span.input), _result(span.output)
         spans.append(span)
-    return _rooted(str(head["id"]), spans, decoded(head.get("input")))
+    trace = _rooted(str(head["id"]), spans, decoded(head.get("input")))
+    sessions = filter(None, (row.get("sessionId") for row in (head, *observations)))
+    if session := next(sessions, None):
+        trace.spans[0].attributes = {SESSION: session}
+    return trace
 
 
 def _arguments(input: Any) -> Any:

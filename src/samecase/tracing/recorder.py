@@ -7,8 +7,10 @@ span is taken when it starts, so a task that hangs or crashes still leaves its t
 import random
 import threading
 import time
-from collections.abc import Callable, Mapping, Sequence
-from contextvars import Context, ContextVar, copy_context
+from collections.abc import Callable, Iterator, Mapping, Sequence
+from contextlib import contextmanager
+from contextvars import Context, ContextVar, Token, copy_context
+from copy import copy
 from typing import TYPE_CHECKING, Any
 
 from opentelemetry import context as otel_context
@@ -109,6 +111,7 @@ class Recorder:
         ids = otel.SpanContext(_ids.getrandbits(128), _ids.getrandbits(64), False, _SAMPLED)
         self.root = Span(f"{ids.span_id:016x}", None, name, "task", time.time_ns())
         self.is_task, self.is_finished = is_task, False
+        self.turns: list[Span] = []
         self.langchain_spans: dict[object, Span] = {}
         self.langchain_tool_uses: dict[str, ToolUse] = {}
         self.current_langchain_span: Callable[[], Span | None] | None = None
@@ -136,9 +139,25 @@ class Recorder:
         context.run(self._enter)
         return context
 
-    def _enter(self) -> None:
+    @contextmanager
+    def as_current(self) -> Iterator[None]:
+        """For work that must stay in the running context."""
+        before, token = _current.get(), self._enter()
+        try:
+            yield
+        finally:
+            otel_context.detach(token)
+            _current.set(before)
+
+    def _enter(self) -> Token[otel_context.Context]:
         _current.set(self)
-        otel_context.attach(otel.set_span_in_context(self._otel_root, otel_context.Context()))
+        root = otel.set_span_in_context(self._otel_root, otel_context.Context())
+        return otel_context.attach(root)
+
+    def begin_turn(self, message: Any) -> Span:
+        name, now = f"turn {len(self.turns) + 1}", time.time_ns()
+        self.turns.append(Span(new_span_id(), self.root.id, name, "turn", now, input=message))
+        return self.turns[-1]
 
     def add_span(self, span: sdk.ReadableSpan) -> None:
         if id(span) not in self._otel_spans:
@@ -167,7 +186,7 @@ class Recorder:
         if has_spans or self._exchanges or self.has_dropped_spans:
             trace = self._assembled(has_traced_tools)
         else:
-            trace = Trace(self.trace_id, [root])
+            trace = Trace(self.trace_id, [root, *map(copy, self.turns)])
             if has_traced_tools:
                 root.attributes[TRACES_TOOLS] = True
         if self._missed:
@@ -188,7 +207,7 @@ class Recorder:
         from samecase.tracing.assembly import assemble
         from samecase.tracing.capture import model_call
 
-        tree = Tree(self.root)
+        tree = Tree(self.root, list(map(copy, self.turns)))
         # Copies: a task that overran may still be adding to them.
         tree.add_local(list(self.langchain_spans.values()), list(self._otel_spans.values()))
         tree.add_remote(self.remote_spans)

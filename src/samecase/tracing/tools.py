@@ -10,7 +10,7 @@ from dataclasses import dataclass
 
 from samecase.content import as_text, digest, same
 from samecase.model import Span
-from samecase.model.traces import ASKED_WITH, REQUESTED, ROLE
+from samecase.model.traces import ASKED_WITH, REQUESTED, ROLE, UNTIMED
 from samecase.tracing import known_tools
 from samecase.tracing.messages import ToolRequest, ToolResult, ToolUse
 from samecase.tracing.tree import HELD, OWN_SCOPE, Tree
@@ -175,6 +175,7 @@ def _span_of(one: _Asked, number: int) -> Span:
         start=start,
         end=max(start, one.result_sent or start),
         input=one.request.arguments,
+        attributes={UNTIMED: True},
     )
     if result := one.result:
         span.output, text = result.content, as_text(result.content)

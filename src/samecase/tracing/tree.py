@@ -1,5 +1,6 @@
 """Joins the spans of all sources into one tree."""
 
+from bisect import bisect
 from collections.abc import Iterator, Sequence
 from copy import copy
 
@@ -21,9 +22,9 @@ _SAME_MOMENT = 50_000_000
 
 
 class Tree:
-    def __init__(self, root: Span) -> None:
-        self.root = root
-        self.spans = {root.id: root}
+    def __init__(self, root: Span, turns: Sequence[Span] = ()) -> None:
+        self.root, self._turns = root, turns
+        self.spans = {span.id: span for span in (root, *turns)}
         self.scopes: dict[str, str] = {}
         """The library that made each span."""
         self._repeated: dict[str | None, str] = {}
@@ -59,7 +60,7 @@ class Tree:
 
     def add_remote(self, remote: Sequence[Span]) -> None:
         """Puts another process's spans under the root."""
-        remote = [span for span in remote if span.id != self.root.id]
+        remote = [span for span in remote if span.id not in self.spans]
         self.spans |= {span.id: span for span in remote}
         for span in remote:
             self.scopes[span.id] = span.attributes.pop(SCOPE, "")
@@ -87,7 +88,12 @@ class Tree:
         return is_echo
 
     def in_order(self) -> list[Span]:
+        """In a conversation, what has no other parent goes under the turn in which it began."""
         root, *others = self.spans.values()
+        starts = [turn.start for turn in self._turns]
+        for span in others if starts else ():
+            if span.parent == root.id and span.kind != "turn":
+                span.parent = self._turns[max(0, bisect(starts, span.start) - 1)].id
         return [root, *sorted(others, key=lambda span: span.start)]
 
 

@@ -29,7 +29,7 @@ from samecase.viewer.page import Page, Redirect
 USUAL_PORT = 7263
 _HEADERS = {
     "Content-Security-Policy": "default-src 'self'; style-src 'self' 'unsafe-inline'; "
-    "img-src data:; form-action 'self'; frame-ancestors 'none'; base-uri 'none'",
+    "img-src 'self' data:; form-action 'self'; frame-ancestors 'none'; base-uri 'none'",
     "X-Content-Type-Options": "nosniff",
     "Referrer-Policy": "same-origin",
 }
@@ -37,13 +37,14 @@ _HEADERS = {
 # Some views import the suite's evaluators, and a process has one table of modules.
 _ONE_AT_A_TIME = Lock()
 
-View = Callable[[Workspace, QueryParams], Page | Redirect | str]
+View = Callable[[Workspace, QueryParams], Page | Redirect | Response | str]
 _VIEWS: dict[tuple[str, str], View] = {
     ("GET", "/"): runs.listing,
     ("GET", "/pulse"): runs.pulse,
     ("GET", "/compare"): runs.comparison,
     ("GET", "/cases"): cases.matrix,
     ("GET", "/trace"): cases.trace,
+    ("GET", "/file"): cases.image,
     ("GET", "/dataset"): cases.dataset,
     ("GET", "/review"): people.queue,
     ("POST", "/review"): people.decide,
@@ -128,7 +129,7 @@ def _respond(suite: Path, view: View, request: Request, query: QueryParams) -> R
             return HTMLResponse(render(template, **frame, **values))
         case Redirect(address):
             return RedirectResponse(address, 303)
-    return PlainTextResponse(result)
+    return result if isinstance(result, Response) else PlainTextResponse(result)
 
 
 def _not_found(request: Request, error: Exception) -> Response:

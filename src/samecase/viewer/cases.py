@@ -5,6 +5,7 @@ from itertools import chain, islice
 from typing import NamedTuple
 
 from starlette.datastructures import QueryParams
+from starlette.responses import Response
 
 from samecase.commands.contract import unrecorded
 from samecase.commands.dataset.log import history
@@ -12,6 +13,7 @@ from samecase.commands.show import exhibit, telling_trials
 from samecase.commands.workspace import Workspace
 from samecase.errors import UsageError
 from samecase.model import Case, Manifest, Trace, Trial
+from samecase.model.attachments import IMAGES, stored_file
 from samecase.report.pages.rendering import url
 from samecase.store import Store
 from samecase.viewer import finding, memory, ranking, verdicts
@@ -105,11 +107,24 @@ def trace(workspace: Workspace, query: QueryParams) -> Page:
     has_graph = any(trace.route for _, shown in sides for trace in shown.traces)
     values = {
         "sides": sides,
+        "metric": query.get("metric"),
         "runs": [detail.run for detail, _ in sides],
         "numbers": [shown.trial.number for _, shown in sides],
         "neighbours": _some_traces(store, manifests) if has_graph else [],
     }
     return Page("trace", values)
+
+
+def image(workspace: Workspace, query: QueryParams) -> Response:
+    """Only of a case, and only of a kind that can hold no script."""
+    name, hash, store = query.get("name", ""), query.get("hash", ""), workspace.store
+    stored = (store.dataset(version) for version in {m.dataset for m in store.manifests()})
+    is_known = any(dataset.files.get(name) == hash for dataset in stored)
+    is_known = is_known or memory.todays_cases(workspace).files.get(name) == hash
+    media_type = stored_file(store.files.folder, name, hash).media_type
+    if not is_known or media_type not in IMAGES or (data := store.files.read(name, hash)) is None:
+        raise UsageError("No case has that image.")
+    return Response(data, media_type=media_type)
 
 
 def _some_traces(store: Store, manifests: Sequence[Manifest]) -> list[Trace]:

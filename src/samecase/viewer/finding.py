@@ -63,7 +63,7 @@ def _pattern(words: str) -> str:
 
 def text_of(case: Case) -> object:
     expected = case.expected_output if case.has_expectation else ""
-    return case.id, case.input, case.context or "", expected, case.metadata
+    return case.id, case.asked, case.user or "", case.context or "", expected, case.metadata
 
 
 def with_words(store: Store, manifests: Sequence[Manifest], words: str) -> set[str]:

@@ -42,7 +42,7 @@ def lend_datasets(store: Store) -> None:
 
 def todays_cases(workspace: Workspace) -> Dataset:
     suite = workspace.suite
-    if (path := suite.folder / suite.file.dataset).is_file():
+    if (path := suite.folder / suite.file.dataset).is_file() and not suite.file.files:
         state = path.resolve(), path.stat().st_mtime_ns, path.stat().st_size
         suite.dataset = _remembered(state, lambda: suite.dataset)
     return suite.dataset

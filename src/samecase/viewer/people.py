@@ -18,6 +18,7 @@ from samecase.commands.workspace import Workspace
 from samecase.datasets import parse_json
 from samecase.errors import UsageError
 from samecase.evaluators import Judge
+from samecase.evaluators.parts import Part
 from samecase.gate import Decision, RuleResult
 from samecase.model import Case, Trial
 from samecase.report.pages.rendering import url
@@ -113,9 +114,10 @@ def next_to_label(workspace: Workspace, query: QueryParams) -> Page:
     for trial in shown:
         judge = Judge(name, table, table.rubric_text(workspace.suite.folder))
         case, trace = run.dataset.cases[trial.case_id], workspace.store.traces(run.id, trial)[-1]
+        whole = Part(case, trial.output, trace, trial.conversation, trial.state)
         rubric = "\n\n".join([judge.rubric(case), *table.criteria.values()])
         rubric = re.sub(r"\n(?=[a-z])", " ", rubric)  # It was wrapped for an editor.
-        values |= {"rubric": rubric, "material": judge.material(case, trial.output, trace)}
+        values |= {"rubric": rubric, "material": judge.material(whole)}
     return Page("label", values)
 
 

@@ -7,6 +7,7 @@ import re
 import sys
 import warnings
 from contextlib import ExitStack
+from pathlib import Path
 from uuid import uuid4
 
 import msgspec
@@ -56,7 +57,8 @@ class Cluster(ExitStack):
                 msgspec.msgpack.encode(shipment, enc_hook=to_wire),
                 key=f"agent-{uuid4().hex}",
             )
-        return _ClusterAgent(self._client, delivery, spec.variant.task)
+        files = None if self._is_local else Path(spec.harness.files)
+        return _ClusterAgent(self._client, delivery, spec.variant.task, files)
 
 
 def _local(concurrency: int) -> LocalCluster:
@@ -76,17 +78,23 @@ def _local(concurrency: int) -> LocalCluster:
 
 
 class _ClusterAgent:
-    def __init__(self, client: Client, delivery: Future[host.Delivery], task: str) -> None:
-        self._client, self._delivery, self._task = client, delivery, task
+    def __init__(
+        self, client: Client, delivery: Future[host.Delivery], task: str, files: Path | None
+    ) -> None:
+        """The `files` of a case go with it, unless the workers can read them where they are."""
+        self._client, self._delivery, self._task, self._files = client, delivery, task, files
 
     def attempt(self, case: Case, timeout: float, stock: Stock | None) -> Steps[Attempt]:
         def ask() -> bytes:
-            question, key = msgspec.json.encode([case, stock]), f"attempt-{uuid4().hex}"
+            files = case.files_in(self._files) if self._files else {}
+            contents = {name: file.path.read_bytes() for name, file in files.items()}
+            question, key = msgspec.json.encode([case, stock, contents]), f"attempt-{uuid4().hex}"
             future = self._client.submit(host.attempt, self._delivery, question, timeout, key=key)
             return bytes(future.result())
 
-        # The worker times setup, task and teardown. This limit is for a worker that is stuck.
-        call = Call(ask, is_async=False, timeout=3 * timeout + _SLACK_SECONDS)
+        # The worker times each stage and each turn. This limit is for a worker that is stuck.
+        stages = 4 + 2 * case.most_turns
+        call = Call(ask, is_async=False, timeout=stages * timeout + _SLACK_SECONDS)
         yield call
         if call.error:
             lost = Unavailable(f"the cluster lost it: {describe(call.error)}")

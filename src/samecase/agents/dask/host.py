@@ -12,6 +12,7 @@ from samecase.agents.base import Agent, Attempt
 from samecase.agents.dask.shipment import Shipment
 from samecase.agents.process import SeparateAgent, Start
 from samecase.agents.spec import from_wire
+from samecase.datasets import write_file
 from samecase.errors import UsageError
 from samecase.model import Case
 from samecase.model.replies import Stock
@@ -47,8 +48,10 @@ class Delivery:
 
 
 def attempt(delivery: Delivery, question: bytes, timeout: float) -> bytes:
-    case, stock = msgspec.json.decode(question, type=tuple[Case, Stock | None])
+    kinds = tuple[Case, Stock | None, dict[str, bytes]]
+    case, stock, files = msgspec.json.decode(question, type=kinds)
     try:
+        delivery.host().receive(case, files)
         outcome = Outcome(delivery.host().attempt(case, timeout, stock))
     except UsageError as error:
         outcome = Outcome(refusal=str(error))
@@ -64,6 +67,13 @@ class _Host(ExitStack):
         self._shipment, self._spec = shipment, shipment.unpack(Path(scratch).resolve())
         self._agent: Agent | None = None
         self._starting = threading.Lock()
+
+    def receive(self, case: Case, contents: dict[str, bytes]) -> None:
+        files = case.files_in(Path(self._spec.harness.files))
+        with self._starting:
+            for name, data in contents.items():
+                if not files[name].path.exists():
+                    write_file(files[name].path, data)
 
     def attempt(self, case: Case, timeout: float, stock: Stock | None) -> Attempt:
         with self._starting:

@@ -27,7 +27,8 @@ class Shipment(Struct):
 
     @classmethod
     def with_files(cls, spec: AgentSpec) -> Self:
-        paths = list(spec.paths().values())
+        of_harness = map(spec.project.find, spec.project.files(*spec.harness.functions))
+        paths = [*spec.paths().values(), *filter(None, of_harness)]
         if sum(path.stat().st_size for path in paths) > _MOST_BYTES:
             raise UsageError(
                 f"{spec.place}: its code and sources are over {_MOST_BYTES // 10**6} MB, too much "
@@ -36,7 +37,8 @@ class Shipment(Struct):
         top = Path(os.path.commonpath([*spec.project.roots, *paths]))
         roots = [root.relative_to(top).as_posix() for root in spec.project.roots]
         files = {path.relative_to(top).as_posix(): path.read_bytes() for path in paths}
-        return cls(replace(spec, checkout=None, environment=None), library_versions(), files, roots)
+        moved = replace(spec, checkout=None, environment=None, home=None)
+        return cls(moved, library_versions(), files, roots)
 
     def unpack(self, scratch: Path) -> AgentSpec:
         if self.files is None:
@@ -46,7 +48,8 @@ class Shipment(Struct):
             folder.mkdir(parents=True, exist_ok=True)
         for name, data in self.files.items():
             (scratch / name).write_bytes(data)
-        return replace(self.spec, project=Project(roots), scratch=str(scratch))
+        harness = replace(self.spec.harness, files=str(scratch / ".samecase" / "files"))
+        return replace(self.spec, project=Project(roots), scratch=str(scratch), harness=harness)
 
     def require_same(self, spec: AgentSpec) -> None:
         """On a worker: that what it is about to run is what the run says it is."""

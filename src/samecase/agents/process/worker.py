@@ -22,7 +22,7 @@ from samecase.agents.spec import from_wire
 from samecase.errors import UsageError
 from samecase.evaluators import FunctionEvaluator, RunEvaluator
 from samecase.evaluators.scoring import Scorer
-from samecase.model import Dataset, Reads, Run, Trace, Trial
+from samecase.model import Dataset, Reads, Run, Trace
 from samecase.privacy import Secrets, read_env_files
 from samecase.project.finder import finder
 from samecase.project.reads import watcher
@@ -116,7 +116,7 @@ class _Worker:
         attempt = yield from self._agent.attempt(request.case, self._start.timeout, request.stock)
         if self._evaluators and attempt.status == "ok":
             self.send(Reply(request.id, attempt=attempt, is_final=False))
-            trial, names = Trial(request.case.id, 0, output=attempt.output), self._start.evaluators
+            trial, names = attempt.as_trial(request.case.id, 0), self._start.evaluators
             scorer = self._scorer(attempt.evaluation_traces)
             attempt.returned += yield from scorer.score_by_calls(
                 list(names), request.case, trial, attempt.trace, request.stock
@@ -129,7 +129,9 @@ class _Worker:
         if watcher.look_again() == self._changes_sent:
             return None
         self._changes_sent, start = watcher.changes, self._start
-        return start.spec.project.reads(start.spec.functions, start.evaluator_functions)
+        return start.spec.project.reads(
+            start.spec.functions, [*start.evaluator_functions, *start.spec.harness.functions]
+        )
 
     def _score(self, request: ScoreRun) -> Steps[None]:
         run, reply = Run(request.manifest, Dataset(request.cases)), Reply(request.id)
@@ -150,6 +152,7 @@ class _Worker:
             self._evaluators,
             timeout=self._start.timeout,
             retries=self._start.retries,
+            files=Path(self._start.spec.harness.files),
             throttle=Throttle(concurrency=1),
             charge=keep,
             watch=lambda name, error: None,

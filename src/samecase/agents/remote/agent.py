@@ -1,26 +1,57 @@
 """One attempt at a case by an agent outside this process."""
 
 import os
-from collections.abc import Mapping
+from collections.abc import Callable, Mapping
 from contextlib import ExitStack
+from dataclasses import dataclass, field
+from functools import partial
 from pathlib import Path
 from time import monotonic, time_ns
 from typing import Any
 
 import msgspec
+from msgspec import UNSET
 
 from samecase.agents.base import Attempt
+from samecase.agents.conversation import Dialogue, Harness
 from samecase.agents.remote import template
 from samecase.agents.remote.exchange import AgentError, Question, Transport
-from samecase.agents.remote.table import TaskTable, case_values
-from samecase.content import excerpt, pick
+from samecase.agents.remote.table import TaskTable
+from samecase.content import excerpt, pick, plain
 from samecase.errors import Unavailable, UsageError, describe, suggest
-from samecase.model import Case, Span
+from samecase.model import Case, File, Span
+from samecase.model.attachments import given, with_files
 from samecase.model.replies import Stock
 from samecase.scheduler import Call, Steps
+from samecase.scheduler.scheduler import resolved
 from samecase.tracing import Recorder
 
 _LOOK_EVERY = 0.02
+
+
+@dataclass
+class _Progress:
+    """Of one attempt."""
+
+    case: Case
+    dialogue: Dialogue
+    recorder: Recorder
+    timeout: float
+    spans: dict[str, Span] = field(default_factory=dict)
+    latency: float = 0.0
+    ended: int | None = None
+    final_state: Any = UNSET
+    error: BaseException | None = None
+    outside: str | None = None
+    """What raised the error, if not the agent."""
+    note: str | None = None
+
+    def call(self, name: str, function: Callable[[], Any]) -> Steps[Any]:
+        """A part of the harness. It gives `UNSET` if that fails."""
+        yield (call := Call(function, is_async=False, timeout=self.timeout))
+        if call.error:
+            self.error, self.outside = call.error, name
+        return UNSET if call.error else call.value
 
 
 class RemoteAgent:
@@ -31,12 +62,13 @@ class RemoteAgent:
         folder: Path,
         place: str,
         environment: Mapping[str, str] | None,
+        harness: Harness,
     ) -> None:
-        self._table = table
+        self._table, self._harness = table, harness
         self._settings = {"params": dict(params), "env": variables(table)}
         for path in table.paths:
             source, _, name = path.partition(".")
-            if source in self._settings and pick(self._settings, path) is msgspec.UNSET:
+            if source in self._settings and pick(self._settings, path) is UNSET:
                 problem = f"there is no {path}. {suggest(name, params)}"
                 if source == "env":
                     problem = f"the environment variable {name} is not set. Set it."
@@ -61,48 +93,92 @@ class RemoteAgent:
 
     def attempt(self, case: Case, timeout: float, stock: Stock | None) -> Steps[Attempt]:
         recorder, receiver = Recorder(self._table.name), self._receiver
-        trace_id = recorder.trace_id
+        dialogue = Dialogue(case, self._harness.user, recorder, stock)
+        progress = _Progress(case, dialogue, recorder, timeout)
         with ExitStack() as cleanup:
-            spans = cleanup.enter_context(receiver.expecting(trace_id)) if receiver else {}
-            question = Question(
-                values=self._settings | case_values(case) | {"trace_id": trace_id},
-                traceparent=f"00-{trace_id}-{recorder.root.id}-01",
-                timeout=timeout,
-                otlp_endpoint=f"{receiver.url}/{trace_id}" if receiver else None,
-                cleanup=cleanup,
+            if receiver:
+                progress.spans = cleanup.enter_context(receiver.expecting(recorder.trace_id))
+            yield from self._converse(progress)
+        recorder.root.end = progress.ended
+        # A part of a trace would pass for an agent that did less.
+        is_partial = progress.note and not progress.error
+        recorder.remote_spans = [] if is_partial else list(progress.spans.values())
+        if progress.error:
+            attempt = Attempt.failed(
+                progress.error, recorder, progress.latency or None, outside=progress.outside
+            )
+        else:
+            attempt = Attempt(
+                output=dialogue.turns[-1].output,
+                latency=progress.latency,
+                trace=recorder.finish(),
+                state=progress.final_state,
+                lost_spans=bool(progress.note),
+                note=progress.note,
+            )
+        dialogue.complete(attempt)
+        return attempt
+
+    def _converse(self, progress: _Progress) -> Steps[None]:
+        dialogue = progress.dialogue
+        while not progress.error:
+            if dialogue.is_users_move:
+                message = yield from progress.call("the simulated user", dialogue.next_message)
+            else:
+                message = dialogue.next_message()
+            if message is UNSET:
+                break
+            with ExitStack() as cleanup:
+                yield from self._turn(message, progress, cleanup)
+        if (read := self._harness.final_state) and not progress.error:
+            case = progress.case
+            values = {"input": case.opening, "context": case.context, "session": dialogue.session}
+            values = given(values | self._settings, self._harness.files_of(case))
+            call = partial(read.call, **{name: values[name] for name in read.wants})
+            progress.final_state = yield from progress.call(
+                "final_state", lambda: plain(resolved(call()))
             )
 
-            try:
-                wait_for_reply = self._transport(question)
-            except (OSError, ValueError) as error:
-                unstarted = Unavailable(f"it could not be started: {describe(error)}")
-                return Attempt.failed(unstarted, recorder, None)
-
-            def answer() -> tuple[Any, float]:
-                began, chunks = time_ns(), wait_for_reply()
-                if self._table.reply not in ("events", "lines"):
-                    return self._output(b"".join(c for _, c in chunks)), call.clock.elapsed
-                from samecase.agents.remote.streams import joined_text
-
-                text, first = joined_text(chunks, self._table.reply, self._table.output)
-                recorder.root.first_token = (first - began) / 1e9
-                return text, (chunks[-1][0] - began) / 1e9
-
-            call = Call(answer, is_async=False, timeout=timeout)
-            yield call
-            output, latency = call.value or (None, call.clock.elapsed)
-            recorder.root.end, note = time_ns(), None
-            was_answered = call.error is None or isinstance(call.error, AgentError)
-            if self._table.otlp_port and was_answered:
-                note = yield from self._await_spans(spans, recorder.root)
-        # A part of a trace would pass for an agent that did less.
-        recorder.remote_spans = [] if note and not call.error else list(spans.values())
-        if call.error:
-            return Attempt.failed(call.error, recorder, latency)
-        trace = recorder.finish()
-        return Attempt(
-            output=output, latency=latency, trace=trace, lost_spans=bool(note), note=note
+    def _turn(self, message: Any, progress: _Progress, cleanup: ExitStack) -> Steps[None]:
+        case, dialogue, recorder = progress.case, progress.dialogue, progress.recorder
+        values = {"input": message, "context": case.context, "history": dialogue.history}
+        values = with_files(values, self._harness.files_of(case), File.data_url)
+        dialogue.begin_turn(message)
+        trace_id, parent = recorder.trace_id, (recorder.turns or [recorder.root])[-1]
+        question = Question(
+            values=self._settings | values | {"trace_id": trace_id, "session": dialogue.session},
+            body=self._table.body_for(case),
+            traceparent=f"00-{trace_id}-{parent.id}-01",
+            timeout=progress.timeout,
+            otlp_endpoint=f"{self._receiver.url}/{trace_id}" if self._receiver else None,
+            cleanup=cleanup,
         )
+        try:
+            wait_for_reply = self._transport(question)
+        except (OSError, ValueError, LookupError) as error:
+            progress.error = Unavailable(f"it could not be started: {describe(error)}")
+            return
+
+        def answer() -> tuple[Any, float]:
+            began, chunks = time_ns(), wait_for_reply()
+            if self._table.reply not in ("events", "lines"):
+                return self._output(b"".join(c for _, c in chunks)), call.clock.elapsed
+            from samecase.agents.remote.streams import joined_text
+
+            text, first = joined_text(chunks, self._table.reply, self._table.output)
+            parent.first_token = (first - began) / 1e9
+            return text, (chunks[-1][0] - began) / 1e9
+
+        call = Call(answer, is_async=False, timeout=progress.timeout)
+        yield call
+        output, latency = call.value or (None, call.clock.elapsed)
+        progress.latency += latency
+        progress.error, progress.ended = call.error, time_ns()
+        if not call.error:
+            dialogue.end_turn(output, latency)
+        was_answered = call.error is None or isinstance(call.error, AgentError)
+        if self._table.otlp_port and was_answered and not progress.note:
+            progress.note = yield from self._await_spans(progress.spans, parent)
 
     def _output(self, reply: bytes) -> Any:
         try:
@@ -115,7 +191,7 @@ class RemoteAgent:
         except (msgspec.DecodeError, RecursionError):
             hint = 'If it is meant as text, set reply = "text"'
             raise AgentError(f"its reply is not JSON: {excerpt(text)}. {hint}") from None
-        if (output := pick(document, self._table.output)) is msgspec.UNSET:
+        if (output := pick(document, self._table.output)) is UNSET:
             raise AgentError(f"its reply has no {self._table.output}: {excerpt(document)}")
         return output
 

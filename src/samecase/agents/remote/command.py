@@ -41,7 +41,7 @@ class Command:
         environment: Mapping[str, str],
     ) -> None:
         assert table.command
-        self._body, self._folder = table.body, folder
+        self._folder = folder
         self._environment = dict(environment)
         name, self._arguments = template.fill_text(table.command[0], settings), table.command[1:]
         program = shutil.which(folder / name if "/" in name else name, path=environment.get("PATH"))
@@ -61,7 +61,7 @@ class Command:
         }
         # A file, since a program need not read its input before it writes.
         with TemporaryFile() as body:
-            body.write(msgspec.json.encode(template.fill(self._body, values)) + b"\n")
+            body.write(msgspec.json.encode(template.fill(question.body, values)) + b"\n")
             body.seek(0)
             process = Popen(
                 [self._program, *(template.fill_text(a, values) for a in self._arguments)],

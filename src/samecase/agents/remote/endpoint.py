@@ -56,7 +56,7 @@ class Endpoint:
         body = None
         if table.method != "GET":
             headers["content-type"] = "application/json"
-            body = msgspec.json.encode(template.fill(table.body, values))
+            body = msgspec.json.encode(template.fill(question.body, values))
         for name, value in table.headers.items():
             headers[name] = template.fill_text(value, values, partial(quote, safe=_SAFE_IN_HEADERS))
         with self._client.stream(

@@ -21,6 +21,8 @@ class AgentError(Exception):
 class Question(NamedTuple):
     values: Mapping[str, Any]
     """What the placeholders stand for."""
+    body: Any
+    """With its placeholders."""
     traceparent: str
     timeout: float
     otlp_endpoint: str | None

@@ -1,7 +1,6 @@
 """The table `[task]`."""
 
 import re
-from collections.abc import Iterable
 from typing import Any, Literal, Self
 
 from msgspec import UNSET
@@ -10,9 +9,10 @@ from pydantic import Field, JsonValue, model_validator
 from samecase.agents.remote import template
 from samecase.content import digest, pick
 from samecase.errors import UsageError, some, suggest
-from samecase.model import Case, Table
+from samecase.model import Case, Dataset, Table
 
-_WHOLE_CASE: JsonValue = {"input": "{{input}}", "context": "{{context}}", "params": "{{params}}"}
+_WHOLE_CASE: Any = {"input": "{{input}}", "context": "{{context}}", "params": "{{params}}"}
+_MEMORY = {"session": "{{session}}", "history": "{{history}}"}
 _HTTP_KEYS = {"method", "headers", "otlp_port", "otlp_wait"}
 _CREDENTIAL = re.compile(r"authorization|cookie|key$|token$|secret$", re.IGNORECASE)
 
@@ -80,16 +80,28 @@ class TaskTable(Table):
                 raise ValueError(f"take the header {name} from the environment: {{{{env.NAME}}}}")
         return self
 
-    def require_fit(self, cases: Iterable[Case], place: str) -> None:
-        wanted = list(filter(template.is_case_text, self.paths))
-        values = {case.id: case_values(case) for case in cases}
+    def body_for(self, case: Case) -> Any:
+        is_whole_case = case.is_conversation and "body" not in self.model_fields_set
+        return _WHOLE_CASE | _MEMORY if is_whole_case else self.body
+
+    def require_fit(self, cases: Dataset, place: str) -> None:
+        wanted = [path for path in self.paths if template.source_of(path) in ("input", "context")]
         for path in wanted:
-            if lacking := [id for id in values if pick(values[id], path) is UNSET]:
+            if lacking := [case.id for case in cases if not _has(case, path)]:
                 raise UsageError(
                     f"{place}: task: these cases have no {path}: {some(lacking)}. Correct the "
                     "placeholder, or the cases."
                 )
+        has_own_body = "body" in self.model_fields_set or self.method == "GET"
+        sources = set(map(template.source_of, self.paths))
+        is_forgetful = has_own_body and sources.isdisjoint([*_MEMORY, "trace_id"])
+        if is_forgetful and (long := [case.id for case in cases if case.most_turns > 1]):
+            raise UsageError(
+                f"{place}: task: the agent could not tell which turns belong together in "
+                f"{some(long)}. Send it {{{{session}}}} or {{{{history}}}}."
+            )
 
 
-def case_values(case: Case) -> dict[str, Any]:
-    return {"input": case.input, "context": case.context}
+def _has(case: Case, path: str) -> bool:
+    asked = ({"input": input, "context": case.context} for input in case.script or [""])
+    return all(pick(values, path) is not UNSET for values in asked)

@@ -9,7 +9,7 @@ from msgspec import UNSET
 from samecase.content import as_text, pick
 
 PLACEHOLDER = re.compile(r"\{\{\s*([^{}\s][^{}]*?)\s*\}\}")
-SOURCES = ("input", "context", "params", "env", "trace_id")
+SOURCES = ("input", "context", "params", "env", "trace_id", "session", "history")
 
 
 def source_of(path: str) -> str:
@@ -17,7 +17,7 @@ def source_of(path: str) -> str:
 
 
 def is_case_text(path: str) -> bool:
-    return source_of(path) in ("input", "context")
+    return source_of(path) in ("input", "context", "history")
 
 
 def paths(template: Any) -> Iterator[str]:

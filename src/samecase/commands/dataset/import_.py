@@ -28,7 +28,7 @@ def import_file(
         field: [names] if isinstance(names, str) else names for field, names in named.items()
     }
     dataset, format, left_out = import_cases(Path(file), columns, encoding=encoding, sheet=sheet)
-    write_file(Path(out), cases_as(dataset, Path(out)), replace=force)
+    write_file(Path(out), cases_as(dataset, Path(out), is_foreign=True), replace=force)
     return Imported(
         file=str(out),
         format=format,

@@ -3,6 +3,7 @@
 from samecase.commands.workspace import Workspace
 from samecase.datasets.lint import Flaw, Lint, lint
 from samecase.evaluators import Custom, Judge, JudgeTable
+from samecase.evaluators.parts import applies
 from samecase.gate import thin_slices
 from samecase.model import Case
 
@@ -15,7 +16,7 @@ def lint_cases(workspace: Workspace) -> Lint:
     ]
 
     def can_score(case: Case) -> bool:
-        return any(isinstance(c, Custom) or c.applies_to(case) for c in checks)
+        return any(isinstance(c, Custom) or applies(c, case) for c in checks)
 
     found = lint(suite.dataset, suite.prompt_texts(), can_score)
     for cases, message in thin_slices(suite.file.rules, suite.dataset):

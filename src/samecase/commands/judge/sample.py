@@ -2,6 +2,7 @@
 
 import random
 from pathlib import Path
+from typing import Any
 
 from samecase.commands.judge.choice import chosen_judge, judged_run, judged_trials, judges
 from samecase.commands.labels import Label
@@ -11,6 +12,7 @@ from samecase.datasets import write_file
 from samecase.datasets.exporting import table_as
 from samecase.datasets.outcomes import Exported
 from samecase.model import Run, Trial
+from samecase.model.conversations import messages_of
 
 
 def to_label(workspace: Workspace, judge: str, run: Run) -> list[Trial]:
@@ -40,8 +42,8 @@ def sample(
         {
             "case_id": trial.case_id,
             "human": None,
-            "input": workspace.store.secrets.scrub(run.dataset.cases[trial.case_id].input),
-            "output": pick(trial.output, field) or trial.output,
+            "input": workspace.store.secrets.scrub(run.dataset.cases[trial.case_id].asked),
+            "output": _output(trial, field),
             "run": run.id,
             "trial": trial.number,
         }
@@ -49,3 +51,9 @@ def sample(
     ]
     write_file(path, table_as(rows, path), replace=force)
     return Exported(file=str(path), count=len(rows), noun="output")
+
+
+def _output(trial: Trial, field: str | None) -> Any:
+    if trial.conversation:
+        return messages_of(trial.conversation.turns)
+    return pick(trial.output, field) or trial.output

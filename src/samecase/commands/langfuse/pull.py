@@ -11,6 +11,7 @@ from samecase.commands.workspace import Workspace
 from samecase.compare.summary import means_of, summarize
 from samecase.content import as_text
 from samecase.datasets import as_lines, read_cases, write_file
+from samecase.datasets.exporting import cases_as
 from samecase.datasets.writing import results_rows
 from samecase.errors import UsageError
 from samecase.langfuse import connected
@@ -38,7 +39,7 @@ def dataset(
         dataset = pull_dataset(server, name, version and version.astimezone(UTC))
     path = Path(out)
     if force or not path.exists() or read_cases(path).version != dataset.version:
-        write_file(path, as_lines(dataset), replace=force)
+        write_file(path, cases_as(dataset, Path("cases.jsonl"), is_foreign=True), replace=force)
     return Pulled(what="dataset", count=len(dataset), file=str(out), version=dataset.version)
 
 

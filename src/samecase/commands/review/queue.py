@@ -60,12 +60,16 @@ def _exhibit(case_id: str, metric: str, baseline: Run, candidate: Run) -> Exhibi
         score = trial.scores.get(metric) if trial else None
         reason = (score and score.reason) or (trial and trial.error) or ""
         value = score.value if score else getattr(trial, metric, None)
-        return Answer(output=trial.output, score=value, reason=reason) if trial else None
+        if not trial:
+            return None
+        known = candidate.manifest.metrics.get(metric)
+        output = trial.judged_by(known) if known else trial.output
+        return Answer(output=output, score=value, reason=reason)
 
     case = Secrets().scrub_case(candidate.dataset.cases[case_id])
     return Exhibit(
         case=case_id,
-        input=case.input,
+        input=case.asked,
         expected_output=case.expected_output if case.has_expectation else None,
         baseline=side(baseline.telling_trial(case_id, metric, best=True)),
         candidate=side(candidate.telling_trial(case_id, metric, best=False)),

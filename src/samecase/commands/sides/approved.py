@@ -9,10 +9,13 @@ from msgspec.structs import replace
 from samecase.commands.sides.edits import edited_evaluator_data
 from samecase.commands.sides.reference import APPROVED
 from samecase.commands.workspace import Workspace
+from samecase.compare.conditions import Condition, differing_conditions
 from samecase.datasets import read_text
 from samecase.errors import UsageError, count, some
 from samecase.ledger import Approval, ApprovedTrial, case_terms
 from samecase.model import Dataset, Reads, Run, Score, Trace, Trial, Variant
+
+_OF_THE_SCORES = {Condition.EVALUATORS, Condition.RECORDING, Condition.HARNESS}
 
 
 def latest_approval(workspace: Workspace) -> tuple[str, Approval]:
@@ -32,6 +35,7 @@ def approved_run(workspace: Workspace, name: str, dataset: Dataset) -> Run:
         dataset=dataset.version,
         metrics=suite.metrics,
         recording=suite.recording_version,
+        harness=suite.harness_version,
         timeout=workspace.settings.timeout,
         name=None,
         created=datetime.now(UTC),
@@ -43,7 +47,7 @@ def approved_run(workspace: Workspace, name: str, dataset: Dataset) -> Run:
     is_longer = workspace.settings.timeout > approval.contract["settings:run"]["timeout"]
     if edited_evaluator_data(workspace, old):
         manifest.reads = Reads(task=old.reads.task)
-    elif (old.metrics, old.recording) == (manifest.metrics, manifest.recording):
+    elif not _OF_THE_SCORES.intersection(differing_conditions(old, manifest)):
         for case in dataset:
             holds = approval.contract.get(f"case:{case.id}") == case_terms(case)
             trials = approval.trials.get(case.id, []) if holds else []
@@ -61,7 +65,8 @@ def only_approved(run: Run, *, common: bool) -> Run:
     again = "Run the baseline again and approve that run"
     if not run.trials:
         raise UsageError(
-            f"The evaluators, the recording or all cases have changed since the approval. {again}."
+            f"The evaluators, the recording, the simulated user or all cases have changed "
+            f"since the approval. {again}."
         )
     if lacking and not common:
         raise UsageError(
@@ -127,6 +132,7 @@ def _trial(case_id: str, number: int, kept: ApprovedTrial, models: tuple[str, ..
         cost=kept.cost,
         tokens=kept.tokens,
         first_token=kept.first_token,
+        turns=kept.turns,
         models=models,
         scores={
             name: Score.not_applicable() if value is None else Score(value, "as approved")

@@ -12,6 +12,7 @@ from msgspec.structs import replace
 
 from samecase.agents import AgentSpec, Checkout
 from samecase.commands.sides.adapter import lend_adapter
+from samecase.commands.sides.harness import lend_harness
 from samecase.commands.sides.ignored import link_ignored
 from samecase.commands.sides.libraries import (
     Declared,
@@ -85,11 +86,13 @@ class _Copy:
         if spec.remote:
             self._require_own_agent(spec, variant)
             checkout.variables = self._for_command(checkout)
+        doubts = list(lend_harness(today, spec, repository.top, tree))
         then, now = (self._declared(top, spec) for top in (tree, repository.top))
         if environment:
             checkout = with_own_libraries(checkout, spec, environment, then, now)
         else:
             checkout = with_todays_libraries(checkout, spec, then, now)
+        checkout.doubts = checkout.doubts + ([] if spec.remote else doubts)
         return replace(spec, checkout=checkout)
 
     def _write(self) -> Checkout:

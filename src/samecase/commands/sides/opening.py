@@ -77,6 +77,7 @@ def new_side(workspace: Workspace, spec: AgentSpec, dataset: Dataset, selection:
         is_checkout=spec.checkout is not None,
         is_callers=bool(why_only_here(workspace, spec)),
         recording=suite.recording_version,
+        harness=suite.harness_version,
         libraries=library_versions(),
         tracked=suite.tracked(spec.checkout.commit if spec.checkout else None),
     )
@@ -168,7 +169,7 @@ def resumed_side(
     if manifest.approval and not spec:
         return Side(workspace.store.claimed_run(manifest))
     is_same = spec and spec.variant.fingerprint == manifest.variant.fingerprint
-    if not spec or not is_same or manifest.recording != suite.recording_version:
+    if not spec or not is_same or not suite.has_the_world_of(manifest):
         raise UsageError(
             f"{name} has changed since run {manifest.id} began, so the trials of that run would "
             "not be its own. Start a new one by leaving out --resume."

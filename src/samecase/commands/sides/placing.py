@@ -19,7 +19,13 @@ from samecase.suite import LoadedSuite
 
 def start_agent(workspace: Workspace, spec: AgentSpec) -> Agent:
     """Where each side has a process, it is still loading: see `await_agents`."""
-    spec = replace(spec, replay=workspace.replay, environment=workspace.visit.environment)
+    spec = replace(
+        spec,
+        replay=workspace.replay,
+        environment=workspace.visit.environment,
+        harness=workspace.suite.harness,
+        home=workspace.suite.project if spec.remote else None,
+    )
     if spec.checkout:
         workspace.caveats += spec.checkout.caveats
         spec.environment = spec.checkout.variables
@@ -54,7 +60,8 @@ def why_only_here(workspace: Workspace, spec: AgentSpec) -> str | None:
         return None
     uses = workspace.suite.evaluator_functions
     beside = [use for use in uses if spec.project.share_state(use, spec.functions)]
-    return spec.project.why_only_here((*spec.functions, *beside), workspace.visit)
+    functions = (*spec.functions, *workspace.suite.harness.functions, *beside)
+    return spec.project.why_only_here(functions, workspace.visit)
 
 
 def unseen_state(workspace: Workspace, spec: AgentSpec) -> Iterator[Doubt]:

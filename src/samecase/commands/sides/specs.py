@@ -67,7 +67,7 @@ def _with_version(workspace: Workspace, spec: AgentSpec, param: str, version: in
 def revive(workspace: Workspace, manifest: Manifest) -> AgentSpec | None:
     """The agent behind a stored run, if its code and sources can still be had."""
     stored, suite = manifest.variant, workspace.suite
-    if manifest.recording != suite.recording_version:
+    if not suite.has_the_world_of(manifest):
         return None
     if manifest.is_checkout and not manifest.approval:
         found = _at_commit(workspace, manifest.commit, stored)

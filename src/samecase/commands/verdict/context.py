@@ -19,6 +19,7 @@ _ANOTHER_AGENT = {
     Condition.FILES,
     Condition.EVALUATOR_DATA,
     Condition.RECORDING,
+    Condition.HARNESS,
     Condition.LIBRARIES,
 }
 

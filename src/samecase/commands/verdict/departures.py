@@ -26,7 +26,13 @@ def departures(
             explained.add(case_id)
             traces = store.traces(baseline.id, before), store.traces(candidate.id, after)
             if all(traces):  # Approved scores come without any.
-                yield departure(metric, (before, traces[0][-1]), (after, traces[1][-1]))
+                found = departure(metric, (before, traces[0][-1]), (after, traces[1][-1]))
+                found.other_reasons = {
+                    other.name: after.scores[other.name].reason
+                    for other in candidate.manifest.metrics.values()
+                    if other != metric and after.status == "ok" and _is_worse(before, after, other)
+                }
+                yield found
 
 
 def _is_worse(before: Trial, after: Trial, metric: Metric) -> bool:

@@ -1,10 +1,12 @@
 """What a judge is told, the form that it fills in, and how its reply is read."""
 
 import json
+import re
 from collections.abc import Sequence
 from statistics import fmean
 from typing import Any
 
+from samecase.chat import Answer
 from samecase.content import as_json
 from samecase.model import Score
 
@@ -25,7 +27,11 @@ The verdicts, from worst to best: {levels}.
 
 # Criteria
 {criteria}"""
+OF_A_CONVERSATION = """
+
+The material has a "conversation", whose last reply is "output". Judge all of its replies."""
 _LONGEST_RAW = 8000
+_CODE_BLOCK = re.compile(r"```(?:json)?(.*)```", re.DOTALL | re.IGNORECASE)
 
 
 def schema(criteria: Sequence[str], levels: Sequence[str]) -> dict[str, Any]:
@@ -39,35 +45,51 @@ def schema(criteria: Sequence[str], levels: Sequence[str]) -> dict[str, Any]:
     return closed(**dict.fromkeys(criteria, answer))
 
 
-def read(message: Any, criteria: Sequence[str], levels: Sequence[str]) -> Score:
-    """Only the tool call counts, or else the whole text. Nothing is fished out of prose."""
-    from jsonschema import Draft202012Validator
-
-    sent = message.additional_kwargs
-    calls = [call["args"] for call in (*message.tool_calls, *message.invalid_tool_calls)]
-    raw = " ".join(filter(None, [str(message.text), *map(as_json, calls), sent.get("refusal")]))
-
-    def error(problem: str) -> Score:
-        return Score.error(f"{problem}. Its reply: {raw[:_LONGEST_RAW] or '(empty)'}")
-
-    metadata = message.response_metadata
-    stop = metadata.get("stop_reason") or metadata.get("finish_reason")
-    if stop in ("max_tokens", "length", "model_context_window_exceeded"):
-        return error("the judge was cut off at its token limit; raise max_tokens")
-    if stop in ("refusal", "content_filter") or sent.get("refusal"):
-        return error("the judge refused")
-    if calls[1:]:
-        return error("the judge gave several verdicts")
+def read(answer: Answer, criteria: Sequence[str], levels: Sequence[str]) -> Score:
     try:
-        form = calls[0] if calls else json.loads(str(message.text))
-    except (ValueError, RecursionError):
-        return error("the judge did not fill in the form")
-    if wrong := next(Draft202012Validator(schema(criteria, levels)).iter_errors(form), None):
-        return error(f"the judge did not fill in the form: {wrong.message[:200]}")
-
+        form = filled(answer, schema(criteria, levels))
+    except Unfilled as error:
+        return Score.error(str(error))
     values = [levels.index(form[name]["verdict"]) / (len(levels) - 1) for name in criteria]
     reasons = (
         f"{f'{name}: ' if criteria[1:] else ''}{form[name]['verdict']}. {form[name]['reasoning']}"
         for name in criteria
     )
     return Score(min(values) if len(levels) == 2 else fmean(values), "\n".join(reasons))
+
+
+class Unfilled(Exception):
+    pass
+
+
+def filled(answer: Answer, schema: dict[str, Any]) -> Any:
+    """Only the tool call counts, or else the whole text. Nothing is fished out of prose."""
+    from jsonschema import Draft202012Validator
+
+    def error(problem: str) -> Unfilled:
+        raw = " ".join(filter(None, [answer.text, *map(as_json, answer.calls)]))
+        return Unfilled(f"{problem}. Its reply: {raw[:_LONGEST_RAW] or '(empty)'}")
+
+    if answer.ending == "cut off":
+        raise error("the judge was cut off at its token limit; raise max_tokens")
+    if answer.ending == "refused":
+        raise error("the judge refused")
+    if answer.calls[1:]:
+        raise error("the judge gave several verdicts")
+    try:
+        form = answer.calls[0] if answer.calls else json.loads(_only_answer(answer.text))
+    except (ValueError, RecursionError):
+        raise error("the judge did not fill in the form") from None
+    if wrong := next(Draft202012Validator(schema).iter_errors(form), None):
+        raise error(f"the judge did not fill in the form: {wrong.message[:200]}")
+    return form
+
+
+def _only_answer(text: str) -> str:
+    """What follows the model's thinking, without a code block around all of it."""
+    text = text.strip()
+    # With a second end, one of them is a quotation, and which is unknown.
+    if text.count("</think>") == 1 and not text.startswith(("{", "```")):
+        text = text.partition("</think>")[2].strip()
+    block = _CODE_BLOCK.fullmatch(text)
+    return block[1] if block else text

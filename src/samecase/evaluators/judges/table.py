@@ -1,16 +1,23 @@
-import re
 from importlib.resources import files
 from pathlib import Path
-from typing import Any, Literal
+from typing import Any, Literal, Self
 
-from pydantic import Field, field_validator
+from pydantic import Field, field_validator, model_validator
 
+from samecase.chat import Chat, Form, require_provider
 from samecase.content import each
 from samecase.datasets import read_text
+from samecase.evaluators.judges.form import TOOL
+from samecase.evaluators.judges.material import Material
 from samecase.model import Table
 
-_SHIPPED = ("clarity", "tone", "confirmed_claims")
-Material = Literal["input", "history", "facts", "tools", "expected_output"]
+_SHIPPED: dict[str, tuple[Material, ...]] = {
+    "clarity": (),
+    "tone": (),
+    "confirmed_claims": (),
+    "goal_reached": ("tools",),
+    "policy": ("tools",),
+}
 
 
 class JudgeTable(Table):
@@ -22,6 +29,9 @@ class JudgeTable(Table):
         None,
         description='A text, { file = "PATH" } or { built_in = "clarity" }. '
         "A case's expected_output.rubric is added to it.",
+    )
+    policy: str | dict[str, str] | None = Field(
+        None, description='For the built-in rubric "policy": a text, or { file = "PATH" }.'
     )
     criteria: dict[str, str] = Field({}, description="Questions to answer one by one, by name.")
     levels: list[str] = Field(["fail", "pass"], min_length=2, description="From worst to best.")
@@ -38,8 +48,8 @@ class JudgeTable(Table):
     @field_validator("model")
     @classmethod
     def _names_its_provider(cls, model: Any) -> Any:
-        if not model or not all(re.match("(anthropic|openai):.", name) for name in each(model)):
-            raise ValueError('write "anthropic:NAME", or "openai:NAME" for any server of that kind')
+        for name in each(model) or [""]:
+            require_provider(name)
         return model
 
     @field_validator("rubric")
@@ -59,12 +69,46 @@ class JudgeTable(Table):
             raise ValueError("give each level its own name")
         return levels
 
+    @model_validator(mode="after")
+    def _has_its_policy(self) -> Self:
+        if (self.rubric == {"built_in": "policy"}) != bool(self.policy):
+            raise ValueError('give policy and rubric = { built_in = "policy" } together')
+        if isinstance(self.policy, dict) and self.policy.keys() != {"file"}:
+            raise ValueError('write the policy as a text, or as { file = "PATH" }')
+        return self
+
     @property
     def rubric_file(self) -> str | None:
-        return self.rubric.get("file") if isinstance(self.rubric, dict) else None
+        files = (part.get("file") for part in (self.rubric, self.policy) if isinstance(part, dict))
+        return next(filter(None, files), None)
+
+    @property
+    def seen(self) -> list[Material]:
+        """A built-in rubric is also shown what it speaks of."""
+        built_in = self.rubric.get("built_in") if isinstance(self.rubric, dict) else None
+        return list(dict.fromkeys([*self.sees, *_SHIPPED.get(built_in or "", ())]))
 
     def rubric_text(self, folder: Path) -> str:
-        if not isinstance(self.rubric, dict):
-            return self.rubric or ""
-        shipped = Path(str(files(__package__) / "rubrics" / f"{self.rubric.get('built_in')}.md"))
-        return read_text(folder / self.rubric_file if self.rubric_file else shipped)
+        return "".join(_text(part, folder) for part in (self.rubric, self.policy) if part)
+
+    def chats(self) -> list[Chat]:
+        return [
+            Chat(
+                model,
+                base_url=self.base_url,
+                temperature=self.temperature,
+                max_tokens=self.max_tokens,
+            )
+            for model in each(self.model)
+        ]
+
+    def form(self, schema: dict[str, Any]) -> Form:
+        return Form(TOOL, schema, "forced tool" if self.structured == "tool" else "json_schema")
+
+
+def _text(given: str | dict[str, str], folder: Path) -> str:
+    if isinstance(given, str):
+        return given
+    if "file" in given:
+        return read_text(folder / given["file"])
+    return read_text(Path(str(files(__package__) / "rubrics" / f"{given['built_in']}.md")))

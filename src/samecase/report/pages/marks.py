@@ -9,6 +9,7 @@ from typing import Any
 
 # A number, a word, or else one character, since Chinese has no spaces to go by.
 _TOKEN = re.compile(r"\d+(?:\.\d+)+|[A-Za-z0-9_]+|\s+|.", re.DOTALL)
+_BASE64 = re.compile(r"(?<=base64,)[A-Za-z0-9+/=]{1000,}")
 _MOST_TOKENS = 1500
 _LONGEST_VALUE = 50_000
 _LINE = 64
@@ -20,6 +21,7 @@ Part = tuple[str, bool]
 def pretty(value: Any, length: int = _LONGEST_VALUE) -> str:
     """Text as it is, and JSON with each list or object on one line if it fits."""
     text = value if isinstance(value, str) else _laid_out(value, 0)
+    text = _BASE64.sub(lambda match: f"{match[0][:40]}… ({len(match[0]):,} characters)", text)
     if len(text) <= length:
         return text
     return f"{text[:length]}… ({len(text) - length:,} more characters)"

@@ -6,13 +6,15 @@ from urllib.parse import urlencode
 
 from jinja2 import Environment, FileSystemLoader, StrictUndefined
 from markupsafe import Markup
+from msgspec import UNSET, to_builtins
 
 from samecase.compare.departure import differing_parts
 from samecase.compare.summary import metric_of
 from samecase.content import as_text
 from samecase.errors import count
 from samecase.gate import slice_name
-from samecase.model import MEASURES, Metric, Trial
+from samecase.model import MEASURES, Case, Metric, Trial
+from samecase.model.attachments import IMAGES
 from samecase.privacy import Secrets
 from samecase.report import comparisons, ledger
 from samecase.report.pages import graphs, marks, plots, trees
@@ -30,6 +32,12 @@ def url(path: str, **query: Any) -> str:
     """Users' text goes into the query alone, where a slash or a dot means nothing."""
     given = {key: value for key, value in query.items() if value not in (None, "", [])}
     return f"{path}?{urlencode(given, doseq=True)}" if given else path
+
+
+def images(case: Case) -> dict[str, str]:
+    """The hash of each of its files that is safe to show."""
+    files = case.files_in(Path())
+    return {name: case.files[name] for name, file in files.items() if file.media_type in IMAGES}
 
 
 def figure(value: float | None, metric: Metric, *, signed: bool = False) -> str:
@@ -65,13 +73,23 @@ def _environment() -> Environment:
         "text": as_text,
         "figure": figure,
         "count": count,
+        "data": to_builtins,
     }
     helpers = (
-        *(url, metric_of, standing, slice_name, differing_parts, marks.marked, marks.messages_in),
+        *(
+            url,
+            images,
+            metric_of,
+            standing,
+            slice_name,
+            differing_parts,
+            marks.marked,
+            marks.messages_in,
+        ),
         *(comparisons.headline, comparisons.rule_name, comparisons.describe_departure),
         *(ledger.amendment_lines, ledger.why, plots.intervals, plots.trend, plots.trade_off),
-        *(plots.confusions, trees.trees, graphs.graph),
+        *(plots.confusions, trees.steps, trees.exchanges, graphs.graph),
     )
     environment.globals |= {helper.__name__: helper for helper in helpers}
-    environment.globals |= {"MEASURES": MEASURES, "zip": zip}
+    environment.globals |= {"MEASURES": MEASURES, "zip": zip, "UNSET": UNSET}
     return environment

@@ -1,12 +1,17 @@
-"""Traces as rows with timing bars, marked where two of them part."""
+"""Traces side by side as rows with timing bars, aligned step by step."""
 
-from collections.abc import Sequence
-from typing import NamedTuple
+from collections.abc import Iterator, Sequence
+from difflib import SequenceMatcher
+from itertools import zip_longest
+from typing import NamedTuple, TypeVar
 
-from samecase.compare.departure import parting_spans
-from samecase.model import Span, Trace
+from samecase.compare.departure import parting_spans, step_differs
+from samecase.compare.details import TrialDetail
+from samecase.model import Span, Trace, Turn
 
+T = TypeVar("T")
 _MOST_ROWS = 500
+_DECIDING = ("node", "edge", "model", "tool", "retrieval")
 
 
 class Branch(NamedTuple):
@@ -14,37 +19,112 @@ class Branch(NamedTuple):
     depth: int
     left: float
     width: float
+
+
+Branches = list[Branch | None]
+"""One for each trace. A trace that lacks this step has `None`."""
+
+
+class Row(NamedTuple):
+    branches: Branches
+    differs: bool
     is_parting: bool
+    """Whether this is the difference that explains the others."""
+
+    def twin(self, at: int) -> Span | None:
+        """The span to mark the differences from: the first trace's, and for that one the last."""
+        other = self.branches[0 if at else -1] if self.branches[1:] else None
+        return other.span if other else None
 
 
-class Tree(NamedTuple):
-    branches: list[Branch]
+class Steps(NamedTuple):
+    rows: list[Row]
     hidden: int
-    other: Span | None
-    """The span at which the other trace parts from this one."""
 
 
-def trees(traces: Sequence[Trace]) -> list[Tree]:
-    """On one time scale."""
-    partings = parting_spans(*traces) if len(traces) == 2 else (None,) * len(traces)
-    longest = max((_end(trace) - trace.spans[0].start for trace in traces), default=0) or 1
-    return [
-        _tree(trace, longest, parting, opposite)
-        for trace, parting, opposite in zip(traces, partings, partings[::-1], strict=True)
-    ]
+def steps(traces: Sequence[Trace | None]) -> Steps:
+    """On one time scale. Of very long traces, only the differences are kept beyond the start."""
+    known = [trace for trace in traces if trace]
+    partings = {id(s) for s in parting_spans(known[0], known[-1]) if s} if known[1:] else set()
+    longest = max((_end(trace) - trace.spans[0].start for trace in known), default=0) or 1
+    aligned: list[Branches] = []
+    for at, trace in enumerate(traces):
+        aligned = list(_merged(aligned, at, list(_branches(trace, longest)) if trace else []))
+    rows = []
+    for branches in aligned:
+        own = [branch for branch, trace in zip(branches, traces, strict=True) if trace]
+        is_parting = any(id(branch.span) in partings for branch in own if branch)
+        rows.append(Row(branches, is_parting or _differ(own), is_parting))
+    kept = [row for at, row in enumerate(rows) if at < _MOST_ROWS or row.is_parting]
+    kept += [row for row in rows[_MOST_ROWS:] if row.differs and not row.is_parting][:_MOST_ROWS]
+    order = {id(row): at for at, row in enumerate(rows)}
+    return Steps(sorted(kept, key=lambda row: order[id(row)]), len(rows) - len(kept))
 
 
 def _end(trace: Trace) -> int:
     return max(span.end or span.start for span in trace.spans)
 
 
-def _tree(trace: Trace, longest: int, parting: Span | None, opposite: Span | None) -> Tree:
-    branches, began, ended = [], trace.spans[0].start, _end(trace)
-    for at, (depth, span) in enumerate(trace.walk()):
-        if at < _MOST_ROWS or span is parting:
-            left, width = max(span.start - began, 0), (span.end or ended) - span.start
-            shares = (round(100 * part / longest, 2) for part in (left, width))
-            branches.append(
-                Branch(span, min(depth, 12), next(shares), next(shares), span is parting)
-            )
-    return Tree(branches, len(trace.spans) - len(branches), opposite)
+def _branches(trace: Trace, longest: int) -> Iterator[Branch]:
+    began, ended = trace.spans[0].start, _end(trace)
+    for depth, span in trace.walk():
+        left, width = max(span.start - began, 0), (span.end or ended) - span.start
+        yield Branch(
+            span, min(depth, 12), round(100 * left / longest, 2), round(100 * width / longest, 2)
+        )
+
+
+def _key(branch: Branch) -> tuple[str, str]:
+    """A model's name is often what the change is about."""
+    return branch.span.kind, "" if branch.span.kind in ("model", "task") else branch.span.name
+
+
+def _merged(rows: list[Branches], columns: int, new: list[Branch]) -> Iterator[Branches]:
+    """The rows with one more column."""
+    keys = [_key(next(filter(None, row))) for row in rows]
+    matcher = SequenceMatcher(None, keys, list(map(_key, new)), autojunk=len(new) > 2000)
+    for _, start, end, new_start, new_end in matcher.get_opcodes():
+        for row, branch in zip_longest(rows[start:end], new[new_start:new_end]):
+            yield [*(row or [None] * columns), branch]
+
+
+def _differ(branches: Branches) -> bool:
+    spans = [branch.span for branch in branches if branch]
+    if len(spans) < len(branches) or len({span.kind for span in spans}) > 1:
+        return any(span.kind in _DECIDING for span in spans)
+    return any(step_differs(spans[0], span) for span in spans[1:])
+
+
+class Exchange(NamedTuple):
+    """One turn of each conversation. One that was over by then has `None`."""
+
+    number: int
+    turns: list[Turn | None]
+    traces: list[Trace | None]
+    is_at_fault: bool
+
+
+def exchanges(trials: Sequence[TrialDetail], metric: str | None = None) -> list[Exchange]:
+    said = [one.trial.conversation.turns if one.trial.conversation else [] for one in trials]
+    parts = [one.traces[-1].turns if one.traces else [] for one in trials]
+    rows = [
+        Exchange(at + 1, [_at(own, at) for own in said], [_at(own, at) for own in parts], False)
+        for at in range(max(map(len, said)))
+    ]
+    fault = _turn_at_fault(trials[-1], metric) or next(
+        (row.number for row in rows if any(step.is_parting for step in steps(row.traces).rows)),
+        None,
+    )
+    return [row._replace(is_at_fault=row.number == fault) for row in rows]
+
+
+def _at(items: Sequence[T], at: int) -> T | None:
+    return items[at] if at < len(items) else None
+
+
+def _turn_at_fault(shown: TrialDetail, metric: str | None) -> int | None:
+    trial = shown.trial
+    if trial.status != "ok":
+        return trial.turns
+    turns = {name: score.turn for name, score in trial.scores.items() if score.turn}
+    return turns.get(metric or "") or min(turns.values(), default=None)

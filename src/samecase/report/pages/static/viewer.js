@@ -7,6 +7,15 @@ function move(step) {
   items[Math.min(Math.max(at + step, 0), items.length - 1)]?.focus();
 }
 
+function toDifference(step) {
+  const rows = all("[data-difference]");
+  const at = rows.indexOf(document.activeElement.closest("[data-difference]"));
+  const row = rows[Math.min(Math.max(at + step, 0), rows.length - 1)];
+  if (!row) return;
+  for (const part of [row.closest("details"), ...row.children]) part?.setAttribute("open", "");
+  row.focus();
+}
+
 function press(key) {
   const item = document.activeElement.closest("[data-item]");
   const target = all("[data-key]").find(
@@ -35,6 +44,7 @@ addEventListener("keydown", (event) => {
       target.closest("[data-item]")?.focus();
     }
   } else if (key === "j" || key === "k") move(key === "j" ? 1 : -1);
+  else if (key === "n" || key === "p") toDifference(key === "n" ? 1 : -1);
   else if (event.repeat || (key === "Enter" && !target.matches("[data-item]"))) return;
   else if (press(key)) event.preventDefault();
 });
@@ -80,6 +90,6 @@ async function follow() {
 recall();
 document.querySelector("[data-item]:has(.decide)")?.focus({ preventScroll: true });
 if (performance.getEntriesByType("navigation")[0]?.type === "navigate") {
-  document.querySelector(".parting")?.scrollIntoView({ block: "nearest" });
+  document.querySelector(".at-fault, .parting")?.scrollIntoView({ block: "nearest" });
 }
 follow();

@@ -1,0 +1,48 @@
+"""What a judge is shown beside the output."""
+
+from collections.abc import Sequence
+from typing import Any, Literal
+
+from msgspec import UNSET
+
+from samecase.content import pick
+from samecase.evaluators.parts import Part
+from samecase.model import Case, File
+from samecase.model.attachments import FILE, references
+from samecase.tracing.conversation import tool_results
+
+Material = Literal["input", "history", "facts", "tools", "expected_output", "state"]
+
+
+def own_value(case: Case, key: str) -> Any:
+    return pick(case.expected_output, key) or case.metadata.get(key)
+
+
+def seen_beside(part: Part, sees: Sequence[Material]) -> dict[str, Any]:
+    case = part.case
+    offered = {
+        "input": case.input,
+        "history": pick(case.context, "history"),
+        "facts": own_value(case, "facts") or UNSET,
+        "tools": _tools(part) if "tools" in sees else UNSET,
+        "expected_output": case.expected_output,
+        "state": part.state,
+    }
+    seen: dict[str, Any] = {name: offered[name] for name in sees if offered[name] is not UNSET}
+    if part.conversation:
+        seen |= {"goal": case.user.goal} if case.user else {}
+        seen["conversation"] = part.messages
+    return seen
+
+
+def _tools(part: Part) -> list[dict[str, Any]]:
+    turns = {id(call): n for n, turn in enumerate(part.trace.turns, 1) for call in turn.tool_calls}
+    return [
+        result | ({"turn": turns[id(call)]} if id(call) in turns else {})
+        for call, result in zip(part.trace.tool_calls, tool_results(part.trace), strict=True)
+    ]
+
+
+def files_in(material: dict[str, Any], part: Part) -> dict[str, File]:
+    names = (reference[FILE] for reference in references(material)) if part.files else ()
+    return {name: part.files[name] for name in map(str, names) if name in part.files}

@@ -1,0 +1,58 @@
+"""Images and documents in cases."""
+
+import base64
+import mimetypes
+from collections.abc import Callable, Iterator, Mapping
+from dataclasses import dataclass
+from pathlib import Path, PurePosixPath
+from typing import Any
+
+FILE = "$file"
+IMAGES = ("image/png", "image/jpeg", "image/gif", "image/webp")
+"""Those that judges and pages are given. An SVG can hold a script."""
+# Python's own table alone, so that every machine gives the same answer.
+_TYPES = mimetypes.MimeTypes().types_map[True] | {".webp": "image/webp", ".md": "text/markdown"}
+
+
+@dataclass(frozen=True)
+class File:
+    """A file of a case, as a task or an evaluator gets it. Do not change it on disk."""
+
+    path: Path
+    media_type: str
+
+    def data_url(self) -> str:
+        return f"data:{self.media_type};base64,{base64.b64encode(self.path.read_bytes()).decode()}"
+
+
+def stored_file(folder: Path, name: str, hash: str) -> File:
+    """Under its own name, since an agent may go by that."""
+    path = PurePosixPath(name)
+    media_type = _TYPES.get(path.suffix.lower(), "application/octet-stream")
+    return File(folder / hash / path.name, media_type)
+
+
+def references(value: Any) -> Iterator[dict[str, Any]]:
+    """Each object with the key `$file`, at any depth."""
+    if isinstance(value, dict) and FILE in value:
+        yield value
+    elif isinstance(value, dict | list):
+        for item in value.values() if isinstance(value, dict) else value:
+            yield from references(item)
+
+
+def with_files(value: Any, files: Mapping[str, File], convert: Callable[[File], Any]) -> Any:
+    """A copy with `convert(file)` in place of each reference to one of the `files`."""
+    if isinstance(value, dict):
+        name = value.get(FILE)
+        if len(value) == 1 and isinstance(name, str) and name in files:
+            return convert(files[name])
+        return {key: with_files(item, files, convert) for key, item in value.items()}
+    if isinstance(value, list):
+        return [with_files(item, files, convert) for item in value]
+    return value
+
+
+def given(value: Any, files: Mapping[str, File]) -> Any:
+    """A copy for the user's own code."""
+    return with_files(value, files, lambda file: file)
