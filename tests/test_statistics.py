@@ -67,3 +67,14 @@ def test_fisher_agrees_with_scipy():
 
 def test_cases_needed():
     assert power.cases_needed(0.1, 0.05) == 370
+
+
+@pytest.mark.parametrize("degrees", [1, 2, 3, 4, 7, 39, 200, 499, 500, 100_000])
+def test_the_t_quantile_is_scipys(degrees):
+    from scipy.special import stdtrit
+
+    from samecase.stats.student import t_quantile
+
+    for probability in (0.1, 0.5, 0.95, 0.975, 1 - 0.005 / 70):
+        expected = stdtrit(degrees, probability)
+        assert t_quantile(probability, degrees) == pytest.approx(expected, rel=1e-8, abs=1e-9)

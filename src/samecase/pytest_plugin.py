@@ -40,7 +40,7 @@ def pytest_report_teststatus(report: pytest.TestReport) -> tuple[str, str, str] 
     return None
 
 
-def pytest_terminal_summary(terminalreporter: pytest.TerminalReporter) -> None:
+def pytest_terminal_summary(terminalreporter: "pytest.TerminalReporter") -> None:
     for report in terminalreporter.stats.get("review", ()):
         terminalreporter.write_line(f"REVIEW {report.nodeid} - {report.longrepr}", yellow=True)
 
@@ -59,10 +59,12 @@ class SuiteTests(pytest.File):
 
         try:
             suite = LoadedSuite(self.path)
+            tables, comparers = suite.evaluators.tables, suite.evaluators.built_in_comparers
         except UsageError as error:
             raise self.CollectError(str(error)) from None
-        defaults = [name for name in suite.file.evaluators if name not in suite.absent_judges]
-        self._rules = list(suite.file.rules or defaults)
+        ruled = {rule.metric for rule in suite.file.rules.values()}
+        unruled = (name for name in comparers if name not in ruled)
+        self._rules = list(dict.fromkeys([*(suite.file.rules or tables), *unruled]))
         if not self._rules:
             raise self.CollectError(f"{self.path} has no rule or evaluator. Add one.")
         for name in self._rules:
@@ -112,7 +114,12 @@ class SuiteTests(pytest.File):
         from samecase.report.comparisons import rule_name
         from samecase.report.text import command, printable
 
-        results = [rule for rule in decision.rules if rule.rule == name]
+        # A default rule may show only once the evaluators are loaded. The first test takes it.
+        results = [
+            rule
+            for rule in decision.rules
+            if name == (rule.rule if rule.rule in self._rules else self._rules[0])
+        ]
         verdict = Verdict.worst(rule.verdict for rule in results)
         loud = [r for r in results if r.verdict is not Verdict.PASS or r.warning or r.overridden]
         loud.sort(key=lambda rule: rule.verdict.rank)

@@ -91,10 +91,17 @@ def import_dataset(
     id: str | None = None,
     encoding: str = "utf-8",
     sheet: str | None = None,
+    log: bool = False,
+    redact: bool = False,
+    sample: int | None = None,
     force: bool = False,
 ) -> Imported:
-    """Writes another tool's dataset, or any table, as native cases. It needs no suite."""
+    """Writes another tool's dataset, or any table, as native cases. It needs no suite.
+
+    With `log`, the rows' own ids and answers are only metadata, and rows with no input are skipped.
+    """
     from samecase.commands.dataset.import_ import import_file
+    from samecase.datasets.importing import Options
 
     named = {"input": input, "expected_output": expected, "id": id or ()}
-    return import_file(file, out, named, encoding=encoding, sheet=sheet, force=force)
+    return import_file(file, out, named, Options(encoding, sheet, log, redact, sample), force=force)

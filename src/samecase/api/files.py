@@ -6,6 +6,7 @@ from pathlib import Path
 
 from samecase.bundle import Unpacked, unpack
 from samecase.compare.comparison import Comparison
+from samecase.errors import UsageError
 from samecase.gate import Decision
 
 File = str | PathLike[str]
@@ -62,11 +63,31 @@ def import_bundle(file: str | PathLike[str], folder: str | PathLike[str] = ".") 
     return unpack(Path(file), Path(folder))
 
 
-def init(folder: File = ".") -> list[Path]:
-    """Writes a small suite that runs at once, and returns its files. It overwrites nothing."""
-    from samecase.commands.init import copy_starter
+def init(
+    folder: File = ".",
+    *,
+    task: str | None = None,
+    cases: File | None = None,
+    input: str | Sequence[str] = (),
+    baseline_url: str | None = None,
+    encoding: str = "utf-8",
+) -> list[Path]:
+    """Writes a suite, and returns its files. It overwrites nothing.
 
-    return copy_starter(Path(folder))
+    `task` is your `module:function` or address, and `cases` a log of its requests. Without them,
+    it writes a small example.
+    """
+    from samecase.commands.init.existing import around
+    from samecase.commands.init.starter import copy_starter
+
+    if not (task or cases or input or baseline_url):
+        return copy_starter(Path(folder))
+    if not (task and cases):
+        raise UsageError("Give both --task, your agent, and --cases, a file of requests for it.")
+    columns = [input] if isinstance(input, str) else input
+    return around(
+        Path(folder), task, Path(cases), input=columns, baseline_url=baseline_url, encoding=encoding
+    )
 
 
 def write_reports(

@@ -32,14 +32,20 @@ class Reviews:
         reason: str,
         by: str,
         rule: str | None = None,
+        group: str | None = None,
+        keep: bool = False,
         run: str | None = None,
     ) -> Queue:
-        """With neither `case` nor `rule`, all that awaits review. A block takes its `rule`."""
-        from samecase.commands.review.decide import record_decision
+        """With no `case`, `group` or `rule`, all that awaits review. A block takes its `rule`.
+
+        With `keep`, the candidate's output becomes each case's expectation.
+        """
+        from samecase.commands.review.decide import Subject, record_decision
 
         with Workspace(self._path) as workspace:
+            subject = Subject(case, rule, group)
             return record_decision(
-                workspace, approved=True, case=case, rule=rule, reason=reason, by=by, run=run
+                workspace, subject, approved=True, reason=reason, by=by, check=run, keep=keep
             )
 
     def reject(
@@ -49,13 +55,17 @@ class Reviews:
         reason: str,
         by: str,
         rule: str | None = None,
+        group: str | None = None,
+        keep: bool = False,
         run: str | None = None,
     ) -> Queue:
-        from samecase.commands.review.decide import record_decision
+        """With `keep`, the baseline's output becomes each case's expectation."""
+        from samecase.commands.review.decide import Subject, record_decision
 
         with Workspace(self._path) as workspace:
+            subject = Subject(case, rule, group)
             return record_decision(
-                workspace, approved=False, case=case, rule=rule, reason=reason, by=by, run=run
+                workspace, subject, approved=False, reason=reason, by=by, check=run, keep=keep
             )
 
     def push(self, run: str | None = None) -> Queued:

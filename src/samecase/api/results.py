@@ -9,6 +9,7 @@ from samecase.compare.summary import FirstPass, Summary
 from samecase.datasets.lint import Lint
 from samecase.datasets.outcomes import Added, Exported, Imported
 from samecase.gate import Decision, Plan
+from samecase.gate.sweep import Sweep
 from samecase.langfuse.results import Diagnosis, Pulled, Pushed, Queued, Synced
 from samecase.ledger.results import Approved, History, Recorded
 from samecase.replay.results import Frozen
@@ -41,6 +42,7 @@ __all__ = [
     "Runs",
     "Snapshot",
     "Summary",
+    "Sweep",
     "Synced",
     "Unpacked",
     "Verified",

@@ -14,6 +14,7 @@ from samecase.compare.details import CaseDetail, Runs, Snapshot
 from samecase.compare.summary import FirstPass, Summary, summarize
 from samecase.datasets.outcomes import Exported
 from samecase.gate import Decision, Plan
+from samecase.gate.sweep import Sweep
 from samecase.ledger.results import Approved, Recorded
 from samecase.model import Selection
 from samecase.model.cases import parse_shard
@@ -54,9 +55,12 @@ class RunOptions(Options, total=False):
     """`I/N`: one of N parts of the cases, for `merge`."""
 
 
-class CheckOptions(Options, total=False):
+class SweepOptions(Options, total=False):
     fresh: bool
     resume: bool
+
+
+class CheckOptions(SweepOptions, total=False):
     reuse_baseline: bool
     locked: bool
     common: bool
@@ -104,6 +108,20 @@ class Suite:
 
         with self._open(options, CheckOptions) as workspace:
             return check_shard(workspace, _request(baseline, candidate, options, shard))
+
+    def sweep(
+        self,
+        baseline: str | None = None,
+        *,
+        prefer: str | None = None,
+        **options: Unpack[SweepOptions],
+    ) -> Sweep:
+        """Finds the variant of `[matrix]` that is no worse and is best on `prefer`, or on cost."""
+        from samecase.commands.sweep import sweep
+
+        with self._open(options, SweepOptions) as workspace:
+            resume = options.get("resume", False)
+            return sweep(workspace, baseline, _selection(options), prefer=prefer, resume=resume)
 
     def merge(self, *bundles: str | PathLike[str]) -> FirstPass:
         """Makes whole runs of the shards in these bundles. `check(resume=True)` judges them."""

@@ -45,19 +45,50 @@ def _before_any_command(
 @app.command()
 def init(
     folder: Annotated[Path | None, Argument(metavar="[DIR]", show_default="here")] = None,
+    task: Annotated[
+        str | None, Option(metavar="MODULE:FUNCTION|URL", help="Your own agent.")
+    ] = None,
+    cases: Annotated[Path | None, Option(metavar="FILE", help="A log of its requests.")] = None,
+    input: Annotated[
+        list[str] | None, Option(metavar="COLUMN", help="The request, in that log. Repeatable.")
+    ] = None,
+    baseline_url: Annotated[
+        str | None, Option(metavar="URL", help="For a URL: where the old version runs.")
+    ] = None,
+    encoding: o.Encoding = "utf-8",
     suite: o.SuitePath = None,
     json: o.Json = False,
 ) -> None:
-    """Write a small suite that runs at once."""
+    """Write a suite for your agent, or a small example that runs at once."""
+    out = own_stdout()
     from samecase import api
-    from samecase.report.text import command
+    from samecase.report.text import command, printable
 
     folder = folder or o.folder_of(suite)
-    files = [str(path) for path in api.init(folder)]
+    written = api.init(
+        folder,
+        task=task,
+        cases=cases,
+        input=input or (),
+        baseline_url=baseline_url,
+        encoding=encoding,
+    )
+    files = [str(path) for path in written]
     if json:
         return print_json({"files": files})
+    advice = "Read samecase.toml, then run:"
+    if cases:
+        from samecase.commands.init.existing import MOST_CASES
+
+        advice = (
+            f"The cases are up to {MOST_CASES} different requests from the log. Emails and the "
+            "like\nare replaced, but names are not: read them before you commit.\n\n"
+            "Make your change to the agent, then run:"
+        )
     step = command("check", *(["--suite", str(folder)] if folder != Path() else []))
-    return print("Wrote", *files, f"\nRead samecase.toml, then run:\n{step}", sep="\n")
+    return print(
+        "Wrote", *map(printable, files), f"\n{advice}\n{step}", sep="\n", file=out, flush=True
+    )
 
 
 @app.command()
@@ -89,7 +120,7 @@ def check(
     suite: o.SuitePath = None,
     json: o.Json = False,
 ) -> None:
-    """Run both sides, rerun flips, compare, and give the verdict.
+    """Run both sides, rerun the cases that differ, and give the verdict.
 
     The sides are the variants `baseline` and `candidate`. A suite without variants compares the
     work tree with its merge base on the default branch.
@@ -117,6 +148,42 @@ def check(
         else:
             result = o.open_suite(suite).check(baseline, candidate, **options)
             reports.write(result, suite or o.DEFAULT_SUITE)
+    o.emit(result, suite, json)
+    raise Exit(result.exit_code)
+
+
+@app.command()
+def sweep(
+    baseline: Annotated[str | None, Argument(help=o.SIDE, show_default="baseline")] = None,
+    prefer: Annotated[
+        str | None, Option(metavar="METRIC", help="cost, latency or a metric.", show_default="cost")
+    ] = None,
+    case: o.Cases = None,
+    where: o.Where = None,
+    repeats: o.Repeats = None,
+    concurrency: o.Concurrency = None,
+    max_calls: o.MaxCalls = None,
+    max_cost: o.MaxCost = None,
+    dask: o.Dask = None,
+    fresh: o.Fresh = False,
+    resume: Annotated[bool, Option("--resume", help="Go on with the latest sweep.")] = False,
+    suite: o.SuitePath = None,
+    json: o.Json = False,
+) -> None:
+    """Find the cheapest variant of [matrix] that is no worse than the baseline."""
+    result = o.open_suite(suite).sweep(
+        baseline,
+        prefer=prefer,
+        cases=case or (),
+        where=o.pairs("--where", where),
+        repeats=repeats,
+        concurrency=concurrency,
+        max_calls=max_calls,
+        max_cost=max_cost,
+        dask=dask,
+        fresh=fresh,
+        resume=resume,
+    )
     o.emit(result, suite, json)
     raise Exit(result.exit_code)
 

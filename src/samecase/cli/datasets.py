@@ -25,11 +25,16 @@ def import_(
     id: Annotated[str | None, Option(metavar="COLUMN", show_default="a hash of the input")] = None,
     encoding: o.Encoding = "utf-8",
     sheet: Annotated[str | None, Option(metavar="NAME", help="The sheet of a workbook.")] = None,
+    log: Annotated[
+        bool, Option("--log", help="It is a request log: take no id or answer from it.")
+    ] = False,
+    redact: Annotated[bool, Option("--redact", help="Replace personal data and secrets.")] = False,
+    sample: Annotated[int | None, Option(metavar="N", help="Keep only so many cases.")] = None,
     force: o.Force = False,
     suite: o.SuitePath = None,
     json: o.Json = False,
 ) -> None:
-    """Turn a table, or another tool's dataset, into cases."""
+    """Turn a table, a request log or another tool's dataset into cases."""
     own_stdout()
     from samecase.api import import_dataset
 
@@ -41,6 +46,9 @@ def import_(
         id=id,
         encoding=encoding,
         sheet=sheet,
+        log=log,
+        redact=redact,
+        sample=sample,
         force=force,
     )
     o.emit(imported, suite, json)

@@ -30,7 +30,7 @@ Where = Annotated[
 ]
 Repeats = Annotated[int | None, Option(metavar="N", help="Trials of each case.")]
 Concurrency = Annotated[int | None, Option(metavar="N", help="Trials in flight at once.")]
-MaxCalls = Annotated[int | None, Option(metavar="N", help="Stop after so many calls.")]
+MaxCalls = Annotated[int | None, Option(metavar="N", help="Stop after so many attempts.")]
 MaxCost = Annotated[float | None, Option(metavar="DOLLARS", help="Stop before spending more.")]
 Dask = Annotated[
     str | None,

@@ -12,6 +12,8 @@ judge = Typer(help="Measure a judge against people.", no_args_is_help=True, rich
 
 Case = Annotated[str | None, Argument(show_default="all that awaits review")]
 Rule = Annotated[str | None, Option(metavar="NAME", help="This rule. Needed to override a block.")]
+Group = Annotated[str | None, Option(metavar="ID", help="All cases that changed in one way.")]
+Keep = Annotated[bool, Option("--keep", help="Make the better output each case's expectation.")]
 Decider = Annotated[str, Option("--by", metavar="NAME", help="Who decides.")]
 Check = Annotated[
     str | None,
@@ -45,13 +47,17 @@ def approve(
     by: Decider,
     case: Case = None,
     rule: Rule = None,
+    group: Group = None,
+    keep: Keep = False,
     run: Check = None,
     suite: o.SuitePath = None,
     json: o.Json = False,
 ) -> None:
     """Let a case or a rule pass, for this version of the agent."""
     o.emit(
-        o.open_suite(suite).review.approve(case, rule=rule, reason=reason, by=by, run=run),
+        o.open_suite(suite).review.approve(
+            case, rule=rule, group=group, keep=keep, reason=reason, by=by, run=run
+        ),
         suite,
         json,
     )
@@ -63,13 +69,17 @@ def reject(
     by: Decider,
     case: Case = None,
     rule: Rule = None,
+    group: Group = None,
+    keep: Keep = False,
     run: Check = None,
     suite: o.SuitePath = None,
     json: o.Json = False,
 ) -> None:
     """Block this version of the agent on a case or a rule."""
     o.emit(
-        o.open_suite(suite).review.reject(case, rule=rule, reason=reason, by=by, run=run),
+        o.open_suite(suite).review.reject(
+            case, rule=rule, group=group, keep=keep, reason=reason, by=by, run=run
+        ),
         suite,
         json,
     )

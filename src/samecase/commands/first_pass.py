@@ -1,13 +1,15 @@
 """Runs the planned trials of one side or two, for `run`, `score`, `check` and `replay record`."""
 
-from collections.abc import Iterator, Sequence
+from collections.abc import Callable, Iterator, Sequence
 
 from samecase.commands.langfuse.best_effort import BestEffortSync
 from samecase.commands.workspace import Workspace
-from samecase.compare.summary import Summary, means_of, summarize
+from samecase.compare.summary import Summary, keep_means, summarize
 from samecase.model import Check
 from samecase.runner import Job, Runner, Side
 from samecase.store.cases import require_secrets
+
+_BATCHES = 4
 
 
 def first_pass(
@@ -17,10 +19,12 @@ def first_pass(
     check: Check | None = None,
     reruns: bool = False,
     runner: Runner | None = None,
+    is_settled: Callable[[], bool] | None = None,
 ) -> Runner:
     """Stores the runs, and does what their first pass lacks, and with `reruns` what those do.
 
-    A `runner` that has worked before goes on within its budget.
+    A `runner` that has worked before goes on within its budget. With `is_settled`, the work is
+    done in a few batches, and ends as soon as that is true.
     """
     store = workspace.store
     stored = [side.run for side in sides if not side.run.is_file]
@@ -34,7 +38,19 @@ def first_pass(
     store.save_manifests(*(run.manifest for run in stored))
     if check:
         store.save_check(check)
-    runner.execute("first pass", _jobs(sides, reruns), sum(1 for _ in _jobs(sides, reruns)))
+    planned = sum(1 for _ in _jobs(sides, reruns))
+    if not is_settled:
+        runner.execute("first pass", _jobs(sides, reruns), planned)
+        return runner
+    jobs, size = (
+        list(_jobs(sides, reruns)),
+        max(planned // _BATCHES, workspace.settings.concurrency),
+    )
+    for start in range(0, planned, size):
+        if runner.stopped or is_settled():
+            break
+        batch = jobs[start : start + size]
+        runner.execute("first pass", batch, len(batch))
     return runner
 
 
@@ -64,7 +80,7 @@ def finish(workspace: Workspace, runner: Runner, side: Side) -> Summary:
     summary = summarize(side.run)
     if not was_complete:
         manifest.finished = summary.finished
-        manifest.means = means_of(summary)
+        keep_means(manifest, summary)
         if workspace.suite.run_evaluators:
             manifest.scores = runner.score_run(side, workspace.suite.run_evaluators)
             summary = summarize(side.run)

@@ -9,7 +9,7 @@ from samecase.commands.verdict import Hearing, checked_runs, find_check, new_che
 from samecase.commands.workspace import Workspace
 from samecase.compare.alignment import align
 from samecase.gate import Decision, GateContext, decide, default_rules, explain, validate_rules
-from samecase.model import Check, Run
+from samecase.model import Check, Metric, Run
 from samecase.store import Store
 
 
@@ -54,9 +54,18 @@ def _check_of(workspace: Workspace, runs: tuple[Run, Run], names: tuple[str, str
         candidate=after.id,
         names=names,
         approval=approval,
+        comparers=_functions_that_compare(workspace, after),
         selection=after.manifest.selection,
         state="finished",
     )
+
+
+def _functions_that_compare(workspace: Workspace, run: Run) -> dict[str, Metric]:
+    """`gate` runs none of the user's code, so only an earlier check can name them."""
+    tables = workspace.suite.file.evaluators
+    known = {n: m for check in workspace.store.checks()[::-1] for n, m in check.comparers.items()}
+    unscored = [name for name in tables if name in known and name not in run.manifest.metrics]
+    return {name: known[name] for name in unscored if known[name].is_function}
 
 
 def _record(store: Store, check: Check, decision: Decision) -> None:

@@ -1,12 +1,9 @@
-"""People's verdicts on outputs, from a file or from the store, and the words for them."""
+"""People's verdicts on outputs as a file has them, and the words for them."""
 
 import unicodedata
 from pathlib import Path
 from typing import Any
 
-from msgspec import Struct
-
-from samecase.commands.workspace import Workspace
 from samecase.compare.agreement import NO_VERDICT, Labelled
 from samecase.content import as_text
 from samecase.datasets.files import Row
@@ -17,37 +14,6 @@ from samecase.errors import UsageError
 PASSES = ("pass", "passed", "true", "yes", "y", "1", "1.0", "通过", "通過", "是", "合格")
 FAILURES = ("fail", "failed", "false", "no", "n", "0", "0.0", "不通过", "不通過", "否", "不合格")
 _WORDS = dict.fromkeys(PASSES, "pass") | dict.fromkeys(FAILURES, "fail")
-
-
-class Label(Struct):
-    """A person's verdict on one stored trial."""
-
-    run: str
-    case: str
-    trial: int
-    metric: str
-    human: str
-
-
-def save_label(workspace: Workspace, label: Label) -> None:
-    key = as_text([label.run, label.case, label.trial, label.metric])
-    workspace.store.save_records("label", {key: label})
-
-
-def stored_labels(workspace: Workspace, judge: str) -> list[Row]:
-    labels = [x for x in workspace.store.records("label", Label).values() if x.metric == judge]
-    if not labels:
-        raise UsageError(
-            f"Nobody has labelled an output for {judge}. Label some in `samecase view`, or fill in "
-            "the file that `samecase judge sample --out labels.csv` writes and pass it as --labels."
-        )
-    return [
-        Row(
-            f"the label for {x.case}",
-            {"case_id": x.case, "human": x.human, "run": x.run, "trial": x.trial},
-        )
-        for x in labels
-    ]
 
 
 def read_labels(path: Path, encoding: str) -> list[Row]:

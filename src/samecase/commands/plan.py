@@ -7,6 +7,7 @@ from samecase.compare.alignment import align
 from samecase.errors import UsageError
 from samecase.gate import Plan, default_rules, validate_rules
 from samecase.gate import plan as plan_check
+from samecase.gate.plan import plan_sweep
 from samecase.model import Selection
 
 
@@ -25,9 +26,13 @@ def plan(workspace: Workspace, selection: Selection, max_drop: float | str | Non
     if pair := next(checked, None):
         with suppress(UsageError):  # One of the two may have been revised since.
             compared = align(*map(store.run, pair))[:2]
-    return plan_check(
+    planned = plan_check(
         dataset,
-        rules,
+        {
+            name: rule
+            for name, rule in rules.items()
+            if rule.metric not in suite.evaluators.comparers
+        },
         suite.metrics,
         repeats=settings.repeats,
         deterministic=settings.deterministic,
@@ -37,3 +42,7 @@ def plan(workspace: Workspace, selection: Selection, max_drop: float | str | Non
         latest=next(map(store.run, finished.values()), None),
         compared=compared,
     )
+    if variants := len(suite.matrix):
+        limit = settings.call_limit((variants + 1) * settings.repeats * len(dataset))
+        planned.sweep = plan_sweep(planned, variants, limit)
+    return planned

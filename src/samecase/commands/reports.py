@@ -77,14 +77,20 @@ def _failure_page(status: str, message: str) -> str:
     )
 
 
+def _cases_to_show(decision: Decision) -> list[str]:
+    rules = sorted(decision.rules, key=lambda rule: rule.verdict.rank)
+    ids = [id for rule in rules for id in rule.cases] + [d.case for d in decision.departures]
+    return list(dict.fromkeys(ids))
+
+
 def _exhibits(workspace: Workspace, decision: Decision) -> dict[str, list[Shown]]:
     stored = {manifest.id: manifest for manifest in workspace.store.manifests()}
     manifests = [stored[s.run] for s in (decision.baseline, decision.candidate) if s.run in stored]
-    rules = sorted(decision.rules, key=lambda rule: rule.verdict.rank)
-    ids = [id for rule in rules for id in rule.cases] + [d.case for d in decision.departures]
+    checks = (check for check in workspace.store.checks() if check.id == decision.check)
+    comparers = next((check.comparers for check in checks), {})
     found = {
-        id: exhibit(workspace.store, manifests, id)
-        for id in list(dict.fromkeys(ids))[:_MOST_TRACES]
+        id: exhibit(workspace.store, manifests, id, (), decision.metric_at_fault(id), comparers)
+        for id in _cases_to_show(decision)[:_MOST_TRACES]
     }
     return {id: sides for id, sides in found.items() if sides}
 
@@ -115,6 +121,7 @@ def _page(
         suite=name,
         exhibits=exhibits,
         sources=sources,
-        link=anchors.get,
+        link=lambda case, metric=None: anchors.get(case),
+        untraced=[id for id in _cases_to_show(decision) if exhibits and id not in exhibits],
         style=style,
     )

@@ -20,9 +20,7 @@ def score(workspace: Workspace, reference: str) -> Summary:
     if stored.superseded_by:
         raise UsageError(f"{stored.id} is kept as a record. Score {stored.superseded_by} instead.")
     run = workspace.store.claimed_run(stored)
-    workspace.store.secrets.read_params(
-        [workspace.suite.file.params, workspace.suite.file.variants]
-    )
+    workspace.store.secrets.read_params([workspace.suite.file.params, workspace.suite.variants])
     # An output answers the input that it was given, so it cannot meet an edited case.
     gone = [c.id for c in run.dataset if c.id not in today or today[c.id].question != c.question]
     if gone:

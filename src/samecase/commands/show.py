@@ -1,12 +1,13 @@
 """`show`: a case in one run, or in several with the trials that show their difference best."""
 
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 
 from samecase.commands.sides import stored_run
 from samecase.commands.workspace import Workspace
+from samecase.compare.comparers import with_comparers
 from samecase.compare.details import CaseDetail, TrialDetail
 from samecase.errors import UsageError, suggest
-from samecase.model import Manifest, Run, Trial
+from samecase.model import Manifest, Metric, Run, Trial
 from samecase.store import Store
 
 Shown = tuple[CaseDetail, TrialDetail]
@@ -30,15 +31,31 @@ def telling_trials(
         since = known.best if before is None else before
         return known.harm(after - since) / known.width, known.harm(after - known.best) / known.width
 
-    return on(metric or max(runs[-1].manifest.metrics, key=loss))
+    return on(metric or max(runs[-1].manifest.metrics, key=loss, default=""))
+
+
+def runs_with(
+    store: Store,
+    manifests: Sequence[Manifest],
+    cases: Sequence[str],
+    comparers: Mapping[str, Metric],
+) -> list[Run]:
+    """With the trials of these cases alone."""
+    runs = [store.run(manifest, only=cases) for manifest in manifests]
+    return list(with_comparers((runs[0], runs[1]), comparers)) if len(runs) == 2 else runs
 
 
 def exhibit(
-    store: Store, manifests: Sequence[Manifest], case_id: str, numbers: Sequence[int] = ()
+    store: Store,
+    manifests: Sequence[Manifest],
+    case_id: str,
+    numbers: Sequence[int] = (),
+    metric: str | None = None,
+    comparers: Mapping[str, Metric] = {},
 ) -> list[Shown]:
     """For those of the runs that have a trial of the case. `numbers` picks the trials by hand."""
-    runs = [run for m in manifests if (run := store.run(m, only=[case_id])).trials]
-    picked = telling_trials(runs, case_id) if runs else []
+    runs = [run for run in runs_with(store, manifests, [case_id], comparers) if run.trials]
+    picked = telling_trials(runs, case_id, metric) if runs else []
     for at, (run, number) in enumerate(zip(runs, numbers, strict=False)):
         picked[at] = run.trial(case_id, number) or picked[at]
     sides = []

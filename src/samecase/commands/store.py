@@ -5,7 +5,7 @@ import time
 from contextlib import closing
 from datetime import UTC, datetime, timedelta
 
-from samecase.commands.labels import Label
+from samecase.commands.judge.labels import labelled_runs
 from samecase.commands.workspace import Workspace
 from samecase.errors import UsageError
 from samecase.ledger import Approval
@@ -55,7 +55,7 @@ def _kept(workspace: Workspace, newest: int, age: timedelta) -> set[str]:
     kept = [manifest.id for manifest in current[:newest]]
     kept += [m.id for m in current if m.created and m.created > since]
     kept += [entry.run.id for entry in workspace.suite.ledger.of(Approval).values()]
-    kept += [label.run for label in store.records("label", Label).values()]
+    kept += labelled_runs(store)
     needs: dict[str, set[str]] = {}
     for check in store.checks():
         needs.setdefault(check.candidate, set()).add(check.baseline)

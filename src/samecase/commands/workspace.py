@@ -11,7 +11,6 @@ from typing import TYPE_CHECKING, Any, Self
 from pydantic import ValidationError
 
 from samecase.errors import UsageError, some
-from samecase.evaluators import Judge
 from samecase.model import Manifest, Rule
 from samecase.privacy import read_env_files
 from samecase.project import Visit
@@ -107,10 +106,12 @@ class Workspace(ExitStack):
         if not isinstance(task := suite.file.task, str):
             task.require_fit(suite.dataset, str(suite.path))
         require_playable(suite.dataset, suite.file.user, str(suite.path))
-        if absent := suite.absent_judges:
+        if absent := suite.evaluators.absent_judges:
             unset = some(sorted(set(absent.values())))
             self.notes.append(f"Without {unset}, these judges are left out: {some(list(absent))}.")
-        return suite.rules(suite.metrics, suite.dataset)
+        for judge in suite.evaluators.judges.values():
+            self.caveats += judge.blind_spots()
+        return suite.rules(suite.metrics | suite.evaluators.comparers, suite.dataset)
 
     def prepare_reuse(self, origin: str, runs: Sequence[Manifest], *, always: bool = False) -> None:
         """`always` is for a check, which also says what reuse would have saved."""
@@ -125,15 +126,19 @@ class Workspace(ExitStack):
                 replies, origin, 0 if self.is_fresh else age, self.store.secrets
             )
 
+    def stop_reusing(self) -> None:
+        self.is_fresh = True
+        if self._library:
+            self._library.stop_lending()
+
     def runner(self, first_pass: int) -> Runner:
         suite = self.suite
         beside_the_task = [*suite.evaluator_functions, *suite.harness.functions]
-        for judge in suite.evaluators:
-            if isinstance(judge, Judge):
-                judge.try_settings(f"{suite.path}: evaluators.{judge.metric.name}")
+        for name, judge in suite.evaluators.judges.items():
+            judge.try_settings(suite.evaluators.place(name))
         return Runner(
             self.store,
-            self.suite.evaluators,
+            self.suite.evaluators.loaded,
             self.settings,
             PriceList(self.suite.file.prices),
             first_pass=first_pass,

@@ -1,6 +1,7 @@
 """A judge's verdicts beside people's."""
 
 from collections.abc import Sequence
+from itertools import permutations
 
 from msgspec import Struct
 
@@ -26,6 +27,14 @@ class Rate(Struct):
     high: float
 
 
+class People(Struct):
+    """How far people agree with each other, on the outputs that several have labelled."""
+
+    outputs: int
+    agreed: int
+    kappa: float | None
+
+
 class Agreement(Result, kw_only=True):
     judge: str | None = None
     version: str | None = None
@@ -43,6 +52,7 @@ class Agreement(Result, kw_only=True):
     disagreements: list[Labelled]
     judged_pass_rate: float | None
     corrected_pass_rate: Rate | None
+    people: People | None = None
     entry: str | None = None
     """The file that was written to the ledger."""
 
@@ -85,6 +95,14 @@ def agreement(
         judged_pass_rate=judged[0] / judged[1] if positive and verdicts else None,
         corrected_pass_rate=Rate(*corrected) if corrected else None,
     )
+
+
+def among_people(labels: Sequence[Sequence[str]]) -> People | None:
+    """`labels` has every person's label for each output."""
+    if not (shared := [own for own in labels if len(own) > 1]):
+        return None
+    pairs = [pair for own in shared for pair in permutations(own, 2)]
+    return People(len(shared), sum(len(set(own)) == 1 for own in shared), kappa(pairs))
 
 
 def _fault(name: str, hits: int, total: int) -> str | None:

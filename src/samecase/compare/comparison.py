@@ -4,12 +4,15 @@ from collections.abc import Iterable, Iterator, Mapping, Sequence
 from statistics import fmean
 
 from samecase.compare.changes import Change, changes, unread_changes
+from samecase.compare.outputs import OutputChanges, output_changes
+from samecase.compare.preferences import Preferences, preferences
 from samecase.compare.readings import SIDES, Paired, Pairs, SideIndex
 from samecase.compare.summary import Summary, summarize_sheet
 from samecase.content import as_text
 from samecase.errors import count, some
 from samecase.model import MEASURES, Result, Slice
 from samecase.model.notebook import Rows, Tabular
+from samecase.model.scores import PAIRWISE
 from samecase.stats import intervals
 from samecase.stats.intervals import Interval
 from samecase.stats.power import MARGIN
@@ -47,6 +50,10 @@ class Comparison(Result, Tabular):
     notes: list[str]
     other_files: list[str] = []
     """Further files that git tracks and that differ. No Python code was seen to read them."""
+    outputs: OutputChanges | None = None
+    """`None` if a side has no outputs."""
+    preferences: dict[str, Preferences] = {}
+    """For each pairwise judge."""
     link: str | None = None
     """The comparison in Langfuse, if this command sent it there."""
 
@@ -103,6 +110,12 @@ def compare(
         metrics=[row for row in rows if row.cases or row.missing or not row.slice],
         left_out=left_out,
         other_files=unread,
+        outputs=output_changes(*paired.sheets),
+        preferences={
+            name: preferences(pairs)
+            for name, pairs in paired.metrics.items()
+            if pairs.metric.use == PAIRWISE
+        },
         notes=_notes(changed, unread, before, after, left_out),
     )
 

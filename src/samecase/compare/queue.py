@@ -21,6 +21,14 @@ class Exhibit(Result):
     candidate: Answer | None
 
 
+class Alike(Result):
+    """Cases whose outputs changed in the same way, and can be decided together."""
+
+    group: str
+    description: str
+    cases: list[str]
+
+
 class Pending(Result):
     rule: str
     metric: str
@@ -28,6 +36,7 @@ class Pending(Result):
     reason: str
     cases: list[Exhibit]
     """Those that nobody has decided yet."""
+    groups: list[Alike] = []
 
 
 class Queue(Result):
@@ -38,6 +47,8 @@ class Queue(Result):
     """With every decision so far."""
     items: list[Pending]
     check: str = ""
+    decided: str | None = None
+    """What this command decided."""
     notes: list[str] = []
     entries: list[str] = []
     """The files that this command wrote to the ledger."""

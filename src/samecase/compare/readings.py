@@ -12,6 +12,7 @@ from typing import Literal, cast
 
 from samecase.content import as_text
 from samecase.model import MEASURES, Metric, Run, Trial
+from samecase.model.scores import PAIRWISE
 from samecase.stats.flips import Tally
 
 SideIndex = Literal[0, 1]
@@ -115,6 +116,10 @@ class Readings:
     @cached_property
     def is_binary(self) -> bool:
         """Whether every trial is a plain pass or fail."""
+        if (
+            self.metric.use == PAIRWISE
+        ):  # Its two sides mirror each other, which no tally allows for.
+            return False
         ends = {*self.metric.range, None}
         return not self._is_measure and ends.issuperset(map(self.value, self.sheet.with_reruns))
 

@@ -13,7 +13,7 @@ from msgspec import UNSET, field
 from samecase.compare.readings import Readings, Sheet, tally
 from samecase.content import pick
 from samecase.errors import count
-from samecase.model import MEASURES, Metric, Prompt, Result, Run, Score, Trial
+from samecase.model import MEASURES, Manifest, Metric, Prompt, Result, Run, Score, Trial
 from samecase.model.notebook import Rows, Tabular
 from samecase.model.replies import ModelCalls
 from samecase.model.scores import RESERVED_NAMES
@@ -136,10 +136,18 @@ def metric_of(summary: Summary, name: str) -> Metric:
 
 
 def means_of(summary: Summary) -> dict[str, float | None]:
-    """Of each metric, and of the measures that are known. An unfinished run has none."""
+    """Of each metric, and of the measures that are known."""
     measures = {name: mean for name in MEASURES if (mean := getattr(summary, name)) is not None}
     means = {name: metric.mean for name, metric in summary.metrics.items()}
-    return means | measures if summary.finished else {}
+    return means | measures
+
+
+def keep_means(manifest: Manifest, summary: Summary) -> None:
+    has_ended_with_gaps = not summary.finished and summary.trials == summary.planned
+    manifest.means = means_of(summary) if summary.finished else {}
+    manifest.means_so_far = means_of(summary) if has_ended_with_gaps else {}
+    gaps = (metric.planned - metric.scored for metric in summary.metrics.values())
+    manifest.unscored = max([summary.errors["environment"], *gaps]) if has_ended_with_gaps else 0
 
 
 def summarize(run: Run) -> Summary:
@@ -174,7 +182,8 @@ def summarize_sheet(sheet: Sheet, read: Callable[[Metric], Readings]) -> Summary
         trials=len(trials),
         planned=run.planned,
         reruns=len(sheet.with_reruns) - len(trials),
-        finished=all(metric.scored == metric.planned for metric in metrics.values())
+        finished=len(trials) == run.planned
+        and all(metric.scored == metric.planned for metric in metrics.values())
         and not (kinds["environment"] or kinds["evaluator"]),
         errors={kind: kinds[kind] for kind in ("task", "environment", "evaluator")},
         failures=failures,

@@ -9,10 +9,11 @@ from typing import Any, NamedTuple
 from msgspec import UNSET
 
 from samecase.content import pick
+from samecase.datasets import logs
 from samecase.datasets.cases import collect_cases
 from samecase.datasets.dialects import DIALECTS, Dialect, Fields, Reading
 from samecase.datasets.files import Row, expecting, parse_json
-from samecase.datasets.sources import read_source
+from samecase.datasets.sources import Source, read_source
 from samecase.datasets.tables import JSON_COLUMN, column_name, is_blank
 from samecase.errors import UsageError, count, suggest
 from samecase.model import Case, Dataset
@@ -21,6 +22,7 @@ _USUAL_NAMES = {
     "input": (
         "input", "inputs", "question", "query", "prompt", "message", "text",
         "问题", "問題", "输入", "輸入", "user_input",
+        "user_message", "request", "utterance", "messages",
     ),
     # A plain "answer" comes late: beside a name that says "expected", it is an agent's own.
     "expected_output": (
@@ -42,30 +44,29 @@ class Conversion(NamedTuple):
     dataset: Dataset
     format: str
     left_out: list[str]
+    rows: int
+    redacted: int
 
 
-def import_cases(
-    path: Path, named: Columns, *, encoding: str = "utf-8", sheet: str | None = None
-) -> Conversion:
+class Options(NamedTuple):
+    encoding: str = "utf-8"
+    sheet: str | None = None
+    is_log: bool = False
+    """In a log, an id names a request and an answer is the agent's own, so neither is taken."""
+    redact: bool = False
+    sample: int | None = None
+
+
+def import_cases(path: Path, named: Columns, options: Options) -> Conversion:
     named = {field: columns for field, columns in named.items() if columns}
     remedy = "Name the column that holds the input, as its header does: --input COLUMN."
-    source = read_source(path, partial(_is_header, named), remedy, encoding=encoding, sheet=sheet)
-    rows = [_typed(row) for row in source.rows] if source.is_table else source.rows
-    names = {column_name(name) for row in source.rows for name in row.cells}
-    is_named = "input" in named or "expected_output" in named
-    dialect = next((d for d in DIALECTS if d.fits(names) and not is_named), None)
-    reading = Reading(source.is_table, Counter(), source.around)
-    if not rows:
+    is_header = partial(_is_header, named)
+    source = read_source(path, is_header, remedy, encoding=options.encoding, sheet=options.sheet)
+    if not source.rows:
         raise UsageError(f"{path}: there are no cases in it. Add at least one.")
-    rivals = []
-    if not is_named and any(_is_conversation(row.cells) for row in rows):
-        dialect = Dialect("conversations", bool, _as_native)
-    if not dialect:
-        headers = [name for row in source.rows for name in row.cells]
-        keys = list(dict.fromkeys(name.removesuffix(JSON_COLUMN) for name in headers))
-        columns = _columns(named, keys, rows, path)
-        dialect = Dialect(_described(columns), bool, partial(_by_columns, columns))
-        rivals = [] if "expected_output" in named else _other_expectations(columns, keys)
+    rows = [_typed(row) for row in source.rows] if source.is_table else source.rows
+    dialect, rivals = _dialect(source, rows, named, path, is_log=options.is_log)
+    reading = Reading(source.is_table, Counter(), source.around)
     cases = []
     for row in rows:
         for fields in _read(dialect, row, reading):
@@ -79,7 +80,30 @@ def import_cases(
     used = "defaultTest" if dialect.name == "promptfoo" else None
     unused = [key for key, item in source.around.items() if item and key != used]
     left_out += [f"{key}: it stands beside the cases" for key in unused]
-    return Conversion(collect_cases(cases, path), dialect.name, left_out)
+    cases, removed = logs.redacted(cases) if options.redact else (cases, 0)
+    dataset = collect_cases(logs.merged(cases), path)
+    if options.sample and options.sample < len(dataset):
+        left_out.append(f"{count(len(dataset) - options.sample, 'case')} outside the sample")
+        dataset = logs.sampled(dataset, options.sample)
+    return Conversion(dataset, dialect.name, left_out, len(cases), removed)
+
+
+def _dialect(
+    source: Source, rows: list[Row], named: Columns, path: Path, *, is_log: bool
+) -> tuple[Dialect, list[str]]:
+    """Also gives the columns that might hold an expectation, and were not taken for one."""
+    headers = list(dict.fromkeys(name for row in source.rows for name in row.cells))
+    if "input" not in named and "expected_output" not in named:
+        if any(_is_conversation(row.cells) for row in rows):
+            return Dialect("conversations", bool, _as_native), []
+        names = set(map(column_name, headers))
+        if not is_log and (known := next((d for d in DIALECTS if d.fits(names)), None)):
+            return known, []
+    keys = list(dict.fromkeys(name.removesuffix(JSON_COLUMN) for name in headers))
+    columns = _columns(named, keys, rows, path, is_log=is_log)
+    read = partial(_by_columns, columns, is_log=is_log)
+    rivals = [] if "expected_output" in named else _other_expectations(columns, keys)
+    return Dialect(_described(columns), bool, read), rivals
 
 
 def _read(dialect: Dialect, row: Row, reading: Reading) -> list[Fields]:
@@ -134,7 +158,9 @@ def _cell(cells: Fields, column: str, absent: Any = UNSET) -> Any:
     return next((value for value in found if value is not UNSET), absent)
 
 
-def _columns(named: Columns, keys: Sequence[str], rows: Sequence[Row], path: Path) -> Columns:
+def _columns(
+    named: Columns, keys: Sequence[str], rows: Sequence[Row], path: Path, *, is_log: bool
+) -> Columns:
     for field, columns in named.items():
         for column in columns:
             if column_name(column) not in keys and all(
@@ -151,6 +177,8 @@ def _columns(named: Columns, keys: Sequence[str], rows: Sequence[Row], path: Pat
     # A table's `context` is as often the answer's source as something that the task may see.
     if not {"input", "id"} & free.keys():
         usual["context"] = []
+    if is_log:
+        usual = {"input": usual["input"]}
     found = {field: columns for field, columns in (usual | named).items() if columns}
     if "input" not in found:
         raise UsageError(f"{path}: name the input with --input. {suggest('input', keys)}")
@@ -161,12 +189,15 @@ def _described(columns: Columns) -> str:
     return ", ".join(f"{field} from {' and '.join(names)}" for field, names in columns.items())
 
 
-def _by_columns(columns: Columns, row: Row, reading: Reading) -> Iterator[Fields]:
+def _by_columns(columns: Columns, row: Row, reading: Reading, *, is_log: bool) -> Iterator[Fields]:
     fields: Fields = {}
     for field, names in columns.items():
         cells = {name: cell for name in names if (cell := _cell(row.cells, name)) is not UNSET}
         if cells:
             fields[field] = cells if len(names) > 1 else cells[names[0]]
+    if is_log and is_blank(fields.get("input")):
+        reading.left_out["no input"] += 1
+        return
     if "input" not in fields:
         raise UsageError(
             f"{row.place}: {columns['input'][0]} is empty. Fill it, or delete the row."

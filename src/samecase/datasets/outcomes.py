@@ -11,6 +11,9 @@ class Imported(Result):
     expectations: int
     dataset: str
     left_out: list[str]
+    rows: int = 0
+    """Those that were read. Repeats among them became one case."""
+    redacted: int = 0
 
 
 class Exported(Result):

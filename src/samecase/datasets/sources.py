@@ -41,7 +41,7 @@ def read_source(
     if "\0" in text[:200]:
         remedy = ENCODING_REMEDY if encoding else "Save it as UTF-8."
         raise UsageError(f"{path}, line 1: this is not {encoding or 'utf-8'} text. {remedy}")
-    if suffix in (".jsonl", ".ndjson"):
+    if suffix in (".jsonl", ".ndjson") or (suffix == ".log" and text.lstrip().startswith("{")):
         return Source(list(json_lines(text, path)))
     if suffix == ".json":
         return _document(parse_json(text, str(path)), path)

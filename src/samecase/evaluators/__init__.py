@@ -3,7 +3,15 @@
 from samecase.evaluators.base import BuiltIn, Evaluator, Instant
 from samecase.evaluators.catalogue import EvaluatorTable, is_union_tag
 from samecase.evaluators.custom import Custom, FunctionEvaluator
-from samecase.evaluators.judges import Judge, JudgeTable
+from samecase.evaluators.judges import (
+    Judge,
+    JudgeTable,
+    ModelTable,
+    PairwiseJudge,
+    PairwiseTable,
+    judge_of,
+)
+from samecase.evaluators.sameness import SameAsBaseline
 from samecase.evaluators.whole_run import RunEvaluator, RunEvaluatorTable
 
 __all__ = [
@@ -15,7 +23,12 @@ __all__ = [
     "Instant",
     "Judge",
     "JudgeTable",
+    "ModelTable",
+    "PairwiseJudge",
+    "PairwiseTable",
     "RunEvaluator",
     "RunEvaluatorTable",
+    "SameAsBaseline",
     "is_union_tag",
+    "judge_of",
 ]

@@ -9,10 +9,11 @@ from samecase.evaluators.base import BuiltIn
 from samecase.evaluators.custom import Custom
 from samecase.evaluators.endings import UserStops
 from samecase.evaluators.facts import Facts
-from samecase.evaluators.judges import JudgeTable
+from samecase.evaluators.judges import JudgeTable, PairwiseTable
 from samecase.evaluators.leaks import NoLeaks
 from samecase.evaluators.numbers import Number
 from samecase.evaluators.paths import ForbiddenTools, Route, Steps, Tools, ToolsSucceed
+from samecase.evaluators.sameness import SameAsBaseline
 from samecase.evaluators.texts import Citations, Contains, Regex, Similarity
 from samecase.evaluators.values import Equals, JsonSchema, JsonSubset, OneOf, Retrieval
 from samecase.model import Table
@@ -21,6 +22,7 @@ _KINDS: tuple[type[Table], ...] = (
     *(Equals, OneOf, JsonSubset, JsonSchema, Retrieval, Number),
     *(Contains, Regex, Similarity, Facts, Citations, NoLeaks),
     *(Tools, ForbiddenTools, ToolsSucceed, Route, Steps, UserStops, JudgeTable),
+    *(SameAsBaseline, PairwiseTable),
 )
 BUILT_INS = {use: kind for kind in _KINDS for use in get_args(kind.model_fields["use"].annotation)}
 _TAG = "use="
@@ -47,7 +49,7 @@ def _tag(table: Any) -> str:
 
 
 if TYPE_CHECKING:
-    EvaluatorTable = BuiltIn | JudgeTable | Custom
+    EvaluatorTable = BuiltIn | JudgeTable | PairwiseTable | SameAsBaseline | Custom
 else:
     _kinds = [Annotated[kind, Tag(_TAG + kind.__name__)] for kind in (*_KINDS, Custom)]
     EvaluatorTable = Annotated[

@@ -20,7 +20,8 @@ from samecase.model.scores import fitted
 
 _ARGUMENTS = ("input", "context", "output", "expected_output", "metadata")
 _OF_THE_WHOLE = {"conversation", "state"}
-_RESULTS = {"output", *_OF_THE_WHOLE}
+_BASELINE = "baseline_output"
+_RESULTS = {"output", _BASELINE, *_OF_THE_WHOLE}
 
 
 class Custom(Table):
@@ -44,7 +45,7 @@ class FunctionEvaluator:
     ) -> None:
         """`files` are the hashes of the modules that the function imports."""
         self._function = Function(
-            call, table.use, _ARGUMENTS, on_request=["trace"], later=["conversation", "state"]
+            call, table.use, _ARGUMENTS, on_request=["trace"], later=[*_OF_THE_WHOLE, _BASELINE]
         )
         self.is_async = self._function.is_async
         wants = self._function.wants_in(conversation=True)
@@ -60,6 +61,7 @@ class FunctionEvaluator:
             use=table.use,
             reads_trace="trace" in wants,
             reads_state="state" in self._function.wants,
+            compares=_BASELINE in self._function.wants,
         )
 
     def applies_to(self, case: Case) -> bool:
@@ -82,9 +84,12 @@ class FunctionEvaluator:
         }
         results = {"output": part.output, "trace": part.trace}
         results["state"] = None if part.state is UNSET else part.state
+        if part.baseline:
+            results[_BASELINE] = part.baseline.output
         arguments = {
             name: given(values[name], part.files) if name in values else clone(results[name])
             for name in wants
+            if name != _BASELINE or part.baseline
         }
         return partial(self._function.call, **arguments)
 

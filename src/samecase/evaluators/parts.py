@@ -22,6 +22,8 @@ class Part(NamedTuple):
     files: Mapping[str, File] = {}
     turn: int | None = None
     """Counted from 1. `None` for the whole."""
+    baseline: "Part | None" = None
+    """For an evaluator that compares the two sides."""
 
     @property
     def messages(self) -> list[Message]:
@@ -62,8 +64,14 @@ def parts(
             so_far = Conversation(turns[: at + 1])
             yield Part(cases[at], turns[at].output, traces[at], so_far, files=files, turn=at + 1)
     if evaluator.applies_to(case):
-        whole = replace(case, input=turns[-1].input) if turns else case
-        yield Part(whole, trial.output, trace, conversation, trial.state, files)
+        yield whole(case, trial, trace, folder)
+
+
+def whole(case: Case, trial: Trial, trace: Trace, folder: Path) -> Part:
+    conversation, files = trial.conversation, case.files_in(folder) if case.files else {}
+    if conversation and conversation.turns:
+        case = replace(case, input=conversation.turns[-1].input)
+    return Part(case, trial.output, trace, conversation, trial.state, files)
 
 
 def _turn(case: Case, at: int, said: Any) -> Case:

@@ -1,6 +1,6 @@
 """Gives a trial the scores that it lacks."""
 
-from collections.abc import Callable, Iterable
+from collections.abc import Callable, Iterable, Sequence
 from functools import partial
 from pathlib import Path
 from typing import Any
@@ -27,7 +27,7 @@ _NOT_APPLICABLE = Score.not_applicable("the case has no expectation for it")
 class Scorer:
     def __init__(
         self,
-        evaluators: Iterable[Evaluator],
+        evaluators: Sequence[Evaluator],
         *,
         timeout: float,
         retries: int,
@@ -36,7 +36,10 @@ class Scorer:
         charge: Callable[[list[Trace]], float],
         watch: Callable[[str, str | None], None],
     ) -> None:
-        self._evaluators = {evaluator.metric.name: evaluator for evaluator in evaluators}
+        self._evaluators = {e.metric.name: e for e in evaluators if not e.metric.compares}
+        self._comparers = {
+            e.metric.name: e for e in evaluators if e.metric.compares and not isinstance(e, Instant)
+        }
         self._timeout, self._retries, self._files = timeout, retries, files
         self._throttle = throttle
         self._charge = charge
@@ -138,6 +141,24 @@ class Scorer:
             trial.scores = {**trial.scores, name: worst(scores, evaluator.metric)}
             save()
         return returned
+
+    def score_pair(
+        self, name: str, part: Part, stock: Stock | None, returned: list[Returned]
+    ) -> Steps[tuple[Score, float]]:
+        """The score of an evaluator that compares the two sides, and its cost."""
+        evaluator = self._comparers[name]
+        if not evaluator.applies_to(part.case):
+            return _NOT_APPLICABLE, 0.0
+        score, _, cost = yield from self._call(
+            name,
+            partial(evaluator.bind, part),
+            evaluator.read,
+            is_async=evaluator.is_async,
+            stock=stock,
+            returned=returned,
+        )
+        gap = _gap(evaluator, part.trace) if score.value != evaluator.metric.worst else None
+        return Score.error(gap) if gap else score, cost
 
     def score_run(self, evaluator: RunEvaluator, run: Run) -> Steps[Score]:
         bind = partial(evaluator.bind, run)

@@ -23,7 +23,10 @@ def blind_rules(outcomes: Iterable[Outcome], paired: Paired) -> Iterator[Outcome
     passed = {
         outcome.clause.name: outcome.clause
         for outcome in outcomes
-        if outcome.clause.is_against_baseline
+        if (
+            outcome.clause.is_against_baseline
+            or paired.metrics[outcome.clause.rule.metric].metric.compares
+        )
         and outcome.verdict is Verdict.PASS
         and not outcome.clause.slice
     }
@@ -83,6 +86,9 @@ def _one_wrong_output(pairs: Pairs) -> str | None:
         return None
     if not all(same(trial.judged_by(metric), trials[0].judged_by(metric)) for trial in trials):
         return None
+    if metric.compares and len(pairs.dataset) >= _FEWEST_CASES:
+        shown = excerpt(trials[0].judged_by(metric), 60)
+        return f"the candidate gave one output in all {count(len(pairs.dataset), 'case')} ({shown})"
     middle = (metric.best + metric.worst) / 2
     failing = sum(metric.harm(means[BASELINE] - middle) > 0 for means in pairs.means.values())
     if failing <= len(pairs.means) / 2 or len(pairs.dataset) < _FEWEST_CASES:

@@ -26,6 +26,8 @@ _ZERO_TOLERANCE_CASES = 200
 class Decision(Comparison, kw_only=True):
     verdict: Verdict
     conditions: str
+    certainty: str = ""
+    """For a verdict other than pass: how far it can be relied on."""
     rules: list[RuleResult]
     flips: list[Flip]
     departures: list[Departure]
@@ -86,6 +88,19 @@ class Decision(Comparison, kw_only=True):
         lines = [f"{some(names, 3)}: {catches}" for catches, names in rules.items()]
         return [*lines, self.reach] if self.reach else lines
 
+    def metric_at_fault(self, case: str) -> str | None:
+        """That of the worst rule that names the case."""
+        rules = sorted(self.rules, key=lambda rule: rule.verdict.rank)
+        metrics = [d.metric for d in self.departures if d.case == case]
+        metrics += [
+            r.metric for r in rules if case in r.cases and r.metric in self.candidate.metrics
+        ]
+        return next(iter(metrics), None)
+
+    @property
+    def advice(self) -> list[str]:
+        return list(dict.fromkeys(rule.advice for rule in self.rules if rule.advice))
+
     @property
     def causes(self) -> list[RuleResult]:
         """The rules that gave a verdict other than pass."""
@@ -116,6 +131,8 @@ def explain(
         disputes=disputed(before, after),
     )
     decision.conditions = _conditions(decision, before.manifest, after.manifest)
+    if causes := decision.causes:
+        decision.certainty = _certainty(causes[0], rules[causes[0].rule], deterministic)
     decision.notes += [
         f"The judges of {name} disagree on {count(len(cases), 'case')}: {some(cases)}."
         for name, cases in decision.disputes.items()
@@ -133,6 +150,22 @@ def explain(
             if rule.tolerance and not rule.tolerance.amount and not rule.where
         ]
     return decision
+
+
+def _certainty(cause: RuleResult, rule: Rule, deterministic: bool) -> str:
+    if cause.verdict is Verdict.INVALID:
+        return "The evaluation itself failed, so this says nothing about the agent."
+    if cause.reviews:
+        return "A person decided this."
+    if cause.undecided:
+        return "There were too few trials to tell this from noise."
+    if not cause.is_broken:
+        return "The trials do not show whether the candidate is good or bad."
+    if not rule.tolerance and rule.require != "no_regression":
+        return "It was seen directly. This rule makes no allowance for noise."
+    if deterministic:
+        return "The agent is declared deterministic, so one trial counts as proof."
+    return "The difference is too large and too steady to be noise."
 
 
 def _conditions(decision: Decision, baseline: Manifest, candidate: Manifest) -> str:
@@ -160,7 +193,7 @@ def _versions(baseline: Manifest, candidate: Manifest) -> Iterator[str]:
     metrics = candidate.metrics.values()
     if all(metric.version for metric in metrics):
         yield f"evaluators {digest({metric.name: metric.version for metric in metrics})[:8]}"
-    yield from (f"judge {m.name} {m.version[:8]}" for m in metrics if m.use == "judge")
+    yield from (f"judge {m.name} {m.version[:8]}" for m in metrics if m.is_judge)
 
 
 def _named(manifest: Manifest) -> str:

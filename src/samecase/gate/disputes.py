@@ -1,12 +1,38 @@
-"""A judge of several models whose votes differ, and what that does to a ruling."""
+"""A judge whose votes differ, between its models or its orders, and what that does to a ruling."""
 
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from copy import copy
 from dataclasses import replace
 
+from samecase.compare.preferences import preferences
+from samecase.compare.readings import Paired
 from samecase.errors import count, some
+from samecase.gate.evidence import Extent, Finding
 from samecase.gate.outcomes import Outcome
 from samecase.model import Metric, Run, Score, Verdict
+from samecase.model.scores import PAIRWISE
+
+_OFTEN = 0.3
+
+
+def swayed_judges(outcomes: Sequence[Outcome], paired: Paired) -> Iterator[Outcome]:
+    """Orders that disagree count as a tie, so a judge that follows the order sees no loss."""
+    for clause in {o.clause.name: o.clause for o in outcomes if not o.clause.slice}.values():
+        pairs = paired.metrics[clause.rule.metric]
+        if pairs.metric.use != PAIRWISE:
+            continue
+        seen = preferences(pairs)
+        tolerance = clause.rule.tolerance.amount if clause.rule.tolerance else 0
+        could_matter = seen.swayed + seen.losses - seen.wins > tolerance * len(clause.cases)
+        if seen.swayed > _OFTEN * seen.asked and could_matter:
+            reason = (
+                f"the order of the two answers changed the judge's verdict in {seen.swayed:,} of "
+                f"{count(seen.asked, 'pair')}, so its ties prove nothing. Use a stronger model "
+                "or a clearer rubric"
+            )
+            yield Outcome.of(
+                clause, Finding(Verdict.REVIEW, reason, extent=Extent(), kind="swayed")
+            )
 
 
 def disputed(*runs: Run) -> dict[str, list[str]]:

@@ -31,6 +31,8 @@ def with_drift(outcome: Outcome, evidence: Evidence, origin: Origin, settings: S
     clause = outcome.clause
     # Stored latencies come from another machine, so new ones may well differ.
     applies = clause.is_against_baseline and not evidence.metric.is_time
+    # A comparer's scores depend on the other side, so the baseline has none of its own to lose.
+    applies = applies and not evidence.metric.compares
     if not applies or settings.deterministic or outcome.kind == "missing":
         return outcome
     drift = _Drift(clause, evidence, origin, settings)

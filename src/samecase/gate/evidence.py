@@ -66,6 +66,9 @@ class Finding(NamedTuple):
     """For a pass: the sentence that says how large a loss would not have passed."""
     is_deepening: bool = False
     """Whether it only wants more trials of every case, with no sign of a loss."""
+    kind: str | None = None
+    """What was found, where the clause's requirement does not say it."""
+    advice: str | None = None
 
 
 class Settings(NamedTuple):
@@ -76,6 +79,7 @@ class Settings(NamedTuple):
     method: int = METHOD
     is_paired: bool = False
     """Whether trials of the same number share the replies to the same requests."""
+    has_stored_baseline: bool = False
 
 
 @dataclass
@@ -124,14 +128,14 @@ class Evidence:
         return self._filled(side, case_id, values)
 
     def counts(self, case_id: str) -> str:
-        """As in "baseline 8 of 8, candidate 0 of 8": the passes among the scored trials."""
+        """The passes among the scored trials."""
         before, after = (self.pairs.tally(side, case_id) for side in (BASELINE, CANDIDATE))
-        return f"baseline {before}, candidate {after}"
+        return f"passed {before} trials before, {after} now"
 
     def means(self, case_id: str) -> str:
-        """As in "baseline 0.910, candidate 0.120": the means of all trials."""
+        """The means of all trials."""
         before, after = (self.metric.format(fmean(self.stored(s, case_id))) for s in SIDES)
-        return f"baseline {before}, candidate {after}"
+        return f"mean {before} before, {after} now"
 
     def _filled(self, side: SideIndex, case_id: str, values: Sequence[float | None]) -> list[float]:
         if None in values:

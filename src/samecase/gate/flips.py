@@ -26,8 +26,8 @@ class Flip(Result):
 
     @property
     def counts(self) -> str:
-        sides = {"baseline": self.baseline, "candidate": self.candidate}
-        return ", ".join(f"{name} {own.passed} of {own.trials}" for name, own in sides.items())
+        before, after = (Tally(own.passed, own.trials) for own in (self.baseline, self.candidate))
+        return f"passed {before} trials before, {after} now"
 
 
 def has_flipped(before: Tally, after: Tally) -> bool:

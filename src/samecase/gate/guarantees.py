@@ -4,6 +4,7 @@ import math
 
 from samecase.errors import count
 from samecase.model import Metric
+from samecase.model.scores import PAIRWISE
 from samecase.stats.power import MARGIN, loss_that_shows, loss_to_catch
 
 _USUALLY = "would have been caught at least 19 times in 20"
@@ -31,9 +32,12 @@ def of_a_figure(metric: Metric, harm: float, *, is_ratio: bool, is_exact: bool) 
     """`harm` is a log ratio if it `is_ratio`."""
     if not math.isfinite(harm) or harm > (math.log(100) if is_ratio else metric.width):
         return f"There were too few cases to say how large a change in {metric.name} would show."
+    promise = _IF_DETERMINISTIC if is_exact else _USUALLY
+    if metric.use == PAIRWISE:
+        return f"A net loss in more than {harm:.0%} of the cases {promise}."
     way = "fall" if metric.better == "higher" else "rise"
     size = f"{math.expm1(harm):.0%}" if is_ratio else metric.format(harm)
-    return f"A {way} of more than {size} {_IF_DETERMINISTIC if is_exact else _USUALLY}."
+    return f"A {way} of more than {size} {promise}."
 
 
 def of_single_cases(*, is_binary: bool, is_screened: bool, deterministic: bool) -> str:

@@ -35,16 +35,16 @@ def decide_no_regression(clause: Clause, evidence: Evidence, settings: Settings)
         return some([f"{id} ({evidence.counts(id)})" for id in ids], 3)
 
     if ids := cases["regressed"]:
-        reason = f"{count(len(ids), 'case')} regressed: {with_counts(ids)}"
+        reason = f"{count(len(ids), 'case')} got worse: {with_counts(ids)}"
         return Finding(Verdict.BLOCK, reason, ids, frozenset(wanted))
     if ids := cases["unsettled"] + cases["crashed"]:
         doubts = []
         if cases["unsettled"]:
-            doubts.append(f"not settled: {with_counts(cases['unsettled'])}")
+            doubts.append(f"too few trials to decide on {with_counts(cases['unsettled'])}")
         if cases["crashed"]:
             doubts.append(f"crashed on both sides: {some(cases['crashed'])}")
         return Finding(Verdict.REVIEW, "; ".join(doubts), ids, frozenset(wanted))
-    reason = f"no regression in {count(len(clause.cases), 'case')}"
+    reason = f"0 of {count(len(clause.cases), 'case')} got worse"
     if ids := cases["known failure"]:
         reason += f"; failing in the baseline too: {some(ids)}"
     if ids := cases["flaky"]:

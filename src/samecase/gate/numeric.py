@@ -9,6 +9,7 @@ from samecase.gate.evidence import Clause, Evidence, Extent, Finding, Settings
 from samecase.gate.guarantees import of_a_figure
 from samecase.gate.rules import allowance
 from samecase.model import Metric, Verdict
+from samecase.model.scores import PAIRWISE
 from samecase.stats.intervals import Change, difference, log_ratio, statistic
 from samecase.stats.power import MARGIN
 
@@ -95,6 +96,11 @@ def _finding(
         f"{metric.format(new)}{share}; allowing for noise, that is {standing[verdict]} the "
         f"tolerance of {rule.tolerance}"
     )
+    if metric.use == PAIRWISE:
+        reason = (
+            f"the candidate's net share of losses is {old - new:.1%}; allowing for noise, that is "
+            f"{standing[verdict]} the tolerance of {rule.tolerance}"
+        )
     if verdict is Verdict.PASS:
         return Finding(verdict, reason)
     harms = {id: metric.harm(b - a) for id, a, b in zip(clause.cases, before, after, strict=True)}

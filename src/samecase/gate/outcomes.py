@@ -32,11 +32,26 @@ class RuleResult(Result):
     """Those of `cases` that a person has approved, while others still await one."""
     catches: str | None = None
     """For a pass against the baseline: how large a loss would have been caught."""
+    advice: str | None = None
+    """What would let the rule see more."""
+    is_broken: bool = False
+    """The trials show that the rule does not hold, whatever `on_fail` makes of that."""
+    rejected: bool = False
+    """It blocks only because a person rejected it, or one of its cases."""
 
     @property
     def label(self) -> str:
         """The verdict as reports give it, where a warning must not look like a plain pass."""
         return "warn" if self.warning else self.verdict.value
+
+    @property
+    def awaited(self) -> list[str] | None:
+        """The cases that nobody has decided. `None` if the rule awaits no person."""
+        decided = {*self.approved_cases, *(review.case for review in self.reviews)}
+        left = [id for id in self.cases if id not in decided]
+        if self.verdict is Verdict.REVIEW:
+            return left
+        return left if self.rejected and left and None not in decided else None
 
 
 @dataclass(kw_only=True)
@@ -53,16 +68,20 @@ class Outcome:
     extent: Extent | None = None
     is_deepening: bool = False
     catches: str | None = None
+    advice: str | None = None
     warning: bool = False
     reviews: list[Review] = field(default_factory=list)
     overridden: bool = False
+    is_broken: bool = False
+    rejected: bool = False
     approved_cases: Collection[str] = ()
     may_be_lifted: bool = False
     """For a block: whether the wanted trials could show that an override covers it."""
 
     @classmethod
     def of(cls, clause: Clause, finding: Finding) -> "Outcome":
-        outcome = cls(clause=clause, kind=clause.requirement, **finding._asdict())
+        finding = finding._replace(kind=finding.kind or clause.requirement)
+        outcome = cls(clause=clause, **finding._asdict())
         if finding.verdict is Verdict.INVALID:
             outcome.kind, outcome.verdict = "missing", Verdict(clause.rule.on_error)
         elif finding.verdict is not Verdict.PASS and clause.rule.on_fail == "warn":
@@ -70,7 +89,7 @@ class Outcome:
         elif finding.verdict is Verdict.BLOCK:
             outcome.verdict = Verdict(clause.rule.on_fail)
         if finding.verdict is Verdict.BLOCK:
-            outcome.wanted = frozenset()
+            outcome.wanted, outcome.is_broken = frozenset(), True
         return outcome
 
 
@@ -111,5 +130,8 @@ def rule_result(outcomes: Sequence[Outcome]) -> RuleResult:
         reviews=list(reviews.values()),
         overridden=any(outcome.overridden for outcome in outcomes),
         catches=next((o.catches for o in outcomes if o.catches and is_quiet), None),
+        is_broken=first.is_broken,
+        rejected=all(outcome.rejected for outcome in outcomes),
+        advice=next((outcome.advice for outcome in outcomes if outcome.advice), None),
         approved_cases=[id for id in cases if id not in awaited],
     )

@@ -42,6 +42,15 @@ class Sensitivity(Result):
     """The loss, in cases, that a check catches 19 times in 20 even if it comes and goes."""
 
 
+class SweepPlan(Result):
+    variants: int
+    calls: int
+    """Typically: the baseline, a quick check of each variant, and a full one of the winner."""
+    max_calls: int
+    cost: float | None
+    """If every variant cost as much as the latest run."""
+
+
 class Plan(Result):
     cases: int
     first_pass: int
@@ -56,6 +65,17 @@ class Plan(Result):
     cost: float | None
     rules: list[Sensitivity]
     max_cost: float | None = None
+    sweep: SweepPlan | None = None
+    """For a suite with a matrix."""
+
+
+def plan_sweep(check: Plan, variants: int, max_calls: int) -> SweepPlan:
+    one_side = check.first_pass // 2
+    reruns = round(_TYPICAL_RERUNS * one_side) if check.calls > check.least_calls else 0
+    # The winner's full check has the baseline's first pass already.
+    calls = variants * (one_side + reruns) + max(check.calls, check.least_calls)
+    cost = None if check.cost is None else check.cost / max(1, check.calls) * calls
+    return SweepPlan(variants=variants, calls=calls, max_calls=max_calls, cost=cost)
 
 
 def plan(

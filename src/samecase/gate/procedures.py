@@ -10,7 +10,9 @@ from samecase.gate.floors import decide_always, decide_limit
 from samecase.gate.high_risk import decide_no_regression
 from samecase.gate.numeric import decide_numeric
 from samecase.gate.population import generalize
+from samecase.gate.sameness import decide_sameness
 from samecase.model import Verdict
+from samecase.model.scores import SAME_AS_BASELINE
 
 
 def decide_clauses(
@@ -19,7 +21,7 @@ def decide_clauses(
     """A verdict stands only if it holds whatever the missing scores would have been."""
     worst = Evidence(pairs, "worst")
     at_worst = _decide(clauses, worst, settings)
-    if not worst.filled:
+    if not worst.filled or pairs.metric.use == SAME_AS_BASELINE:
         return [worst], at_worst
     best = Evidence(pairs, "best")
     at_best = _decide(clauses, best, settings)
@@ -47,6 +49,8 @@ def _decide(clauses: list[Clause], evidence: Evidence, settings: Settings) -> di
     for clause in clauses:
         if not clause.cases:
             findings[clause] = Finding(Verdict.INVALID, "it applies to none of these cases")
+        elif evidence.metric.use == SAME_AS_BASELINE:
+            findings[clause] = decide_sameness(clause, evidence, settings)
         elif clause.requirement == "always":
             findings[clause] = decide_always(clause, evidence)
         elif clause.requirement == "limit":

@@ -15,6 +15,7 @@ from samecase.errors import some
 from samecase.gate.context import ScopedReview
 from samecase.gate.evidence import Clause, Requirement, Want
 from samecase.gate.outcomes import Outcome
+from samecase.gate.sameness import CHANGES
 from samecase.gate.seen import seen
 from samecase.model import Review, Run, Seen, SeenCase, Verdict
 from samecase.stats.power import MARGIN
@@ -22,7 +23,7 @@ from samecase.stats.power import MARGIN
 _TRIALS_TO_SEE_VARIATION = 3
 _KINDS_OF_FORMAT_1 = (*get_args(Requirement), "missing", "disputed", "distrusted")
 # Each of these names only its worst cases, and may have more to say once those are approved.
-_KINDS_THAT_HIDE_OTHERS = ("always", "no_regression", "missing")
+_KINDS_THAT_HIDE_OTHERS = ("always", "no_regression", "missing", CHANGES, "crashed")
 
 
 @dataclass
@@ -75,7 +76,15 @@ class Reviewer:
         if not rejections:
             return outcome
         cases = dict.fromkeys([*filter(None, (r.case for r in rejections)), *outcome.cases])
-        return replace(_settled(outcome, Verdict.BLOCK, "rejected", rejections), cases=list(cases))
+        named = some([review.case for review in rejections if review.case], 3)
+        settled = _settled(outcome, Verdict.BLOCK, f"{named} rejected".lstrip(), rejections)
+        is_open = outcome.verdict is not Verdict.PASS
+        return replace(
+            settled,
+            cases=list(cases),
+            approved_cases=outcome.approved_cases if is_open else outcome.cases,
+            rejected=outcome.verdict is not Verdict.BLOCK and not outcome.overridden,
+        )
 
     def with_approvals(self, outcome: Outcome) -> list[Outcome]:
         """The outcome as it then stands, and any that it was hiding."""
@@ -86,7 +95,7 @@ class Reviewer:
         unseen = [id for id in outcome.cases if id not in cover.cases]
         wanted = self._trials_to_see_variation(cover.changed)
         is_covered = bool(cover.whole or (cover.cases and not unseen))
-        if cover.cases and unseen and outcome.kind == "tolerance" and not outcome.extent:
+        if cover.cases and unseen and outcome.kind in ("tolerance", CHANGES) and not outcome.extent:
             # Which flaky cases flip differs from check to check. Only real losses need a person.
             others = self._decide_clause(_case_by_case(outcome.clause, unseen))
             is_covered, wanted = others.verdict is Verdict.PASS, wanted | others.wanted

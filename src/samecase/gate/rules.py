@@ -8,8 +8,11 @@ from samecase.compare.comparison import Comparison
 from samecase.errors import UsageError, count, suggest
 from samecase.gate.evidence import Clause, Requirement
 from samecase.model import MEASURES, Dataset, Metric, Rule, Slice, Tolerance
+from samecase.model.scores import PAIRWISE, SAME_AS_BASELINE
 
 DEFAULT_TOLERANCE = 0.02
+# A judge's preferences are noisier than most scores.
+_NET_LOSSES = 0.05
 
 
 def default_rules(
@@ -26,8 +29,11 @@ def default_rules(
         raise UsageError(f"--max-drop: {error}.") from None
     rules = {}
     for name, metric in metrics.items():
-        tolerance = DEFAULT_TOLERANCE * metric.width if max_drop is None else max_drop
-        if metric.better == "higher":
+        usual = _NET_LOSSES if metric.use == PAIRWISE else DEFAULT_TOLERANCE * metric.width
+        tolerance = usual if max_drop is None else max_drop
+        if metric.use == SAME_AS_BASELINE:  # A change may be an improvement.
+            rules[name] = Rule(metric=name, require="no_regression", on_fail="review")
+        elif metric.better == "higher":
             rules[name] = Rule(metric=name, by=by, cluster=cluster, max_drop=tolerance)
         else:
             rules[name] = Rule(metric=name, by=by, cluster=cluster, max_rise=tolerance)
@@ -98,6 +104,11 @@ def _mismatch(rule: Rule, metric: Metric) -> str | None:
         return f"higher is better for {metric.name}, so a rise is no harm. Use max_drop"
     if metric.is_measure and rule.require:
         return f"require needs a metric that passes or fails. Use max or max_rise for {metric.name}"
+    is_plain_mean = rule.stat == "mean" and not (rule.tolerance and rule.tolerance.relative)
+    if metric.use == PAIRWISE and (rule.require or not is_plain_mean):
+        return f"give {metric.name} the net share of losses that it may have, as in max_drop = 0.05"
+    if metric.use == SAME_AS_BASELINE and (rule.max is not None or rule.stat != "mean"):
+        return f"{metric.name} is the share of unchanged outputs. Use require, min or max_drop"
     if tolerance := rule.tolerance:
         if metric.is_measure and not tolerance.amount:
             return f"{metric.name} always varies a little. Give max_rise a value above 0"

@@ -7,7 +7,7 @@ from functools import cached_property
 from samecase.compare.readings import BASELINE, CANDIDATE, Paired, Pairs
 from samecase.gate.blindness import blind_rules
 from samecase.gate.context import GateContext
-from samecase.gate.disputes import weigh_disputes
+from samecase.gate.disputes import swayed_judges, weigh_disputes
 from samecase.gate.doubts import crashes, doubted, invalidate, with_distrust, with_earlier_breaches
 from samecase.gate.drift import with_drift
 from samecase.gate.evidence import Clause, Evidence, Finding, Settings, Want
@@ -19,6 +19,7 @@ from samecase.gate.rules import clauses_of
 from samecase.gate.seen import seen
 from samecase.gate.staleness import with_replies_of_one_age
 from samecase.model import Rule, Run, Seen, Verdict
+from samecase.model.scores import SAME_AS_BASELINE
 
 
 @dataclass
@@ -38,7 +39,7 @@ class Ruling:
         return [
             flip
             for fillings in self._fillings.values()
-            if fillings[0].pairs.is_binary
+            if fillings[0].pairs.is_binary and fillings[0].metric.use != SAME_AS_BASELINE
             for flip in list_flips(fillings, deterministic=self._deterministic)
         ]
 
@@ -84,6 +85,7 @@ def decide(
         len(clauses),
         method=context.method,
         is_paired=all(m.shares_replies and m.repeats == manifests[0].repeats for m in manifests),
+        has_stored_baseline=context.baseline != "fresh",
     )
 
     def with_votes(before: Run, after: Run) -> list[Outcome]:
@@ -100,7 +102,7 @@ def decide(
     ]
     if settings.is_paired and context.baseline == "fresh":
         outcomes = [with_replies_of_one_age(o, paired.runs, context.check) for o in outcomes]
-    outcomes += list(blind_rules(outcomes, paired))
+    outcomes += [*blind_rules(outcomes, paired), *swayed_judges(outcomes, paired)]
     outcomes = [with_earlier_breaches(outcome, context.breaches) for outcome in outcomes]
     outcomes = [each for o in outcomes for each in with_distrust(o, context.distrusted)]
     outcomes += doubted(clauses, [*crashes(paired.sheets[CANDIDATE]), *context.doubts])

@@ -7,6 +7,7 @@ from msgspec import UNSET
 from samecase.content import as_text, digest, pick
 from samecase.gate.outcomes import Outcome
 from samecase.model import MEASURES, Metric, Run, Seen, SeenCase, Trial, Verdict
+from samecase.model.scores import PAIRWISE, SAME_AS_BASELINE
 
 _HASH_LENGTH = 12
 _STEADY_TRIALS = 2
@@ -47,6 +48,8 @@ def _seen_case(run: Run, case_id: str, metric: Metric, deterministic: bool) -> S
 def _fell_short(trial: Trial, metric: Metric) -> bool:
     if metric.is_measure:
         return trial.status == "task_error"
+    if metric.use == PAIRWISE:
+        return trial.value(metric.name) == metric.worst
     return trial.value(metric.name) not in (None, metric.best)
 
 
@@ -54,7 +57,10 @@ def _shown(trial: Trial, metric: Metric) -> Any:
     """What the evaluator found fault with."""
     if trial.status != "ok":
         return trial.error
-    if metric.reads_trace and metric.use != "judge" and (why := trial.scores[metric.name].reason):
+    is_in_the_reason = metric.use == SAME_AS_BASELINE or (
+        metric.reads_trace and not metric.is_judge
+    )
+    if is_in_the_reason and (why := trial.scores[metric.name].reason):
         return why
     judged = trial.judged_by(metric)
     part = pick(judged, metric.field)

@@ -1,10 +1,13 @@
 """The kinds of entry. Their fields are the ledger's format."""
 
+from collections.abc import Iterator
 from datetime import datetime
 from typing import Self
 
 from msgspec import Struct
+from msgspec.structs import replace
 
+from samecase.errors import some
 from samecase.model import Contract, Hashes, Manifest, Review, Seen, Status, Terms, Trial
 
 FORMAT = 2
@@ -90,14 +93,24 @@ class Reviewed(Entry, kw_only=True, tag="review"):
     reads: Hashes = {}
     """The files that the candidate read. The decision also ends when one of them changes."""
 
+    group: list[str] = []
+    """In place of `case`, for a decision on several."""
+
     @property
-    def review(self) -> Review:
-        return Review(**{name: getattr(self, name) for name in Review.__struct_fields__})
+    def reviews(self) -> Iterator[tuple[Review, list[Seen] | None]]:
+        """Each with what it covers. A group counts as one decision for each of its cases."""
+        review = Review(**{name: getattr(self, name) for name in Review.__struct_fields__})
+        if not self.group:
+            yield review, self.seen
+        for id in self.group:
+            seen = [replace(s, cases={id: s.cases[id]}) for s in self.seen or () if id in s.cases]
+            yield replace(review, case=id), seen
 
     @property
     def summary(self) -> str:
         how = "overrode" if self.overrides else "approved" if self.approved else "rejected"
-        return f"{how} {', '.join(self.rules)}" + (f" on {self.case}" if self.case else "")
+        cases = some(self.group) or self.case
+        return f"{how} {', '.join(self.rules)}" + (f" on {cases}" if cases else "")
 
 
 AnyEntry = Record | Approval | Calibration | Reviewed

@@ -6,6 +6,7 @@ from msgspec import Struct
 from samecase.model.cases import Selection
 from samecase.model.rules import Verdict
 from samecase.model.runs import Doubt
+from samecase.model.scores import Metric
 
 METHOD = 2
 """The version of the statistics. A stored check keeps its own, and so its verdict."""
@@ -19,7 +20,9 @@ class Check(Struct, kw_only=True, omit_defaults=True):
 
     id: str
     created: datetime
-    command: Literal["check", "gate"] = "check"
+    command: Literal["check", "gate", "sweep"] = "check"
+    sweep: str | None = None
+    """The id of the sweep that it is part of."""
     baseline: str
     """Like `candidate`, a run's id or the path of a results file."""
     candidate: str
@@ -27,6 +30,8 @@ class Check(Struct, kw_only=True, omit_defaults=True):
     """What the user called the two sides."""
     approval: str | None = None
     """For a baseline that is read from the ledger, and has no run of its own: its entry."""
+    comparers: dict[str, Metric] = {}
+    """The metrics that need both sides' outputs."""
     selection: Selection = Selection()
     common: bool = False
     locked: bool = False
@@ -39,6 +44,8 @@ class Check(Struct, kw_only=True, omit_defaults=True):
     """Whether it ended before the gate had all the trials that it wanted."""
     doubts: list[Doubt] = []
     verdict: Verdict | None = None
+    ledger: str | None = None
+    """A hash of the ledger's entries and of the rules when the verdict was given."""
     calls: int = 0
     """The attempts of every command that worked on it."""
     spent: float | None = 0.0

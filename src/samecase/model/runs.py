@@ -4,7 +4,7 @@ from datetime import datetime
 from typing import Any, Literal
 
 import msgspec
-from msgspec import UNSET, Struct
+from msgspec import UNSET, Struct, UnsetType
 from msgspec.structs import replace
 
 from samecase.content import digest
@@ -125,6 +125,8 @@ class Trial(Struct, gc=False):
     """For a case of several turns. `output` is then the last reply, and `latency` their sum."""
     state: Any = UNSET
     """What the suite's `final_state` returned."""
+    compared: dict[str, Score] | UnsetType = UNSET
+    """Its scores beside an output of a baseline, each under a hash of that and the evaluator."""
 
     def value(self, metric: str) -> float | None:
         score = self.scores.get(metric)
@@ -199,6 +201,9 @@ class Manifest(Struct, kw_only=True, omit_defaults=True):
     """The results of the run evaluators."""
     means: dict[str, float | None] = {}
     """Each metric's mean, kept so that a list of runs need not read their trials."""
+    means_so_far: dict[str, float | None] = {}
+    """The same for a run that ended with `unscored` trials."""
+    unscored: int = 0
     finished: bool = False
     """Whether every planned trial was scored."""
     against: str | None = None
@@ -208,6 +213,10 @@ class Manifest(Struct, kw_only=True, omit_defaults=True):
     """For a run that was pulled from Langfuse: its link."""
     superseded_by: str | None = None
     """For a run kept as it was before `score` or `--resume` revised it: the revised run."""
+
+    @property
+    def known_means(self) -> dict[str, float | None]:
+        return self.means or self.means_so_far
 
 
 @dataclass
@@ -240,6 +249,12 @@ class Run:
     def trial(self, case_id: str, number: int) -> Trial | None:
         trials = self.trials.get(case_id)
         return trials.get(number) if trials else None
+
+    def has_output(self, trial: Trial) -> bool:
+        """An approval and a results file have only scores."""
+        is_rerun = trial.number >= self.repeats(trial.case_id)
+        is_from_elsewhere = self.is_file or (self.manifest.approval and not is_rerun)
+        return not is_from_elsewhere or trial.output is not None or trial.status != "ok"
 
     def repeats(self, case_id: str) -> int:
         return self.uneven_repeats.get(case_id, self.manifest.repeats)

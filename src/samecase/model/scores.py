@@ -3,6 +3,10 @@ from typing import Literal
 
 from msgspec import UNSET, Struct, UnsetType
 
+SAME_AS_BASELINE, PAIRWISE = "same_as_baseline", "pairwise"
+LOSS, TIE, WIN = 0.0, 0.5, 1.0
+"""The scores of a pairwise judge."""
+
 
 class Score(Struct, frozen=True, gc=False):
     """One evaluator's result for a trial: a value with a reason, not applicable, or an error."""
@@ -11,7 +15,7 @@ class Score(Struct, frozen=True, gc=False):
     reason: str = ""
     status: Literal["scored", "not_applicable", "error"] = "scored"
     votes: tuple[float, ...] = ()
-    """Each judge's own value, where there are several."""
+    """Each judge's own value, where there are several. For a pairwise judge, that of each order."""
     turn: int | UnsetType = UNSET
     """In a conversation: the turn that fell short, counted from 1."""
 
@@ -52,6 +56,12 @@ class Metric(Struct, frozen=True, omit_defaults=True):
     field: str | None = None
     reads_trace: bool = False
     reads_state: bool = False
+    compares: bool = False
+    """Whether it needs both sides' outputs. It then belongs to a check, and not to a run."""
+
+    @property
+    def is_judge(self) -> bool:
+        return self.use in ("judge", PAIRWISE)
 
     @property
     def is_measure(self) -> bool:

@@ -192,6 +192,10 @@ class Trace(Struct, omit_defaults=True):
         return sum(known, 0.0) if is_whole else None
 
 
+NO_TRACE = Trace("", [Span("", None, "task", "task", 0)])
+"""For a trial that was stored without one."""
+
+
 def _doubt_if_it_spans_turns(call: Span, own: Trace, turns: list[Trace]) -> None:
     """A model may ask for a tool in one turn, and get the result after the user has agreed."""
     if call.kind == "tool" and UNTIMED in call.attributes:

@@ -1,6 +1,7 @@
 """`compare`, `check` and `gate` in the terminal."""
 
-from collections.abc import Collection, Iterator
+import shlex
+from collections.abc import Collection, Iterator, Sequence
 from itertools import groupby
 
 from rich.console import RenderableType
@@ -15,9 +16,16 @@ from samecase.errors import count, some
 from samecase.gate import Decision, Flip, RuleResult, slice_name
 from samecase.model import MEASURES, Metric, Verdict
 from samecase.report.ledger import render_amendments
-from samecase.report.runs import render_failures
+from samecase.report.outputs import render_outputs
+from samecase.report.runs import render_failures, work_done
 from samecase.report.text import STYLES, brief, fields, grid, section, table, text
 
+ANSWERS = {
+    Verdict.PASS: "This change may ship.",
+    Verdict.BLOCK: "Do not ship this change.",
+    Verdict.REVIEW: "Do not ship yet: a person must decide.",
+    Verdict.INVALID: "Do not ship yet: the check could not be completed.",
+}
 _MOST_SLICES = 60
 _MOST_CASES = 5
 _MOST_FLIPS = 8
@@ -26,39 +34,46 @@ _NOT_NEEDED = "The verdict was clear without proof for each of these, so they go
 _TOO_FEW = "There were too few trials to tell these from noise."
 
 
-def render(result: Comparison) -> Iterator[RenderableType]:
+def render(result: Comparison, where: Sequence[str] = ()) -> Iterator[RenderableType]:
+    """`where` names the suite in a command."""
     if isinstance(result, Decision):
-        yield from _verdict(result)
+        yield from _verdict(result, where)
         if result.amendments:
-            yield section("The contract has changed", render_amendments(result.amendments))
-        yield section("Rules", grid(_rules(result)))
+            yield section("The cases or rules have changed", render_amendments(result.amendments))
         if result.departures:
             yield section("Why", *_departures(result))
     else:
         before, after = result.baseline, result.candidate
         names = f"{before.variant} ({before.run}) against {after.variant} ({after.run})"
         yield text(f"{names}, on {count(after.cases, 'case')}", "bold")
+    if result.outputs:
+        yield from render_outputs(result.outputs)
+    if isinstance(result, Decision) and (others := list(_other_rules(result))):
+        yield section("Other rules" if result.causes else "Rules", grid(others))
     yield section("Metrics", _metrics(result))
     if moved := list(
         _flips(result) if isinstance(result, Decision) else _moved(result, result.candidate.metrics)
     ):
         yield section("Cases", grid(moved))
     if result.changes or result.other_files:
-        yield section("What changed", *_changes(result))
+        yield section("What changed in the agent", *_changes(result))
     for side, summary in (("baseline", result.baseline), ("candidate", result.candidate)):
         if summary.failures:
             yield section(f"Errors in the {side}", render_failures(summary))
     if notes := result.other_notes if isinstance(result, Decision) else result.notes:
         yield section("Notes", *map(text, notes))
-    if isinstance(result, Decision) and result.calls:
-        reruns = result.baseline.reruns + result.candidate.reruns
-        work = [count(result.calls, "attempt"), count(reruns, "rerun")]
-        if (calls := result.model_calls).live or calls.reused:
-            work.append(count(calls.live, "live model call"))
-        if result.spent != 0:
-            work.append("cost unknown" if result.spent is None else f"${result.spent:,.4f}")
-        runs = f"check {result.check}, runs {result.baseline.run} and {result.candidate.run}"
-        yield text(f"\n{', '.join(work)}; {runs}", "dim")
+    if isinstance(result, Decision):
+        yield from (text(f"\n{advice}") for advice in result.advice)
+        yield text(f"\n{_record(result)}", "dim")
+
+
+def _record(decision: Decision) -> str:
+    before, after = decision.baseline, decision.candidate
+    said = f"{before.variant} ({before.run}) against {after.variant} ({after.run})"
+    said += f" on {count(after.cases, 'case')}, dataset {after.dataset[:8]}."
+    if decision.calls:
+        said += f" It took {work_done(decision.calls, decision.model_calls, decision.spent)}."
+    return f"Check {decision.check}: {said}" if decision.check else said
 
 
 def next_step(result: Comparison) -> list[str]:
@@ -97,17 +112,54 @@ def headline(decision: Decision) -> str:
     return "Every rule holds."
 
 
-def _verdict(decision: Decision) -> Iterator[RenderableType]:
+def what_to_do(decision: Decision, where: Sequence[str] = ()) -> str | None:
+    def run(name: str, *words: str) -> str:
+        return f"`{shlex.join(['samecase', name, *where, *words])}`"
+
+    is_stored = bool(decision.candidate.fingerprint)
+    if decision.verdict is Verdict.PASS:
+        return None
+    if decision.verdict is Verdict.BLOCK:
+        look = f" {run('view')} shows both traces side by side." if is_stored else ""
+        return f"Fix the cause, and check again.{look}"
+    if not is_stored:
+        return "Add trials or the missing scores to the results files."
+    if decision.stopped:
+        return f"Remove the cause or raise the limit, then run {run('check', '--resume')}."
+    if decision.verdict is Verdict.INVALID:
+        return f"Fix the cause, then run {run('check', '--resume')}."
+    return f"Run {run('review')}, and approve or reject what it lists."
+
+
+def _verdict(decision: Decision, where: Sequence[str]) -> Iterator[RenderableType]:
     label = text(decision.verdict.upper(), f"bold {STYLES[decision.verdict]}")
-    yield grid([(label, text(headline(decision), "bold"))])
-    yield from (text(caveat, "yellow") for caveat in decision.caveats)
-    yield from map(text, decision.assurances)
-    yield text(f"\n{decision.conditions}")
+    yield grid([(label, text(ANSWERS[decision.verdict], "bold"))])
+    lines = [f"{rule_name(rule)}: {rule.reason}" for rule in _on_top(decision)]
+    if decision.stopped and decision.verdict is not Verdict.BLOCK:
+        lines.insert(0, headline(decision))
+    rows = [("why", text("\n".join(lines) or headline(decision)))]
+    sureness = filter(None, [decision.certainty, *decision.assurances])
+    rows += (
+        [("how sure", text("\n".join(sureness)))]
+        if decision.certainty or decision.assurances
+        else []
+    )
+    rows += [("next", text(step))] if (step := what_to_do(decision, where)) else []
+    caveats = [("beware", text(caveat, "yellow")) for caveat in decision.caveats]
+    yield fields([rows[0], *caveats, *rows[1:]])
 
 
-def _rules(decision: Decision) -> Iterator[tuple[Text, Text]]:
+def _on_top(decision: Decision) -> list[RuleResult]:
+    """The first cause. A second is often the same cases under another rule."""
+    return decision.causes[:1]
+
+
+def _other_rules(decision: Decision) -> Iterator[tuple[Text, Text]]:
     """A rule's slices that pass take one line together."""
-    for _, group in groupby(decision.rules, key=lambda rule: rule.rule):
+    said = {rule.reason: rule_name(rule) for rule in _on_top(decision)}
+    named = [id for rule in _on_top(decision) for id in rule.cases]
+    rest = (rule for rule in decision.rules if not any(rule is top for top in _on_top(decision)))
+    for _, group in groupby(rest, key=lambda rule: rule.rule):
         results = list(group)
         quiet = [
             r
@@ -116,9 +168,13 @@ def _rules(decision: Decision) -> Iterator[tuple[Text, Text]]:
         ]
         loud = [r for r in results if not any(r is other for other in quiet)]
         for rule in loud[:_MOST_SLICES]:
-            verdict = "review" if rule.warning else rule.verdict
-            label = text(rule.label, STYLES[verdict])
-            yield label, text(rule_name(rule), "bold") + text(f": {rule.reason}")
+            label = text(rule.label, STYLES["review" if rule.warning else rule.verdict])
+            is_said = rule.reason in said and rule.verdict is not Verdict.PASS
+            reason = f"the same as for {said[rule.reason]}" if is_said else rule.reason
+            if rule.cases and set(rule.cases) <= set(named):
+                reason = reason.partition(". See ")[0]
+            said.setdefault(rule.reason, rule_name(rule))
+            yield label, text(rule_name(rule), "bold") + text(f": {reason}")
         if quiet:
             slices = f"{count(len(quiet), 'slice')} by {next(iter(quiet[0].slice))}"
             yield text("pass", STYLES["pass"]), text(quiet[0].rule, "bold") + text(f": {slices}")
@@ -211,6 +267,8 @@ def _metrics(result: Comparison) -> RenderableType:
 def gaps(result: Comparison, metric: Metric) -> Iterator[str]:
     if metric.better == "lower":
         yield f"{metric.name}: lower is better."
+    if preferences := result.preferences.get(metric.name):
+        yield f"{metric.name}: {preferences}"
     for side, summary in (("baseline", result.baseline), ("candidate", result.candidate)):
         own = summary.metrics[metric.name]
         if own.scored < own.planned:
@@ -237,7 +295,8 @@ def _flips(decision: Decision) -> Iterator[tuple[Text, Text]]:
         "fixed": "green",
     }
     worse_first = sorted(decision.flips, key=lambda flip: flip.direction)
-    listed = set()
+    reasons = " ".join(rule.reason for rule in decision.rules)
+    listed = {(f.case, f.direction) for f in worse_first if f"{f.case} ({f.counts})" in reasons}
     for label, style in styles.items():
         flips: dict[str, Flip] = {}
         for flip in worse_first:

@@ -24,13 +24,14 @@ def _left_out(things: Sequence[str]) -> Iterator[RenderableType]:
 
 def render_imported(result: Imported) -> Iterator[RenderableType]:
     yield Unbroken(f"Wrote {count(result.cases, 'case')} to {result.file}")
-    yield fields(
-        [
-            ("read as", text(result.format)),
-            ("expectations", text(f"{result.expectations:,} of {result.cases:,}")),
-            ("version", text(result.dataset[:8])),
-        ]
-    )
+    facts = {"read as": result.format}
+    if result.rows > result.cases:
+        facts["rows"] = f"{result.rows:,}. Repeats are merged, and counted in metadata.count"
+    if result.redacted:
+        facts["redacted"] = f"{count(result.redacted, 'value')}. Names and addresses are not found"
+    facts["expectations"] = f"{result.expectations:,} of {result.cases:,}"
+    facts["version"] = result.dataset[:8]
+    yield fields((name, text(fact)) for name, fact in facts.items())
     yield from _left_out(result.left_out)
 
 

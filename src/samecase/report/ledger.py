@@ -73,5 +73,5 @@ def render_approved(result: Approved) -> Iterator[RenderableType]:
         f"Run {result.run} is now `approved`, with scores for {count(result.cases, 'case')}."
     )
     yield Unbroken(f"Commit {result.entry}")
-    yield text("with the agent as it is now, so that flips can be rerun on both sides.")
+    yield text("with the agent as it is now, so that cases can be rerun on both sides.")
     yield text("\nsamecase check approved candidate", "bold")

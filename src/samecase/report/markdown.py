@@ -8,12 +8,15 @@ from samecase.compare.summary import metric_of
 from samecase.errors import count, some
 from samecase.gate import Decision
 from samecase.model import Verdict
+from samecase.report import outputs
 from samecase.report.comparisons import (
+    ANSWERS,
     describe_departure,
     figures,
     gaps,
     headline,
     rule_name,
+    what_to_do,
 )
 from samecase.report.ledger import amendment_lines, why
 from samecase.report.text import printable
@@ -41,15 +44,19 @@ def markdown(decision: Decision) -> str:
     blocks = [
         _heading(decision.verdict, _plain(headline(decision))),
         *(f"**{_plain(caveat)}**" for caveat in decision.caveats),
+        _line(" ".join(filter(None, [ANSWERS[decision.verdict], decision.certainty]))),
         *map(_line, decision.assurances[:_MOST_LINES]),
-        _plain(decision.conditions, 1500),
-        *_section("The contract has changed", amendments),
-        *_section("Rules", _rules(decision)),
+        *filter(None, [what_to_do(decision)]),
+        *_section("The cases or rules have changed", amendments),
         *_section("Why", departures),
+        *_outputs(decision),
+        *_section("Rules", _rules(decision)),
         *_section("Errors", list(_errors(decision))),
         "### Metrics",
         "\n".join(_metrics(decision)),
         *_section("Notes", [_line(note) for note in _notes(decision)]),
+        *(f"```toml\n# {advice}\n```" for advice in decision.advice),
+        _plain(decision.conditions, 1500),
     ]
     return "\n\n".join(blocks) + "\n"
 
@@ -98,6 +105,13 @@ def _rules(decision: Decision) -> list[str]:
     if quiet := list(dict.fromkeys(r.rule for r in decision.rules if r.rule not in named)):
         lines.append(f"**pass** {_plain(some(quiet, 12))}")
     return lines
+
+
+def _outputs(decision: Decision) -> list[str]:
+    if not decision.outputs:
+        return []
+    lines = [_line(outputs.line(group)) for group in outputs.largest(decision.outputs)]
+    return _section(_plain(outputs.title(decision.outputs)), lines)
 
 
 def _errors(decision: Decision) -> Iterator[str]:

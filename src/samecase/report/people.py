@@ -6,10 +6,9 @@ from rich.console import RenderableType
 from rich.table import Table
 
 from samecase.compare.agreement import Agreement
-from samecase.compare.queue import Answer, Exhibit, Queue
+from samecase.compare.queue import Answer, Exhibit, Pending, Queue
 from samecase.errors import count
 from samecase.langfuse.results import Queued
-from samecase.model import Verdict
 from samecase.report.comparisons import rule_name
 from samecase.report.text import (
     STYLES,
@@ -24,6 +23,7 @@ from samecase.report.text import (
 )
 
 _MOST_SHOWN = 10
+_EXAMPLES = 3
 
 
 def render_agreement(result: Agreement) -> Iterator[RenderableType]:
@@ -43,6 +43,9 @@ def render_agreement(result: Agreement) -> Iterator[RenderableType]:
         figures["pass rate, as judged"] = f"{result.judged_pass_rate:.3f}"
     if rate := result.corrected_pass_rate:
         figures["pass rate, corrected"] = f"{rate.rate:.3f} ({rate.low:.3f} to {rate.high:.3f})"
+    if people := result.people:
+        among = "" if people.kappa is None else f", kappa {people.kappa:.3f}"
+        figures["people with each other"] = f"{people.agreed:,} of {people.outputs:,} alike{among}"
     yield section("Agreement, with 95% intervals", fields((k, text(v)) for k, v in figures.items()))
     if wrong := result.disagreements:
         rows = [
@@ -62,22 +65,39 @@ def render_queue(queue: Queue) -> Iterator[RenderableType]:
         f"{count(len(queue.items), 'rule')} to decide" if queue.items else "Nothing awaits a person"
     )
     label = text(queue.verdict.upper(), f"bold {STYLES[queue.verdict]}")
-    yield grid([(label, text(f"{waiting} in run {queue.candidate}.", "bold"))])
+    yield from [text(queue.decided), text("")] if queue.decided else ()
+    yield grid([(label, text(f"{waiting} in check {queue.check}.", "bold"))])
     for item in queue.items:
-        more = item.cases[_MOST_SHOWN:]
-        rest = [text(f"\nand {len(more):,} more in `samecase view`", "dim")] if more else []
-        shown = (part for exhibit in item.cases[:_MOST_SHOWN] for part in _exhibit(exhibit))
-        yield section(rule_name(item), text(item.reason), *shown, *rest)
+        yield section(rule_name(item), text(item.reason), *_pending(item))
     if queue.notes:
         yield section("Notes", *map(text, queue.notes))
     for entry in queue.entries:
         yield Unbroken(f"\nCommit {entry}")
-    if queue.verdict is Verdict.REVIEW:
+    if queue.items:
         first = queue.items[0]
         about = [first.cases[0].case] if first.cases else ["--rule", first.rule]
+        if first.groups:
+            about = ["--group", first.groups[0].group]
+            yield text("\nApprove or reject. Add --keep to expect the better output from now on.")
         yield Unbroken(
             "\n" + command("review", "approve", *about, "--reason", "WHY", "--by", "NAME")
         )
+
+
+def _pending(item: Pending) -> Iterator[RenderableType]:
+    exhibits = {exhibit.case: exhibit for exhibit in item.cases}
+    for alike in item.groups[:_MOST_SHOWN]:
+        title = f"\n{alike.description}, {count(len(alike.cases), 'case')}"
+        yield text(title, "bold") + text(f"  --group {alike.group}", "dim")
+        yield from (brief(exhibits[id].input, 72, "dim") for id in alike.cases[:_EXAMPLES])
+    grouped = {id for alike in item.groups for id in alike.cases}
+    single = [exhibit for exhibit in item.cases if exhibit.case not in grouped]
+    for exhibit in single[:_MOST_SHOWN]:
+        yield from _exhibit(exhibit)
+    if more := len(item.groups[_MOST_SHOWN:]) + len(single[_MOST_SHOWN:]):
+        yield text(f"\nand {more:,} more in `samecase view`", "dim")
+    if not item.cases:
+        yield text("No single case is left to decide. This is about the rule as a whole.")
 
 
 def _exhibit(exhibit: Exhibit) -> Iterator[RenderableType]:

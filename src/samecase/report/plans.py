@@ -15,9 +15,8 @@ _UNKNOWN = "unknown until a run has measured it"
 
 def render(plan: Plan) -> Iterator[RenderableType]:
     yield text(f"A check of {count(plan.cases, 'case')}", "bold")
-    calls = (
-        f"about {plan.calls:,}: {plan.least_calls:,} if nothing flips, {plan.max_calls:,} at most"
-    )
+    calls = f"about {plan.calls:,}: {plan.least_calls:,} if no result changes"
+    calls += f", {plan.max_calls:,} at most"
     seconds = plan.seconds
     time = _UNKNOWN if seconds is None else f"about {seconds / 60:,.0f} min"
     if seconds is not None and seconds < 120:
@@ -31,6 +30,14 @@ def render(plan: Plan) -> Iterator[RenderableType]:
             "check would stop with no verdict on the agent: raise max_calls or max_cost"
         )
     yield fields([("attempts", text(calls)), ("time", text(time)), ("cost", text(cost))])
+    if sweep := plan.sweep:
+        rows = [("attempts", text(f"about {sweep.calls:,}, and {sweep.max_calls:,} at most"))]
+        if sweep.cost is not None:
+            at_that_price = "if each variant costs as much as the latest run"
+            rows.append(
+                ("cost", text(f"about {MEASURES['cost'].format(sweep.cost)}, {at_that_price}"))
+            )
+        yield section(f"A sweep of {count(sweep.variants, 'variant')}", fields(rows))
     for rule in plan.rules:
         where = f", in its smallest slice ({slice_name(rule.slice)})" if rule.slice else ""
         title = f"{rule.rule}{where}: {count(rule.cases, 'case')}, tolerance {rule.tolerance:g}"

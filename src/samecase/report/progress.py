@@ -36,10 +36,12 @@ class ProgressDisplay:
     def _begin(self, progress: Progress) -> None:
         trials = count(progress.planned, "trial")
         if progress.planned and not self._stage:
-            limit = f"max_calls is {progress.max_calls:,}"
-            self._console.print(f"Running {trials}; {limit}.", style="dim")
+            limit = f"at most {progress.max_calls:,} attempts (max_calls)"
+            self._console.print(f"Running {trials}, with {limit}.", style="dim")
         elif progress.planned and not self._is_live:
-            self._console.print(f"Rerunning {trials}.")
+            self._console.print(
+                f"{'Rerunning' if progress.stage == 'reruns' else 'Going on with'} {trials}."
+            )
         self._stage, self._shown_at, self._bar = progress, monotonic(), None
         if self._is_live and not progress.is_over:
             self._bar = bars.Progress(

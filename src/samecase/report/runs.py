@@ -9,6 +9,7 @@ from samecase.compare.details import RunEntry
 from samecase.compare.summary import FirstPass, MetricSummary, Summary
 from samecase.errors import count, some
 from samecase.model import MEASURES, Metric
+from samecase.model.replies import ModelCalls
 from samecase.model.scores import dollars
 from samecase.report.text import STYLES, brief, fields, grid, section, table, text
 from samecase.stats.labels import Confusion
@@ -215,6 +216,15 @@ def _checks(runs: Sequence[RunEntry]) -> RenderableType:
             text(_dollars(check.spent or None)),
         )
     return made
+
+
+def work_done(attempts: int, model_calls: ModelCalls, spent: float | None) -> str:
+    work = [count(attempts, "attempt")]
+    if model_calls.live or model_calls.reused:
+        work.append(count(model_calls.live, "live model call"))
+    if spent != 0:
+        work.append("cost unknown" if spent is None else dollars(spent))
+    return ", ".join(work)
 
 
 def _dollars(amount: float | None) -> str:

@@ -15,12 +15,24 @@ from samecase.compare.summary import FirstPass, Summary
 from samecase.datasets.lint import Lint
 from samecase.datasets.outcomes import Added, Exported, Imported
 from samecase.errors import UsageError
-from samecase.gate import Decision, Plan
+from samecase.gate import Plan
+from samecase.gate.sweep import Sweep
 from samecase.langfuse.results import Diagnosis, Pulled, Pushed, Queued, Synced
 from samecase.ledger.results import Approved, History, Recorded
 from samecase.model import Result
 from samecase.replay.results import Frozen
-from samecase.report import cases, comparisons, files, langfuse, ledger, people, plans, runs, upkeep
+from samecase.report import (
+    cases,
+    comparisons,
+    files,
+    langfuse,
+    ledger,
+    people,
+    plans,
+    runs,
+    sweeps,
+    upkeep,
+)
 from samecase.report.text import Unbroken, command, console, printable
 from samecase.store.upkeep import Pruned, Verified
 
@@ -60,13 +72,17 @@ def print_report(
     """Prints what the command line would. `suite` goes into the closing command."""
     parts: Iterable[RenderableType]
     more: list[str] = []
+    is_elsewhere = suite and Path(suite).resolve() != Path("samecase.toml").resolve()
+    where = ["--suite", str(suite)] if is_elsewhere else []
     match result:
         case Comparison():
-            parts, more = comparisons.render(result), comparisons.next_step(result)
+            parts, more = comparisons.render(result, where), comparisons.next_step(result)
         case Summary():
             parts, more = runs.render_summary(result), runs.next_step(result)
         case FirstPass():
             parts, more = runs.render_first_pass(result), runs.step_after(result)
+        case Sweep():
+            parts, more = sweeps.render(result), sweeps.next_step(result)
         case CaseDetail():
             parts = cases.render(result, full=full)
         case list():
@@ -76,7 +92,7 @@ def print_report(
         case _:
             kind = type(result).__name__
             raise UsageError(f"There is no report for a {kind}. Give a command's whole result.")
-    if isinstance(result, Comparison | Summary) and result.link:
+    if isinstance(result, Comparison | Summary | Sweep) and result.link:
         parts = [*parts, Unbroken(f"\nLangfuse: {result.link}")]
     out = console(file)
     for part in parts:
@@ -86,11 +102,7 @@ def print_report(
         lines = out.render_lines(part, pad=False)
         out.print(Segments(segment for line in lines for segment in _trimmed(line)), end="")
     if more:
-        is_elsewhere = suite and Path(suite).resolve() != Path("samecase.toml").resolve()
-        where = ["--suite", str(suite)] if is_elsewhere else []
         out.print()
-        if isinstance(result, Decision) and result.verdict == "block" and more[0] == "show":
-            out.print(f"{command('view', *where)}  # both traces, side by side", soft_wrap=True)
         out.print(command(more[0], *where, *more[1:]), style="bold", soft_wrap=True)
 
 

@@ -61,6 +61,18 @@ class Budget:
         self.has_seen_a_model = False
         self._unseen: str | None = None
         self._trials = 0
+        self._calls_before, self._cost_before = 0, 0.0
+
+    def continued(self) -> "Budget":
+        """It counts from zero, within what this one has left."""
+        rest = Budget(self.max_calls, self.max_cost)
+        rest._calls_before = self._calls_before + self.calls
+        rest._cost_before = self._cost_before + self.cost
+        return rest
+
+    @property
+    def calls_left(self) -> int:
+        return self.max_calls - self._calls_before - self.calls
 
     @property
     def spent(self) -> float | None:
@@ -88,7 +100,7 @@ class Budget:
 
     def refusal(self, *, needs_call: bool, in_flight: int) -> str | None:
         """Why no further trial may start for now. With none in flight, that is final."""
-        if needs_call and self.calls >= self.max_calls:
+        if needs_call and self.calls_left <= 0:
             return f"it reached max_calls = {self.max_calls:,}"
         if self.max_cost is None:
             return None
@@ -101,11 +113,10 @@ class Budget:
                 f'and have a price: add [prices."{model}"] with input and output, in dollars for '
                 "a million tokens"
             )
-        if not self.cost and not self._trials:
+        cost = self._cost_before + self.cost
+        if not self.cost and not self._trials and cost < self.max_cost:
             return "the cost of a trial is not known yet" if in_flight else None
-        expected = self.cost + (in_flight + 1) * self.cost / max(1, self._trials)
-        if expected > self.max_cost + MARGIN:
-            return (
-                f"it has spent ${self.cost:.4g}, and more would pass max_cost = {self.max_cost:g}"
-            )
+        expected = cost + (in_flight + 1) * self.cost / max(1, self._trials)
+        if expected > self.max_cost + MARGIN or cost >= self.max_cost:
+            return f"it has spent ${cost:.4g}, and more would pass max_cost = {self.max_cost:g}"
         return None

@@ -6,6 +6,7 @@ from dataclasses import dataclass
 from typing import NamedTuple
 
 from samecase.agents import Agent, AgentSpec
+from samecase.compare.comparers import Pair
 from samecase.model import Run, Trial
 
 
@@ -32,7 +33,9 @@ class Job(NamedTuple):
     case_id: str
     number: int
     beside: Side | None = None
-    """For a trial that the gate wants: the other side."""
+    """For a trial that the gate wants: the other side. For a `pair`: the baseline."""
+    pair: Pair | None = None
+    """For a trial that exists, and is to be scored beside one of the baseline."""
 
     @property
     def other_trial(self) -> Trial | None:

@@ -17,6 +17,9 @@ class Library:
         self._store, self._origin, self._age, self._secrets = store, origin, age, secrets
         self.lends = bool(store and age)
 
+    def stop_lending(self) -> None:
+        self.lends = False
+
     def stock(self, case_id: str, number: int, *, beside: Trial | None = None) -> Stock:
         """A trial that is run again gets no old replies but those of the trial `beside` it."""
         if not self._store:

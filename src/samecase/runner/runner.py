@@ -5,14 +5,18 @@ from contextlib import closing
 from copy import copy
 from dataclasses import dataclass
 
+from msgspec.structs import replace
+
 from samecase.agents import Attempt
 from samecase.agents.function import FunctionAgent
 from samecase.agents.process import SeparateAgent
 from samecase.errors import count
 from samecase.evaluators import Evaluator, RunEvaluator
+from samecase.evaluators.parts import Part, whole
 from samecase.evaluators.scoring import Scorer
 from samecase.model import Reads, Score, Trace, Trial
 from samecase.model.replies import Stock
+from samecase.model.traces import NO_TRACE
 from samecase.privacy.secrets import masked_name
 from samecase.reuse import Returned
 from samecase.runner.budget import Budget, RunSettings
@@ -121,7 +125,7 @@ class Runner:
         queue = Queue(jobs, in_pairs=bool(self._library and self._library.lends))
 
         def work(job: Job) -> Steps[None]:
-            yield from self._do(job, progress)
+            yield from self._compare(job, progress) if job.pair else self._do(job, progress)
             queue.finish(job)
 
         with closing(Scheduler()) as scheduler:
@@ -167,6 +171,8 @@ class Runner:
         self._store.commit()
 
     def _needs_call(self, job: Job) -> bool:
+        if job.pair:
+            return False
         run, can_run = job.side.run, job.side.agent is not None
         if not (trial := run.trial(job.case_id, job.number)) or job.other_trial:
             return True
@@ -244,6 +250,33 @@ class Runner:
         progress.errors += trial.status != "ok" or bool(
             (left or scored_by_side) and run.unscored(trial)
         )
+        progress.cost = self.budget.cost
+
+    def _compare(self, job: Job, progress: Progress) -> Steps[None]:
+        assert job.pair
+        assert job.beside
+        run, store, (metric, _, trial, reference, key) = job.side.run, self._store, job.pair
+        case, traces = run.dataset.cases[job.case_id], store.traces(run.id, trial)
+
+        def part(own: Trial, attempts: list[Trace]) -> Part:
+            return whole(case, own, attempts[-1] if attempts else NO_TRACE, store.files.folder)
+
+        baseline = part(reference, store.traces(job.beside.run.id, reference))
+        returned: list[Returned] = []
+        score, cost = yield from self._scorer.score_pair(
+            metric.name,
+            part(trial, traces)._replace(baseline=baseline),
+            self._stock(job, None),
+            returned,
+        )
+        self._take_in(job, returned)
+        score = replace(score, reason=store.secrets.scrub(score.reason))
+        trial.compared = {**(trial.compared or {}), key: score}
+        trial.evaluation_cost += cost
+        store.stage(run.id, trial, traces)
+        self._reads.add_own(run.manifest, with_task=False)
+        progress.done += 1
+        progress.errors += score.status == "error"
         progress.cost = self.budget.cost
 
     def _stock(self, job: Job, beside: Trial | None) -> Stock | None:

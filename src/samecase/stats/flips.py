@@ -1,7 +1,7 @@
 """What repeated pass-or-fail trials of one case say about it."""
 
 from functools import cache
-from math import comb
+from math import comb, exp, lgamma, log
 from typing import NamedTuple
 
 
@@ -29,6 +29,16 @@ def fisher(higher: Tally, lower: Tally) -> float:
         for share in range(higher.passes, min(higher.trials, passes) + 1)
     )
     return as_extreme / comb(higher.trials + lower.trials, passes)
+
+
+def at_least(successes: int, trials: int, chance: float) -> float:
+    """The binomial chance of so many successes or more."""
+
+    def exactly(k: int) -> float:
+        ways = lgamma(trials + 1) - lgamma(k + 1) - lgamma(trials - k + 1)
+        return exp(ways + k * log(chance) + (trials - k) * log(1 - chance))
+
+    return sum(map(exactly, range(successes, trials + 1)))
 
 
 class Effect(NamedTuple):

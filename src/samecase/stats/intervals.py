@@ -5,6 +5,8 @@ from collections.abc import Sequence
 from statistics import fmean
 from typing import TYPE_CHECKING, Literal, NamedTuple
 
+from samecase.stats.student import t_quantile
+
 if TYPE_CHECKING:
     from numpy import ndarray
 
@@ -20,12 +22,6 @@ _LARGE_SAMPLE = 2000
 class Interval(NamedTuple):
     low: float
     high: float
-
-
-def t_quantile(probability: float, degrees: int) -> float:
-    from scipy.special import stdtrit
-
-    return float(stdtrit(degrees, probability))
 
 
 def statistic(values: Sequence[float], stat: Stat) -> float:

@@ -21,6 +21,14 @@ class Claims:
             self._held[run] = lock
         return True
 
+    def is_taken(self, run: str) -> bool:
+        """By any command that is still running."""
+        path = self._folder / digest(run)[:16]
+        if path.exists() and (lock := _lock(path, seconds=0)):
+            lock.close()
+            return False
+        return path.exists()
+
     def are_all_free(self) -> bool:
         for path in self._folder.glob("*"):
             if not (lock := _lock(path)):
@@ -33,8 +41,8 @@ class Claims:
             lock.close()
 
 
-def _lock(path: Path) -> sqlite3.Connection | None:
-    lock = sqlite3.connect(path, timeout=0.5, isolation_level=None)
+def _lock(path: Path, seconds: float = 0.5) -> sqlite3.Connection | None:
+    lock = sqlite3.connect(path, timeout=seconds, isolation_level=None)
     try:
         lock.execute("PRAGMA journal_mode = OFF")
         lock.execute("BEGIN EXCLUSIVE")

@@ -145,6 +145,9 @@ class Store:
         if not self._claims.take(run):
             raise UsageError(f"Another command is adding to run {run}. Wait for it to end.")
 
+    def is_claimed(self, run: str) -> bool:
+        return self._claims.is_taken(run)
+
     def claimed_run(self, manifest: Manifest) -> Run:
         self.claim(manifest.id)
         return self.run(manifest)
@@ -211,15 +214,17 @@ class Store:
 
     # Checks
 
-    def save_check(self, check: Check, decision: object = None) -> None:
-        """Makes it the latest. Without a `decision`, it keeps the one that it has."""
+    def save_check(self, check: Check, decision: object = None, *, as_latest: bool = True) -> None:
+        """Without a `decision`, it keeps the one that it has."""
         row = check.id, self._pack(check), None if decision is None else self._pack(decision)
+        kept = "coalesce(?3, (SELECT decision FROM checks WHERE id = ?1))"
         with self._writing():
-            self._db.execute(
-                "INSERT OR REPLACE INTO checks "
-                "VALUES (?1, ?2, coalesce(?3, (SELECT decision FROM checks WHERE id = ?1)))",
-                row,
-            )
+            if as_latest:
+                self._db.execute(f"INSERT OR REPLACE INTO checks VALUES (?1, ?2, {kept})", row)
+            else:
+                self._db.execute(
+                    f"UPDATE checks SET record = ?2, decision = {kept} WHERE id = ?1", row
+                )
 
     def checks(self) -> list[Check]:
         """The latest first."""

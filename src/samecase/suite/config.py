@@ -1,5 +1,6 @@
 """`samecase.toml`."""
 
+import math
 import re
 import tomllib
 from collections.abc import Sequence
@@ -24,11 +25,11 @@ from samecase.runner import RunSettings
 from samecase.tracing import Price
 
 FORMAT = 1
+_MOST_COMBINATIONS = 256
 _EXAMPLES = {
     "name": 'name = "support"',
     "dataset": 'dataset = "cases.jsonl"',
     "task": 'task = "agent:answer"',
-    "evaluators": 'a table [evaluators.correct] with use = "equals"',
 }
 
 
@@ -93,9 +94,14 @@ class SuiteFile(Table):
         {}, description='Shared by every variant. { file = "PATH" } stands for the text of a file.'
     )
     variants: dict[str, dict[str, Any]] = Field({}, description="The params of each variant.")
+    matrix: dict[str, Annotated[list[Any], Field(min_length=1)]] = Field(
+        {}, description="For `sweep`: the values to try for each param."
+    )
     install: InstallTable | None = None
     run: RunSettings = Field(default_factory=RunSettings)
-    evaluators: dict[str, EvaluatorTable] = Field(min_length=1)
+    evaluators: dict[str, EvaluatorTable] = Field(
+        {}, description="Left out: outputs are compared with the baseline's, and with expectations."
+    )
     run_evaluators: dict[str, RunEvaluatorTable] = {}
     rules: dict[str, Rule] = {}
     replay: ReplayTable | None = None
@@ -115,6 +121,15 @@ class SuiteFile(Table):
         if isinstance(task := info.data.get("task"), TaskTable) and task.url:
             raise ValueError("samecase does not start the server of an HTTP task. Remove it")
         return value
+
+    @field_validator("matrix")
+    @classmethod
+    def _is_not_too_large(cls, matrix: dict[str, list[Any]]) -> dict[str, list[Any]]:
+        if (size := math.prod(map(len, matrix.values()))) > _MOST_COMBINATIONS:
+            raise ValueError(
+                f"it has {size:,} combinations, and the limit is {_MOST_COMBINATIONS}. Remove some"
+            )
+        return matrix
 
     @field_validator("evaluators")
     @classmethod
@@ -167,7 +182,7 @@ def _explain(error: ErrorDetails, path: Path, text: str) -> str:
         keys.append(cause.key)
     if cause:
         problem = str(cause)
-    elif error["type"] == "missing" or keys == ["evaluators"]:
+    elif error["type"] == "missing":
         problem = f"it is missing. Add {_EXAMPLES.get('.'.join(keys), 'it')}"
     elif error["type"] == "string_pattern_mismatch":
         problem = f'write it as "module:function", not {excerpt(error["input"], 60)}'

@@ -2,6 +2,7 @@ import os
 from collections.abc import Iterable
 from functools import cached_property
 from pathlib import Path
+from typing import Any
 
 from samecase.agents import AgentSpec
 from samecase.agents.conversation import HarnessSpec
@@ -9,18 +10,13 @@ from samecase.agents.conversation.user import INSTRUCTIONS
 from samecase.content import as_text, digest
 from samecase.datasets import read_cases, read_text
 from samecase.datasets.attachments import FilesIn
-from samecase.errors import UsageError, some, suggest
+from samecase.errors import UsageError, suggest
 from samecase.evaluators import (
-    BuiltIn,
     Custom,
-    Evaluator,
-    FunctionEvaluator,
-    Judge,
-    JudgeTable,
+    ModelTable,
     RunEvaluator,
     RunEvaluatorTable,
 )
-from samecase.evaluators.parts import applies
 from samecase.gate import default_rules, validate_rules
 from samecase.langfuse import Keys, LangfuseTable
 from samecase.ledger import FOLDER, Ledger
@@ -34,6 +30,8 @@ from samecase.replay import Recording
 from samecase.store.files import FILES
 from samecase.suite.config import read_suite_file, suite_path
 from samecase.suite.contract import written_contract
+from samecase.suite.evaluators import Evaluators
+from samecase.suite.matrix import combinations
 from samecase.suite.tracked import tracked
 from samecase.suite.variants import is_from_file, is_on_server, read_variant
 
@@ -48,9 +46,7 @@ class LoadedSuite:
         self.project = Project.around(self.folder.resolve())
         self.ledger = Ledger(self.folder)
         self._tracked: dict[str | None, Hashes | None] = {}
-        params = {
-            param for own in (self.file.params, *self.file.variants.values()) for param in own
-        }
+        params = {param for own in (self.file.params, *self.variants.values()) for param in own}
         if unknown := sorted(self.langfuse.prompts.keys() - params):
             hint = suggest(unknown[0], sorted(params))
             raise UsageError(
@@ -63,6 +59,11 @@ class LoadedSuite:
         if not path.is_file():
             raise UsageError(f"{self.path}: dataset: there is no file {path}. Correct the path.")
         return read_cases(path, FilesIn(self.folder).hash_of if self.file.files else None)
+
+    def forget_cases(self) -> None:
+        """After their file was edited."""
+        for derived in ("dataset", "contract"):
+            vars(self).pop(derived, None)
 
     @property
     def harness(self) -> HarnessSpec:
@@ -136,7 +137,7 @@ class LoadedSuite:
     @cached_property
     def _versioned(self) -> set[str]:
         file = self.file
-        params = (value for own in (file.params, *file.variants.values()) for value in own.values())
+        params = (value for own in (file.params, *self.variants.values()) for value in own.values())
         names = [self.path.name, file.dataset, *([file.replay.file] if file.replay else [])]
         names += [str(value["file"]) for value in params if is_from_file(value)]
         names += [name for evaluator in file.evaluators for name in self.evaluator_files(evaluator)]
@@ -164,7 +165,7 @@ class LoadedSuite:
     def evaluator_files(self, name: str) -> dict[str, str]:
         """The hash of each file that an evaluator depends on."""
         table = self.file.evaluators[name]
-        if isinstance(table, JudgeTable) and table.rubric_file:
+        if isinstance(table, ModelTable) and table.rubric_file:
             return {table.rubric_file: digest(table.rubric_text(self.folder))}
         return self.project.files(table.use) if isinstance(table, Custom) else {}
 
@@ -172,11 +173,20 @@ class LoadedSuite:
     def variant_names(self) -> list[str]:
         return list(self.file.variants) or ["candidate"]
 
+    @cached_property
+    def matrix(self) -> dict[str, dict[str, Any]]:
+        return combinations(self.file.matrix)
+
+    @cached_property
+    def variants(self) -> dict[str, dict[str, Any]]:
+        """The own params of each that can be named. Those of the matrix start from `baseline`."""
+        written = self.file.variants or {"candidate": {}}
+        return {n: written.get("baseline", {}) | own for n, own in self.matrix.items()} | written
+
     def spec(self, name: str, secrets: Secrets) -> AgentSpec:
-        if name not in self.variant_names:
-            hint = suggest(name, self.variant_names)
-            raise UsageError(f"{self.path} has no variant {name!r}. {hint}")
-        params = self.file.variants.get(name, {})
+        if name not in self.variants:
+            raise UsageError(f"{self.path} has no variant {name!r}. {suggest(name, self.variants)}")
+        params = self.variants[name]
         return read_variant(name, params, self.file, self.project, secrets, str(self.path))
 
     def prompt_texts(self) -> dict[str, str]:
@@ -199,7 +209,7 @@ class LoadedSuite:
         names += [*self.harness_files, *(self.dataset.files if file.files else ())]
         for evaluator in file.evaluators:
             names += self.evaluator_files(evaluator)
-        for name in filter(lambda name: not self.needs_server(name), self.variant_names):
+        for name in filter(lambda name: not self.needs_server(name), self.variants):
             variant = self.spec(name, secrets).variant
             names += [*variant.files, *(prompt.path for prompt in variant.prompts.values())]
         return sorted(set(filter(None, map(self.project.find, names))))
@@ -225,44 +235,12 @@ class LoadedSuite:
         return path.is_file() and digest(read_text(path)) == prompt.hash
 
     def needs_server(self, variant: str) -> bool:
-        params = self.file.params | self.file.variants.get(variant, {})
+        params = self.file.params | self.variants.get(variant, {})
         return any(map(is_on_server, params.values()))
 
     @cached_property
-    def evaluators(self) -> list[Evaluator]:
-        evaluators: list[Evaluator] = []
-        for name, table in self.file.evaluators.items():
-            place = f"{self.path}: evaluators.{name}"
-            if isinstance(table, JudgeTable):
-                if name not in self.absent_judges:
-                    evaluators.append(judge := Judge(name, table, table.rubric_text(self.folder)))
-                    judge.require_fit(self.dataset, place)
-            elif not isinstance(table, BuiltIn):
-                call, files = self.project.load(table.use, place), self.project.files(table.use)
-                evaluators.append(FunctionEvaluator(name, table, call, files))
-            elif any(applies(table, case) for case in self.dataset):
-                evaluators.append(table.evaluator(name))
-            else:
-                raise UsageError(
-                    f"{place}: no case has {table.needs}, so it could score nothing. Correct the "
-                    f"evaluator, or the cases in {self.file.dataset}."
-                )
-            if evaluators and evaluators[-1].metric.reads_state and not self.file.final_state:
-                raise UsageError(
-                    f'{place}: it reads the final state. Add final_state = "module:function".'
-                )
-        if not evaluators:
-            raise UsageError(
-                f"{self.path}: no evaluator can run. Set {some(list(self.absent_judges.values()))}."
-            )
-        return evaluators
-
-    @property
-    def absent_judges(self) -> dict[str, str]:
-        """Each judge that is left out, with the variable that it lacks."""
-        tables = self.file.evaluators.items()
-        needs = {n: t.only_with for n, t in tables if isinstance(t, JudgeTable) and t.only_with}
-        return {name: variable for name, variable in needs.items() if not os.environ.get(variable)}
+    def evaluators(self) -> Evaluators:
+        return Evaluators(self.path, self.file, self.project, lambda: self.dataset)
 
     @cached_property
     def run_evaluators(self) -> list[RunEvaluator]:
@@ -271,11 +249,19 @@ class LoadedSuite:
             for name, t in self.file.run_evaluators.items()
         ]
 
-    @cached_property
+    @property
     def metrics(self) -> dict[str, Metric]:
-        return {evaluator.metric.name: evaluator.metric for evaluator in self.evaluators}
+        """Those that a run has by itself."""
+        return self.evaluators.metrics
 
     def rules(self, metrics: dict[str, Metric], dataset: Dataset) -> dict[str, Rule]:
-        """The suite's rules, or else the default ones, found fit for these metrics and cases."""
-        validate_rules(self.file.rules, metrics, dataset, str(self.path))
-        return self.file.rules or default_rules(metrics)
+        """The suite's rules and the default ones, found fit for these metrics and cases."""
+        own = self.file.rules
+        validate_rules(own, metrics, dataset, str(self.path))
+        ruled = {rule.metric for rule in own.values()}
+        is_chosen = own and self.file.evaluators
+        unruled = {
+            n: m for n, m in metrics.items() if n not in ruled and (m.compares or not is_chosen)
+        }
+        defaults = default_rules(unruled).items()
+        return own | {f"{name} (default)" if name in own else name: rule for name, rule in defaults}

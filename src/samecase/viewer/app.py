@@ -6,7 +6,7 @@ from collections.abc import Awaitable, Callable
 from pathlib import Path
 from threading import Lock
 from typing import Any
-from urllib.parse import parse_qsl
+from urllib.parse import parse_qsl, quote, unquote
 
 import uvicorn
 from starlette.applications import Starlette
@@ -24,7 +24,7 @@ from samecase.commands.workspace import Workspace
 from samecase.errors import UsageError
 from samecase.report.pages import STATIC, render
 from samecase.viewer import cases, memory, people, runs
-from samecase.viewer.page import Page, Redirect
+from samecase.viewer.page import Empty, Page, Redirect
 
 USUAL_PORT = 7263
 _HEADERS = {
@@ -42,6 +42,7 @@ _VIEWS: dict[tuple[str, str], View] = {
     ("GET", "/"): runs.listing,
     ("GET", "/pulse"): runs.pulse,
     ("GET", "/compare"): runs.comparison,
+    ("GET", "/sweep"): runs.sweep,
     ("GET", "/cases"): cases.matrix,
     ("GET", "/trace"): cases.trace,
     ("GET", "/file"): cases.image,
@@ -51,6 +52,10 @@ _VIEWS: dict[tuple[str, str], View] = {
     ("GET", "/label"): people.next_to_label,
     ("POST", "/label"): people.label,
 }
+_PERSONAL = (people.queue, people.next_to_label, people.label)
+_NAME = "samecase-name"
+"""The cookie that remembers who decides and labels in this browser."""
+_YEAR = 365 * 86_400
 
 
 def serve(suite: Path, port: int | None, on_ready: Callable[[str], object]) -> None:
@@ -86,7 +91,12 @@ def _application(suite: Path) -> Starlette:
         async def answer(request: Request) -> Response:
             form = parse_qsl((await request.body()).decode(errors="replace"))
             query = QueryParams(form) if request.method == "POST" else request.query_params
-            return await run_in_threadpool(_respond, suite, view, request, query)
+            if view in _PERSONAL and "by" not in query and (name := request.cookies.get(_NAME)):
+                query = QueryParams([*query.multi_items(), ("by", unquote(name))])
+            response = await run_in_threadpool(_respond, suite, view, request, query)
+            if form and (name := query.get("by", "").strip()):
+                response.set_cookie(_NAME, quote(name), max_age=_YEAR, samesite="strict")
+            return response
 
         return answer
 
@@ -120,9 +130,11 @@ def _respond(suite: Path, view: View, request: Request, query: QueryParams) -> R
             frame["suite"] = workspace.suite.file.name
             memory.lend_datasets(workspace.store)
             result = view(workspace, query)
+    except Empty as error:
+        return _problem(200, "Nothing here yet", str(error), **frame)
     except UsageError as error:
-        # With nothing asked for, it is an empty state and no mistake.
-        title, status = ("That cannot be done", 400) if query else ("Nothing here yet", 200)
+        is_asked = request.url.query or request.method == "POST"
+        title, status = ("That cannot be done", 400) if is_asked else ("This needs fixing", 200)
         return _problem(status, title, str(error), **frame)
     match result:
         case Page(template, values):

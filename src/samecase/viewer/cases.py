@@ -9,15 +9,17 @@ from starlette.responses import Response
 
 from samecase.commands.contract import unrecorded
 from samecase.commands.dataset.log import history
-from samecase.commands.show import exhibit, telling_trials
+from samecase.commands.dataset.versions import case_versions
+from samecase.commands.show import exhibit, runs_with, telling_trials
 from samecase.commands.workspace import Workspace
 from samecase.errors import UsageError
-from samecase.model import Case, Manifest, Trace, Trial
+from samecase.gate import Decision
+from samecase.model import Case, Check, Manifest, Trace, Trial
 from samecase.model.attachments import IMAGES, stored_file
 from samecase.report.pages.rendering import url
 from samecase.store import Store
 from samecase.viewer import finding, memory, ranking, verdicts
-from samecase.viewer.page import Page, Redirect, chosen_runs, leaf, numbers
+from samecase.viewer.page import Empty, Page, Redirect, chosen_check, chosen_runs, leaf, numbers
 
 _FILTERS = ("q", "slice", "label", "error", "metric")
 _ROWS = 25
@@ -32,34 +34,56 @@ class Row(NamedTuple):
 
 def matrix(workspace: Workspace, query: QueryParams) -> Page | Redirect:
     store, filters = workspace.store, _filters(query)
-    pulse = store.pulse()
+    pulse = verdicts.pulse(workspace)
     if not (manifests := chosen_runs(workspace, query)):
         return Redirect(url("/cases", run=_latest_runs(workspace), **filters))
     last, dataset = manifests[-1], store.dataset(manifests[-1].dataset)
-    metric = filters.get("metric") if filters.get("metric") in last.metrics else None
-    labels = memory.of_runs(store, manifests, metric, lambda: _labels(store, manifests, metric))
+    check = _check_of(workspace, manifests, query)
+    comparers = check.comparers if check else {}
+    metric = filters.get("metric") if filters.get("metric") in last.metrics | comparers else None
+    question = metric, check and check.id, pulse
+    labels = memory.of_runs(
+        store, manifests, question, lambda: _labels(workspace, manifests, check, metric)
+    )
     sieve = [filters.get(name, "") for name in ("slice", "error", "q")]
     ids = memory.of_runs(store, manifests, sieve, lambda: _matching(store, manifests, *sieve))
     groups = ranking.grouped(ids, labels)
-    chosen = (group for label, group in groups.items() if filters.get("label", label) == label)
+    counts = {label: len(group) for label, group in groups.items() if group}
+    wanted = ranking.GOT_WORSE if filters.get("label") == "regressed" else [filters.get("label")]
+    chosen = (group for label, group in groups.items() if label in wanted or "label" not in filters)
     page = leaf(list(chain.from_iterable(chosen)), query, _ROWS)
-    runs = [store.run(manifest, only=page.rows) for manifest in manifests]
+    runs = runs_with(store, manifests, page.rows, comparers)
     rows = [
         Row(dataset.cases[id], labels.get(id, ""), telling_trials(runs, id, metric))
         for id in page.rows
     ]
+    is_running = any(store.is_claimed(manifest.id) for manifest in manifests)
+    has_ended = all(m.finished or m.means_so_far for m in manifests)
+    has_ended = has_ended and not (check and check.state == "started")
     values = {
         "runs": runs,
+        "check": check,
         "page": page._replace(rows=rows),
         "query": filters,
         "slices": finding.slices(dataset),
-        "counts": {label: len(group) for label, group in groups.items() if group},
+        "total": len(ids),
+        "counts": ranking.with_all_regressed(counts),
         "others": [
             m.id for m in manifests if (m.dataset, m.metrics) != (last.dataset, last.metrics)
         ],
-        "pulse": None if all(manifest.finished for manifest in manifests) else pulse,
+        "state": "running" if is_running else "ended" if has_ended else "interrupted",
+        "pulse": None if has_ended and not is_running else pulse,
     }
     return Page("cases", values)
+
+
+def _check_of(
+    workspace: Workspace, manifests: Sequence[Manifest], query: QueryParams
+) -> Check | None:
+    """The one that is named, or else the latest of these two runs."""
+    runs, named = (manifests[0].id, manifests[-1].id), chosen_check(workspace, query)
+    checks = [named] if named else workspace.store.checks()
+    return next((check for check in checks if check.runs == runs), None)
 
 
 def prepare(workspace: Workspace) -> None:
@@ -68,8 +92,11 @@ def prepare(workspace: Workspace) -> None:
         matrix(workspace, QueryParams([("run", id) for id in _latest_runs(workspace)]))
 
 
-def _labels(store: Store, manifests: Sequence[Manifest], metric: str | None) -> dict[str, str]:
-    decision = verdicts.between(store, manifests[0].id, manifests[-1].id) if manifests[1:] else None
+def _labels(
+    workspace: Workspace, manifests: Sequence[Manifest], check: Check | None, metric: str | None
+) -> dict[str, str]:
+    store, has_verdict = workspace.store, check and check.verdict and check.state != "started"
+    decision = verdicts.standing(workspace, check).decision if check and has_verdict else None
     is_current = decision and not verdicts.is_outdated(decision, manifests)
     return ranking.labels(store, manifests, decision if is_current else None, metric)
 
@@ -92,7 +119,7 @@ def _filters(query: QueryParams) -> dict[str, str]:
 def _latest_runs(workspace: Workspace) -> list[str]:
     ids = {manifest.id: manifest for manifest in workspace.store.current_manifests()}
     if not ids:
-        raise UsageError("Each case will be here with its outputs, once you run `samecase check`.")
+        raise Empty("Each case will be here with its outputs, once you run `samecase check`.")
     latest = next(iter(ids.values()))
     pairs = (check.runs for check in workspace.store.checks() if check.candidate == latest.id)
     return [id for id in next(pairs, [latest.id]) if id in ids]
@@ -102,17 +129,27 @@ def trace(workspace: Workspace, query: QueryParams) -> Page:
     store, manifests, case = workspace.store, chosen_runs(workspace, query), query.get("case", "")
     if not manifests:
         raise UsageError("A trace belongs to a case and a run. Choose one under Cases.")
-    if not (sides := exhibit(store, manifests, case, numbers(query, "trial"))):
+    check = _check_of(workspace, manifests, query)
+    metric = query.get("metric") or _at_fault(store, check, case)
+    comparers = check.comparers if check else {}
+    if not (sides := exhibit(store, manifests, case, numbers(query, "trial"), metric, comparers)):
         raise UsageError(f"Case {case!r} has not been run in {', '.join(m.id for m in manifests)}.")
     has_graph = any(trace.route for _, shown in sides for trace in shown.traces)
     values = {
         "sides": sides,
-        "metric": query.get("metric"),
+        "metric": metric,
+        "query": _filters(query) | {"check": check and check.id},
         "runs": [detail.run for detail, _ in sides],
         "numbers": [shown.trial.number for _, shown in sides],
         "neighbours": _some_traces(store, manifests) if has_graph else [],
     }
     return Page("trace", values)
+
+
+def _at_fault(store: Store, check: Check | None, case: str) -> str | None:
+    return (
+        store.decision(check, Decision).metric_at_fault(case) if check and check.verdict else None
+    )
 
 
 def image(workspace: Workspace, query: QueryParams) -> Response:
@@ -136,11 +173,14 @@ def _some_traces(store: Store, manifests: Sequence[Manifest]) -> list[Trace]:
 
 
 def dataset(workspace: Workspace, query: QueryParams) -> Page:
+    if id := query.get("case"):
+        memory.todays_cases(workspace)
+        return Page("history", {"id": id, "versions": case_versions(workspace, id)})
     cases, filters = memory.todays_cases(workspace), _filters(query)
     found = list(finding.in_slice(cases, filters.get("slice")))
     if words := filters.get("q"):
-        mentions = finding.mentioning(words)
-        found = [case for case in found if mentions(finding.text_of(case))]
+        tests = list(map(finding.mentioning, words.split()))
+        found = [case for case in found if all(test(finding.text_of(case)) for test in tests)]
     entries = history(workspace).entries
     values = {
         "file": workspace.suite.file.dataset,

@@ -1,7 +1,7 @@
 """Which cases a filter or a search leaves."""
 
 from collections import defaultdict
-from collections.abc import Callable, Iterable, Sequence
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from functools import lru_cache
 
 import msgspec
@@ -11,6 +11,7 @@ from samecase.model import Case, Dataset, Manifest, Trial
 from samecase.store import Store
 
 _MOST_VALUES = 200
+_MOST_WORDS = 8
 _LONGEST_PATTERN = 100
 _encode = msgspec.json.Encoder().encode
 
@@ -45,10 +46,26 @@ def _values(case: Case, key: str) -> list[str]:
     return ["(none)" if item is None else as_text(item) for item in items]
 
 
-def mentioning(words: str) -> Callable[[object], bool]:
-    """A test for whether a value has these words, in any case."""
-    wanted = _in_json(words).lower()
-    return lambda value: wanted in _encode(value).decode().lower()
+def mentioning(word: str) -> Callable[[object], bool]:
+    """A test for whether one of the values in some data has the word. Keys do not count."""
+    wanted, in_json = word.lower(), _in_json(word).lower()
+
+    def has_it(data: object) -> bool:
+        if in_json not in (encoded := _encode(data)).decode().lower():
+            return False
+        return any(
+            wanted in as_text(value).lower() for value in _leaves(msgspec.json.decode(encoded))
+        )
+
+    return has_it
+
+
+def _leaves(data: object) -> Iterator[object]:
+    if isinstance(data, dict | list):
+        for item in data.values() if isinstance(data, dict) else data:
+            yield from _leaves(item)
+    elif data is not None:
+        yield data
 
 
 def _in_json(words: str) -> str:
@@ -67,16 +84,21 @@ def text_of(case: Case) -> object:
 
 
 def with_words(store: Store, manifests: Sequence[Manifest], words: str) -> set[str]:
-    """In the case, or in a trial's output, error or reasons."""
-    mentions = mentioning(words)
+    """Each word is in the case, or in a trial's output, error or reasons."""
+    found = [_with_word(store, manifests, word) for word in words.split()[:_MOST_WORDS] or [""]]
+    return set.intersection(*found)
+
+
+def _with_word(store: Store, manifests: Sequence[Manifest], word: str) -> set[str]:
+    mentions = mentioning(word)
 
     def says(trial: Trial) -> bool:
-        return mentions(
-            (trial.output, trial.error or "", [s.reason for s in trial.scores.values()])
-        )
+        turns = [turn.output for turn in trial.conversation.turns] if trial.conversation else []
+        reasons = [score.reason for score in trial.scores.values()]
+        return mentions((trial.output, turns, trial.error or "", reasons))
 
     cases = store.dataset(manifests[-1].dataset)
-    trials = (t for m in manifests for t in store.trials_like(m.id, f"%{_pattern(words)}%"))
+    trials = (t for m in manifests for t in store.trials_like(m.id, f"%{_pattern(word)}%"))
     return {c.id for c in cases if mentions(text_of(c))} | {t.case_id for t in trials if says(t)}
 
 

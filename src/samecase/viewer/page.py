@@ -7,7 +7,11 @@ from starlette.datastructures import QueryParams
 
 from samecase.commands.workspace import Workspace
 from samecase.errors import UsageError
-from samecase.model import Manifest
+from samecase.model import Check, Manifest
+
+
+class Empty(UsageError):
+    """A page has nothing to show yet, which is nobody's mistake."""
 
 
 class Page(NamedTuple):
@@ -49,6 +53,14 @@ def stored_run(workspace: Workspace, name: str) -> Manifest:
 
 def chosen_run(workspace: Workspace, query: QueryParams) -> str | None:
     return stored_run(workspace, query["run"]).id if query.get("run") else None
+
+
+def chosen_check(workspace: Workspace, query: QueryParams) -> Check | None:
+    if not (id := query.get("check")):
+        return None
+    if found := next((check for check in workspace.store.checks() if check.id == id), None):
+        return found
+    raise UsageError(f"There is no check {id!r} in this store. Choose one under Runs.")
 
 
 def chosen_runs(workspace: Workspace, query: QueryParams) -> list[Manifest]:

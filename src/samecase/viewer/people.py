@@ -2,29 +2,34 @@
 
 import re
 from collections import Counter
-from typing import NamedTuple
+from collections.abc import Sequence
+from typing import Any, NamedTuple
 
 from starlette.datastructures import QueryParams
 
-from samecase.commands.judge.choice import chosen_judge, judged_run, judges
+from samecase.commands.judge.choice import Judged, all_judged, chosen_judge, judged_by
+from samecase.commands.judge.labels import labels_for, save_label
 from samecase.commands.judge.sample import to_label
-from samecase.commands.labels import Label, save_label
 from samecase.commands.record import author
-from samecase.commands.review.decide import record_decision
-from samecase.commands.review.queue import awaiting
+from samecase.commands.review.decide import Subject, record_decision
+from samecase.commands.review.queue import awaiting, groups_of
 from samecase.commands.show import telling_trials
 from samecase.commands.verdict import find_check
 from samecase.commands.workspace import Workspace
+from samecase.compare.agreement import among_people
+from samecase.compare.comparers import with_comparers
+from samecase.compare.queue import Alike
 from samecase.datasets import parse_json
 from samecase.errors import UsageError
-from samecase.evaluators import Judge
-from samecase.evaluators.parts import Part
-from samecase.gate import Decision, RuleResult
-from samecase.model import Case, Trial
+from samecase.gate import RuleResult
+from samecase.ledger import Reviewed
+from samecase.model import Case, Check, Manifest, Run, Trial
 from samecase.report.pages.rendering import url
-from samecase.viewer.page import Page, Redirect, chosen_run, numbers
+from samecase.viewer import verdicts
+from samecase.viewer.page import Empty, Page, Redirect, chosen_check, chosen_run, numbers
 
 _MOST_CASES = 25
+_MOST_LABELS = 10
 
 
 def _exact(form: QueryParams, name: str) -> str:
@@ -32,101 +37,176 @@ def _exact(form: QueryParams, name: str) -> str:
     return str(parse_json(form.get(name, '""'), name))
 
 
-def _chosen_check(workspace: Workspace, query: QueryParams) -> str | None:
-    """A check's id or a candidate's. Any site can link here, so nothing else is passed on."""
-    if not (id := query.get("check")):
-        return chosen_run(workspace, query)
-    if all(check.id != id for check in workspace.store.checks()):
-        raise UsageError(f"There is no check {id!r} in this store. Choose one under Runs.")
-    return id
+def _check_of(workspace: Workspace, query: QueryParams) -> Check:
+    """Any site can link here, so only the ids of what is stored are passed on."""
+    named = chosen_check(workspace, query)
+    if not (named or "run" in query or any(check.verdict for check in workspace.store.checks())):
+        raise Empty("There is no verdict yet. Run `samecase check`.")
+    return find_check(workspace, named.id if named else chosen_run(workspace, query))
+
+
+Shown = tuple[Case, list[Trial | None]]
 
 
 class Awaiting(NamedTuple):
     rule: RuleResult
-    cases: list[tuple[Case, list[Trial | None]]]
+    groups: list[tuple[Alike, list[Shown]]]
+    cases: list[Shown]
     more: int
 
 
 def queue(workspace: Workspace, query: QueryParams) -> Page:
-    """From the verdict as it is stored. Judging again is slow, and would make it the latest."""
-    store = workspace.store
-    decision = store.decision(find_check(workspace, _chosen_check(workspace, query)), Decision)
-    stored = {manifest.id: manifest for manifest in store.manifests()}
-    sides = [decision.baseline.run, decision.candidate.run]
-    manifests = [stored[id] for id in sides if id in stored]
-    items = []
-    for rule, ids in awaiting(decision.rules):
-        runs = [store.run(manifest, only=ids[:_MOST_CASES]) for manifest in manifests]
-        cases = runs[-1].dataset.cases
-        shown = [id for id in ids[:_MOST_CASES] if id in cases]
-        rows = [(cases[id], telling_trials(runs, id, rule.metric)) for id in shown]
-        items.append(Awaiting(rule, rows, len(ids) - len(rows)))
+    standing = verdicts.standing(workspace, check := _check_of(workspace, query))
+    decision = standing.decision
+    stored = {manifest.id: manifest for manifest in workspace.store.manifests()}
+    manifests = [stored[id] for id in check.runs if id in stored]
+    reviews = workspace.suite.ledger.of(Reviewed).values()
     values = {
+        "standing": standing,
         "decision": decision,
+        "address": verdicts.address,
         "manifests": manifests,
-        "items": items,
-        "author": author(workspace, None),
+        "metrics": manifests[-1].metrics | check.comparers if manifests else {},
+        "items": [
+            _awaiting(workspace, check, manifests, *item) for item in awaiting(decision.rules)
+        ],
+        "decided": [e for e in reviews if e.fingerprint == decision.candidate.fingerprint][::-1],
+        "has_decided": "decided" in query,
+        "author": author(workspace, query.get("by")),
     }
     return Page("review", values)
+
+
+def _awaiting(
+    workspace: Workspace,
+    check: Check,
+    manifests: Sequence[Manifest],
+    rule: RuleResult,
+    ids: list[str],
+) -> Awaiting:
+    is_compared = rule.metric in check.comparers and len(manifests) == 2
+    runs: Sequence[Run] = [
+        workspace.store.run(m, only=ids if is_compared else ids[:_MOST_CASES]) for m in manifests
+    ]
+    groups = []
+    if is_compared:
+        runs = pair = with_comparers((runs[0], runs[1]), check.comparers)
+        groups = groups_of(pair, rule.metric, ids)
+
+    def shown(ids: Sequence[str]) -> list[Shown]:
+        cases = runs[-1].dataset.cases
+        return [(cases[id], telling_trials(runs, id, rule.metric)) for id in ids if id in cases]
+
+    grouped = {id for alike in groups for id in alike.cases}
+    single = [id for id in ids if id not in grouped]
+    return Awaiting(
+        rule,
+        [(alike, shown(alike.cases[:_MOST_CASES])) for alike in groups[:_MOST_CASES]],
+        shown(single[:_MOST_CASES]),
+        len(single[_MOST_CASES:]) + sum(len(alike.cases) for alike in groups[_MOST_CASES:]),
+    )
 
 
 def decide(workspace: Workspace, form: QueryParams) -> Redirect:
     if form.get("decision") not in ("approve", "reject"):
         raise UsageError("Approve or reject.")
-    check = _chosen_check(workspace, form)
-    record_decision(
-        workspace,
-        approved=form["decision"] == "approve",
+    if not (form.get("reason", "").strip() and form.get("by", "").strip()):
+        raise UsageError("A decision needs a reason and your name. Go back, and fill in both.")
+    check, slice = _check_of(workspace, form), parse_json(form.get("slice", "null"), "slice")
+    subject = Subject(
         case=_exact(form, "case") or None,
         rule=_exact(form, "rule"),
-        reason=form.get("reason", ""),
-        by=form.get("by", ""),
-        run=check,
-        # A page from before must not override what has become a block since.
+        group=form.get("group"),
+        slice=slice if isinstance(slice, dict) else None,
+    )
+    record_decision(
+        workspace,
+        subject,
+        approved=form["decision"] == "approve",
+        reason=form["reason"],
+        by=form["by"],
+        check=check.id,
+        keep="keep" in form,
         only_if_awaited=True,
     )
-    return Redirect(url("/review", run=form.get("run"), check=form.get("check")))
+    place = "".join(f"#item-{at}" for at in numbers(form, "at")[:1])
+    return Redirect(url("/review", check=check.id, decided=1) + place)
+
+
+def _judged(workspace: Workspace, name: str | None, query: QueryParams) -> Judged:
+    judge, check = chosen_judge(workspace, name), chosen_check(workspace, query)
+    reference = check.id if check else chosen_run(workspace, query)
+    if reference:
+        return judged_by(workspace, judge, reference)
+    if found := next(all_judged(workspace, judge), None):
+        return found
+    raise Empty(f"Today's version of {judge.metric.name} has scored nothing. Run `samecase check`.")
+
+
+def _place(judged: Judged) -> dict[str, str]:
+    return {"judge": judged.judge.metric.name, "check" if judged.baseline else "run": judged.id}
+
+
+def _choices(judged: Judged, trial: Trial) -> dict[str, str]:
+    """The label that each button gives."""
+    if not judged.baseline:
+        return {level: level for level in judged.judge.levels}
+    return {f"{place} is better": side for place, side in judged.sides(trial).items()} | {
+        "tie": "tie"
+    }
 
 
 def next_to_label(workspace: Workspace, query: QueryParams) -> Page:
-    if not (tables := judges(workspace)):
-        raise UsageError(
+    if not (judges := list(workspace.suite.evaluators.judges)):
+        raise Empty(
             "Here you label outputs without seeing a judge's verdicts, to learn how far it can be "
             'trusted. Add an evaluator with `use = "judge"` to the suite, and run it.'
         )
-    usable = [name for name in tables if name in workspace.suite.metrics]
-    name = chosen_judge(workspace, query.get("judge") or next(iter(usable), None))
-    run, table = judged_run(workspace, name, chosen_run(workspace, query)), tables[name]
-    left = to_label(workspace, name, run)
-    labels = [x for x in workspace.store.records("label", Label).values() if x.metric == name]
-    latest = [t for x in labels if x.run == run.id and (t := run.trial(x.case, x.trial))][-1:]
-    shown = latest if latest and "again" in query else left[:1]
-    values = {
-        "judge": name,
-        "judges": usable,
-        "run": run.id,
-        "levels": table.levels,
-        "done": Counter(label.human for label in labels),
+    judged = _judged(workspace, query.get("judge") or judges[0], query)
+    labels, by = labels_for(workspace, judged.judge), author(workspace, query.get("by"))
+    own = {output: given[by] for output, given in labels.items() if by in given}
+    trials = {judged.output(trial): trial for trial in judged.trials()} if own else {}
+    recent = [
+        output
+        for output in sorted(own, key=lambda output: own[output].at)[::-1]
+        if output in trials
+    ]
+    left, again = to_label(judged, own), query.get("again")
+    again = recent[0] if again == "1" and recent else again
+    trial = trials.get(again or "") or next(iter(left), None)
+    earlier = recent[recent.index(again) + 1 :] if again in recent else recent
+    values: dict[str, Any] = {
+        "place": _place(judged),
+        "judges": judges,
+        "judged": judged,
+        "author": by,
+        "done": Counter(label.human for label in own.values()),
         "left": len(left),
-        "trial": shown[0] if shown else None,
-        "can_go_back": bool(latest) and "again" not in query,
+        "trial": trial,
+        "recent": [(output, own[output]) for output in earlier[:_MOST_LABELS]],
+        "people": among_people([[x.human for x in given.values()] for given in labels.values()]),
+        "disputes": [
+            (output, list(labels[output].values()))
+            for output in recent
+            if len({label.human for label in labels[output].values()}) > 1
+        ],
     }
-    for trial in shown:
-        judge = Judge(name, table, table.rubric_text(workspace.suite.folder))
-        case, trace = run.dataset.cases[trial.case_id], workspace.store.traces(run.id, trial)[-1]
-        whole = Part(case, trial.output, trace, trial.conversation, trial.state)
-        rubric = "\n\n".join([judge.rubric(case), *table.criteria.values()])
-        rubric = re.sub(r"\n(?=[a-z])", " ", rubric)  # It was wrapped for an editor.
-        values |= {"rubric": rubric, "material": judge.material(whole)}
+    if trial:
+        rubric = judged.judge.rubric_for_people(judged.run.dataset.cases[trial.case_id])
+        values |= {
+            "rubric": re.sub(r"\n(?=[a-z])", " ", rubric),  # It was wrapped for an editor.
+            "material": judged.material(workspace.store, trial),
+            "choices": _choices(judged, trial),
+            "given": own[again].human if again in own else None,
+        }
     return Page("label", values)
 
 
 def label(workspace: Workspace, form: QueryParams) -> Redirect:
-    name, case = chosen_judge(workspace, _exact(form, "judge")), _exact(form, "case")
-    run = judged_run(workspace, name, chosen_run(workspace, form))
-    levels = judges(workspace)[name].levels
-    level, number = [*numbers(form, "level"), len(levels)][0], [*numbers(form, "trial"), -1][0]
-    if level >= len(levels) or not run.trial(case, number):
+    judged = _judged(workspace, _exact(form, "judge"), form)
+    trial = judged.run.trial(_exact(form, "case"), [*numbers(form, "trial"), -1][0])
+    choices = list(_choices(judged, trial).values()) if trial else []
+    if not trial or (level := [*numbers(form, "level"), len(choices)][0]) >= len(choices):
         raise UsageError("That trial or verdict does not exist. Open the page again.")
-    save_label(workspace, Label(run.id, case, number, name, levels[level]))
-    return Redirect(url("/label", judge=name, run=run.id))
+    save_label(workspace.store, judged, trial, choices[level], author(workspace, form.get("by")))
+    return Redirect(url("/label", **_place(judged)))

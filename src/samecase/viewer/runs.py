@@ -1,51 +1,69 @@
-"""The list of runs, and the comparison of two."""
+"""The list of runs, the comparison of two, and a sweep."""
 
 from collections import defaultdict
 from functools import partial
 
 from starlette.datastructures import QueryParams
 
+from samecase.commands import sweep as sweeping
 from samecase.commands.compare import compare_stored
 from samecase.commands.verdict import find_check
 from samecase.commands.workspace import Workspace
 from samecase.compare.comparison import Comparison
 from samecase.errors import UsageError
 from samecase.gate import Decision
+from samecase.gate.sweep import Sweep
 from samecase.model import MEASURES, Check
 from samecase.report.pages.rendering import url
 from samecase.viewer import finding, memory, verdicts
-from samecase.viewer.page import Page, Redirect, chosen_runs, leaf
+from samecase.viewer.page import Empty, Page, Redirect, chosen_runs, leaf
 
 _ROWS = 50
 
 
 def pulse(workspace: Workspace, query: QueryParams) -> str:
-    return workspace.store.pulse()
+    return verdicts.pulse(workspace)
 
 
 def listing(workspace: Workspace, query: QueryParams) -> Page:
     store = workspace.store
     # The pulse is read first, so that a page is never older than it says.
-    pulse, manifests = store.pulse(), workspace.store.current_manifests()
+    pulse, manifests = verdicts.pulse(workspace), workspace.store.current_manifests()
     page, ids = leaf(manifests, query, _ROWS), {manifest.id for manifest in manifests}
     checks: dict[str, list[Check]] = defaultdict(list)
     for check in (every := store.checks()):
         checks[check.candidate].append(check)
-    latest = next((check for check in every if check.verdict and check.candidate in ids), None)
+    latest = next((check for check in every if check.candidate in ids), None)
+    state = latest and verdicts.progress(store, latest)
+    revised = {m.superseded_by for m in store.manifests()}
     metrics = {
         name: metric
         for run in page.rows
         for name, metric in run.metrics.items()
-        if run.means.get(name) is not None
+        if run.known_means.get(name) is not None
     }
-    measures = {n: m for n, m in MEASURES.items() if any(r.means.get(n) for r in page.rows)}
+    measures = {n: m for n, m in MEASURES.items() if any(r.known_means.get(n) for r in page.rows)}
     values = {
         "pulse": pulse,
         "page": page,
         "ids": ids,
         "baselines": {check.baseline for check in every},
-        "latest": latest and store.decision(latest, Decision),
+        "latest": latest,
+        "state": state,
+        "standing": state == "ended"
+        and latest
+        and latest.verdict
+        and verdicts.standing(workspace, latest),
+        "sweeps_made": list(store.records(sweeping.KIND, Sweep).values())[::-1][:5],
         "checks": checks,
+        "outdated": {
+            check.id
+            for run in page.rows
+            for check in checks[run.id]
+            if check.verdict and not revised.isdisjoint(check.runs)
+            if verdicts.is_outdated(store.decision(check, Decision), manifests)
+        },
+        "running": {m.id for m in page.rows if store.is_claimed(m.id)},
         "address": verdicts.address,
         "metrics": metrics | measures,
         "trials": store.trial_counts(),
@@ -58,13 +76,15 @@ def listing(workspace: Workspace, query: QueryParams) -> Page:
 
 def comparison(workspace: Workspace, query: QueryParams) -> Page | Redirect:
     store, asked, by = workspace.store, query.getlist("run"), query.get("by")
+    if not asked and not any(check.verdict for check in store.checks()):
+        raise Empty("There is no verdict yet. Run `samecase check`.")
     if not query:
         return Redirect(verdicts.address(find_check(workspace, None)))
     if len(asked) != 2:
         raise UsageError("A comparison takes two runs. Tick two in the list of runs.")
     # A verdict's baseline may be a results file, which is no stored run.
-    decision = verdicts.between(store, asked[0], asked[1], query.get("check"))
-    if "ticked" in query or not decision:
+    check = verdicts.between(store, asked[0], asked[1], query.get("check"))
+    if "ticked" in query or not check:
         ids = [manifest.id for manifest in chosen_runs(workspace, query)]
         if "ticked" in query or ids != asked:
             return Redirect(url("/compare", run=ids, by=by))
@@ -74,18 +94,40 @@ def comparison(workspace: Workspace, query: QueryParams) -> Page | Redirect:
     slices = finding.slices(store.dataset(manifests[-1].dataset)) if runs[1:] else {}
     if by not in slices:
         by = None
-    if decision and not by:
-        result: Comparison = decision
+    standing = verdicts.standing(workspace, check) if check else None
+    if standing and not by:
+        result: Comparison = standing.decision
     else:
         compare = partial(compare_stored, workspace, *runs, by=[by] if by else [], common=True)
         result = memory.of_runs(store, manifests, ("comparison", by), compare)
+    id = check.id if check else None
     values = {
         "result": result,
         "runs": runs,
         "by": by,
         "keys": [key for key, values in slices.items() if values[1:]],
-        "has_verdict": bool(decision),
-        "is_outdated": decision and verdicts.is_outdated(decision, manifests),
-        "link": lambda id: url("/trace", case=id, run=runs),
+        "standing": standing,
+        "check": id,
+        "address": verdicts.address,
+        "link": lambda case, metric=None: url(
+            "/trace", case=case, run=runs, check=id, metric=metric
+        ),
     }
     return Page("compare", values)
+
+
+def sweep(workspace: Workspace, query: QueryParams) -> Page:
+    store = workspace.store
+    pulse, sweeps = verdicts.pulse(workspace), store.records(sweeping.KIND, Sweep)
+    if not sweeps:
+        raise Empty("A sweep compares many variants. Add a `[matrix]`, and run `samecase sweep`.")
+    if not (found := sweeps.get(query.get("id") or list(sweeps)[-1])):
+        raise UsageError("There is no such sweep in this store. Choose one under Runs.")
+    is_running = store.is_claimed(found.baseline.run or "")
+    values = {
+        "sweep": found,
+        "is_running": is_running,
+        "pulse": None if found.finished else pulse,
+        "addresses": {check.id: verdicts.address(check) for check in store.checks()},
+    }
+    return Page("sweep", values)

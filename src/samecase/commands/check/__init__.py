@@ -1,7 +1,6 @@
 """`check`: the first pass, then whatever the gate asks for, then the verdict."""
 
-from collections.abc import Iterable
-
+from samecase.commands.check.concluding import Sides, close, conclude, require_outputs
 from samecase.commands.check.request import Request
 from samecase.commands.check.resuming import check_to_resume, resume
 from samecase.commands.check.starting import start
@@ -14,14 +13,10 @@ from samecase.commands.workspace import Workspace
 from samecase.compare.alignment import align
 from samecase.compare.summary import FirstPass
 from samecase.errors import UsageError
-from samecase.gate import Decision, Want, failed_part
-from samecase.model import Check, Rule, Verdict
-from samecase.model.checks import METHOD
-from samecase.runner import Job, Runner, Side
+from samecase.gate import Decision, failed_part
+from samecase.model import Check, Rule
 
 __all__ = ["Request", "check", "check_shard"]
-
-Sides = tuple[Side, Side]
 
 
 def check(workspace: Workspace, request: Request) -> Decision:
@@ -39,16 +34,7 @@ def check(workspace: Workspace, request: Request) -> Decision:
     for side in sides:
         if not side.run.is_file:
             finish(workspace, runner, side)
-    _rerun(hearing, sides, runner)
-    record.reruns_pending = runner.stopped is not None
-
-    workspace.notes += runner.notes
-    decision = hearing.decision()
-    decision.calls, decision.spent = runner.budget.calls, runner.budget.spent
-    decision.stopped, decision.model_calls = runner.stopped, runner.budget.model_calls
-    record.verdict = decision.verdict
-    _close(record, runner, is_done=decision.verdict is not Verdict.INVALID)
-    workspace.store.save_check(record, decision)
+    decision = conclude(workspace, hearing, sides, runner)
     decision.link = langfuse.after(runs)
     return decision
 
@@ -66,7 +52,7 @@ def check_shard(workspace: Workspace, request: Request) -> FirstPass:
     summaries = [finish(workspace, runner, side) for side in sides]
     summaries[1].stopped = runner.stopped
     summaries[1].notes = workspace.caveats + workspace.notes + runner.notes
-    _close(record, runner, is_done=all(summary.finished for summary in summaries))
+    close(record, runner, is_done=all(summary.finished for summary in summaries))
     workspace.store.save_check(record)
     return FirstPass(runs=summaries, is_check=True)
 
@@ -85,45 +71,11 @@ def _open(workspace: Workspace, request: Request) -> tuple[Check, Sides, dict[st
     if record.locked:
         require_appended(workspace, sides[0].run.manifest)
     align(sides[0].run, sides[1].run, common=record.common)
+    record.comparers = workspace.suite.evaluators.comparers
+    require_outputs(record, sides)
     await_agents(workspace, sides)
     # A check against `approved` is there to see a change of the provider's model.
     workspace.is_fresh |= any(side.run.manifest.approval for side in sides)
     workspace.prepare_reuse(record.id, [side.run.manifest for side in sides], always=True)
     record.state, record.reruns_pending = "started", True
     return record, sides, rules
-
-
-def _rerun(hearing: Hearing, sides: Sides, runner: Runner) -> None:
-    """Gives the gate the trials that it wants, as far as the budget goes."""
-    check, budget = hearing.check, runner.budget
-    while (ruling := hearing.ruling()).wanted:
-        jobs = _reruns(ruling.wanted, sides)
-        is_too_much = runner.stopped or len(jobs) > budget.max_calls - budget.calls
-        is_suspected = any(rule.undecided and rule.cases for rule in ruling.rules)
-        if is_too_much and check.method > 1 and not is_suspected and not runner.has_given_up:
-            # The first method may decide with what there is. Its pass promises less.
-            check.method = 1
-            if hearing.ruling().wanted and runner.stopped:
-                check.method = METHOD
-                return
-            runner.stopped = None
-        elif runner.stopped or not jobs:
-            return
-        else:
-            runner.execute("reruns", jobs, len(jobs))
-
-
-def _reruns(wanted: Iterable[Want], sides: Sides) -> list[Job]:
-    in_turns = sorted(wanted, key=lambda want: (want.case_id, want.number, want.side))
-    return [
-        Job(sides[side], id, number, beside=sides[1 - side])
-        for side, id, number in in_turns
-        if sides[side].agent
-    ]
-
-
-def _close(record: Check, runner: Runner, *, is_done: bool) -> None:
-    spent = runner.budget.spent
-    record.state = "finished" if is_done and not runner.stopped else "stopped"
-    record.calls += runner.budget.calls
-    record.spent = None if spent is None or record.spent is None else record.spent + spent

@@ -6,7 +6,7 @@ from pathlib import Path
 
 from samecase.datasets import write_file
 from samecase.datasets.exporting import cases_as
-from samecase.datasets.importing import import_cases
+from samecase.datasets.importing import Options, import_cases
 from samecase.datasets.outcomes import Imported
 from samecase.errors import UsageError
 
@@ -15,9 +15,8 @@ def import_file(
     file: str | PathLike[str],
     out: str | PathLike[str],
     named: Mapping[str, str | Sequence[str]],
+    options: Options,
     *,
-    encoding: str,
-    sheet: str | None,
     force: bool,
 ) -> Imported:
     """`named` has the columns that the user chose for each field of a case."""
@@ -27,7 +26,9 @@ def import_file(
     columns = {
         field: [names] if isinstance(names, str) else names for field, names in named.items()
     }
-    dataset, format, left_out = import_cases(Path(file), columns, encoding=encoding, sheet=sheet)
+    if options.sample is not None and options.sample < 1:
+        raise UsageError("--sample: give the number of cases to keep, at least 1.")
+    dataset, format, left_out, rows, redacted = import_cases(Path(file), columns, options)
     write_file(Path(out), cases_as(dataset, Path(out), is_foreign=True), replace=force)
     return Imported(
         file=str(out),
@@ -36,4 +37,6 @@ def import_file(
         expectations=sum(case.has_expectation for case in dataset),
         dataset=dataset.version,
         left_out=left_out,
+        rows=rows,
+        redacted=redacted,
     )

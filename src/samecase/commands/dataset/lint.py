@@ -2,7 +2,7 @@
 
 from samecase.commands.workspace import Workspace
 from samecase.datasets.lint import Flaw, Lint, lint
-from samecase.evaluators import Custom, Judge, JudgeTable
+from samecase.evaluators import BuiltIn, Judge
 from samecase.evaluators.parts import applies
 from samecase.gate import thin_slices
 from samecase.model import Case
@@ -10,13 +10,10 @@ from samecase.model import Case
 
 def lint_cases(workspace: Workspace) -> Lint:
     suite = workspace.suite
-    checks = [
-        Judge(name, t, t.rubric_text(suite.folder)) if isinstance(t, JudgeTable) else t
-        for name, t in suite.file.evaluators.items()
-    ]
+    checks = [suite.evaluators.judges.get(n, table) for n, table in suite.evaluators.tables.items()]
 
     def can_score(case: Case) -> bool:
-        return any(isinstance(c, Custom) or applies(c, case) for c in checks)
+        return any(not isinstance(c, BuiltIn | Judge) or applies(c, case) for c in checks)
 
     found = lint(suite.dataset, suite.prompt_texts(), can_score)
     for cases, message in thin_slices(suite.file.rules, suite.dataset):

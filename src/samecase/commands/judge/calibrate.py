@@ -1,9 +1,12 @@
 """`judge calibrate`: a judge's verdicts against people's, and the ledger's entry for it."""
 
+from collections import Counter
+from itertools import chain
 from os import PathLike
 from pathlib import Path
 
-from samecase.commands.judge.choice import chosen_judge, judged_run, judged_trials, judges
+from samecase.commands.judge.choice import Judged, all_judged, chosen_judge, judged_by
+from samecase.commands.judge.labels import labels_for
 from samecase.commands.labels import (
     FAILURES,
     PASSES,
@@ -11,18 +14,20 @@ from samecase.commands.labels import (
     paired,
     read_labels,
     refuse_strays,
-    stored_labels,
     word,
 )
 from samecase.commands.langfuse.annotations import annotated_labels
 from samecase.commands.record import author
 from samecase.commands.workspace import Workspace
-from samecase.compare.agreement import NO_VERDICT, Agreement, Labelled, agreement
+from samecase.compare.agreement import NO_VERDICT, Agreement, Labelled, agreement, among_people
 from samecase.content import as_text
 from samecase.datasets.files import Row
 from samecase.errors import UsageError, suggest
+from samecase.evaluators import Judge
 from samecase.ledger import Calibration
-from samecase.model import Run, Score
+from samecase.model import Trial
+
+_IS_WORSE = {"baseline": "worse", "tie": "not worse", "candidate": "not worse"}
 
 
 def calibrate(
@@ -68,12 +73,14 @@ def _are_about_suite(suite: Path, rows: list[Row]) -> bool:
         return False
     ids = {as_text(row.cells["case_id"]).strip() for row in rows}
     with Workspace(suite) as workspace:
-        return bool(judges(workspace)) and ids <= workspace.suite.dataset.cases.keys()
+        return (
+            bool(workspace.suite.evaluators.judges) and ids <= workspace.suite.dataset.cases.keys()
+        )
 
 
 def _calibrate_judge(
     workspace: Workspace,
-    judge: str | None,
+    name: str | None,
     rows: list[Row] | None,
     *,
     source: str,
@@ -82,24 +89,24 @@ def _calibrate_judge(
     positive: str | None,
 ) -> Agreement:
     """Against the `rows` of the file `source`, a score in Langfuse, or else the store's labels."""
-    judge = chosen_judge(workspace, judge)
+    judge = chosen_judge(workspace, name)
     if langfuse:
-        rows = annotated_labels(workspace, judged_run(workspace, judge, run), langfuse)
+        rows = annotated_labels(workspace, judged_by(workspace, judge, run).run, langfuse)
         source = f"Langfuse's {langfuse}"
-    elif not rows:
-        rows, source = stored_labels(workspace, judge), "reviews"
-    if has_verdicts(rows):
+    if not rows:
+        result, source = _from_viewer(workspace, judge, run, positive), "the viewer"
+    elif has_verdicts(rows):
         result = _from_rows(rows, positive)
         source += ", with the judge's verdicts as given there"
     else:
         result = _against_store(workspace, judge, rows, run, positive)
-    result.judge, result.version = judge, workspace.suite.metrics[judge].version
+    result.judge, result.version = judge.metric.name, judge.metric.version
     ledger = workspace.suite.ledger
     entry = Calibration(
         at=ledger.now(),
         by=author(workspace, None),
         reason=f"{result.labels:,} labels from {source}: {result.reason}",
-        judge=judge,
+        judge=judge.metric.name,
         version=result.version,
         accepted=result.accepted,
         confusion=result.confusion,
@@ -111,41 +118,84 @@ def _calibrate_judge(
     return result
 
 
-def _against_store(
-    workspace: Workspace, judge: str, rows: list[Row], reference: str | None, positive: str | None
+def _from_viewer(
+    workspace: Workspace, judge: Judge, reference: str | None, positive: str | None
 ) -> Agreement:
-    levels = [word(level) for level in judges(workspace)[judge].levels]
-    synonyms = dict.fromkeys(PASSES, levels[-1]) | dict.fromkeys(FAILURES, levels[0])
+    """Each output counts once, with the label that most people gave it."""
+    labels, whole = labels_for(workspace, judge), judged_by(workspace, judge, reference)
+    given = {output: [word(x.human) for x in own.values()] for output, own in labels.items()}
+    wanted = {output: human for output, own in given.items() if (human := _majority(own))}
+    found: dict[str, Labelled] = {}
+    for judged in chain([whole], all_judged(workspace, judge)):
+        for trial in judged.trials(with_reruns=True):
+            if (output := judged.output(trial)) in wanted:
+                found.setdefault(output, _labelled(judge, trial, wanted[output]))
+        if len(found) == len(wanted):
+            break
+    if not found:
+        raise UsageError(
+            f"Nobody has labelled an output that {judge.metric.name} has scored with today's "
+            "rubric. Label some in `samecase view`, or fill in the file that `samecase judge "
+            "sample --out labels.csv` writes and pass it as --labels."
+        )
+    result = _measured(whole, list(found.values()), positive)
+    result.people = among_people(list(given.values()))
+    return result
 
-    runs: dict[str | None, Run] = {}
+
+def _majority(labels: list[str]) -> str | None:
+    [(label, votes)] = Counter(labels).most_common(1)
+    return label if votes > len(labels) / 2 else None
+
+
+def _against_store(
+    workspace: Workspace, judge: Judge, rows: list[Row], reference: str | None, positive: str | None
+) -> Agreement:
+    known: dict[str | None, Judged] = {}
     labels: dict[tuple[str, str, int], Labelled] = {}
     for place, cells in rows:
         named = as_text(cells.get("run") or reference or "").strip() or None
-        run = runs[named] = runs.get(named) or judged_run(workspace, judge, named)
+        judged = known[named] = known.get(named) or judged_by(workspace, judge, named)
+        run = judged.run
         case, number = as_text(cells["case_id"]).strip(), as_text(cells.get("trial") or 0).strip()
         if not number.isdecimal() or not (trial := run.trial(case, int(number))):
             raise UsageError(
                 f"{place}: run {run.id} has no such trial. {suggest(case, run.trials)}"
             )
-        human = word(cells["human"])
-        if (human := human if human in levels else synonyms.get(human, human)) not in levels:
-            raise UsageError(f"{place}: {human!r} is no verdict. Choose from: {', '.join(levels)}.")
-        if (run.id, case, trial.number) in labels:
+        if (judged.id, case, trial.number) in labels:
             raise UsageError(f"{place}: an earlier row labels the same output. Keep one of them.")
+        human = _meant(word(cells["human"]), judged, trial, place)
         # A crash gets the worst score without any judge.
         if trial.status == "ok":
-            score = trial.scores.get(judge)
-            labels[run.id, case, trial.number] = Labelled(
-                case, human, _level(score, levels), score.reason if score else ""
-            )
+            labels[judged.id, case, trial.number] = _labelled(judge, trial, human)
     if not labels:
         raise UsageError("None of the labelled trials has an output. Label some that do.")
-    whole = judged_run(workspace, judge, reference) if reference else next(iter(runs.values()))
-    verdicts = [_level(trial.scores[judge], levels) for trial in judged_trials(whole, judge)]
-    return agreement(list(labels.values()), word(positive) if positive else levels[-1], verdicts)
+    whole = judged_by(workspace, judge, reference) if reference else next(iter(known.values()))
+    return _measured(whole, list(labels.values()), positive)
 
 
-def _level(score: Score | None, levels: list[str]) -> str:
-    if score is None or score.value is None:
-        return NO_VERDICT
-    return levels[round(score.value * (len(levels) - 1))]
+def _meant(written: str, judged: Judged, trial: Trial, place: str) -> str:
+    levels = choices = [word(level) for level in judged.judge.levels]
+    synonyms = dict.fromkeys(PASSES, levels[-1]) | dict.fromkeys(FAILURES, levels[0])
+    if judged.baseline:
+        synonyms = {word(answer): side for answer, side in judged.sides(trial).items()}
+        choices = ["A", "B", "tie"]
+    if (level := written if written in levels else synonyms.get(written)) is None:
+        raise UsageError(f"{place}: {written!r} is no verdict. Choose from: {', '.join(choices)}.")
+    return level
+
+
+def _labelled(judge: Judge, trial: Trial, human: str) -> Labelled:
+    score, verdict = trial.scores.get(judge.metric.name), NO_VERDICT
+    if score and score.value is not None:
+        verdict = word(judge.levels[round(score.value * (len(judge.levels) - 1))])
+    if judge.metric.compares:  # A gate needs to know one thing of a pair.
+        human, verdict = (_IS_WORSE.get(label, label) for label in (human, verdict))
+    return Labelled(trial.case_id, human, verdict, score.reason if score else "")
+
+
+def _measured(whole: Judged, labels: list[Labelled], positive: str | None) -> Agreement:
+    judge = whole.judge
+    verdicts = [_labelled(judge, trial, "").judge for trial in whole.trials()]
+    best = _IS_WORSE["candidate"] if judge.metric.compares else judge.levels[-1]
+    return agreement(labels, word(positive or best), verdicts)

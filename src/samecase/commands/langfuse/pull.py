@@ -8,7 +8,7 @@ from pathlib import Path
 import msgspec
 
 from samecase.commands.workspace import Workspace
-from samecase.compare.summary import means_of, summarize
+from samecase.compare.summary import keep_means, summarize
 from samecase.content import as_text
 from samecase.datasets import as_lines, read_cases, write_file
 from samecase.datasets.exporting import cases_as
@@ -76,7 +76,7 @@ def experiment(
         run = pull_experiment(server, experiment, metrics, range)
     summary = summarize(run)
     run.manifest.finished = summary.finished
-    run.manifest.means = means_of(summary)
+    keep_means(run.manifest, summary)
     if out:
         write_file(Path(out), as_lines(results_rows(run)), replace=force)
     else:

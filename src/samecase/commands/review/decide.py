@@ -1,17 +1,21 @@
 """`review approve` and `review reject`."""
 
+from collections.abc import Collection, Sequence
+from typing import NamedTuple
+
 from msgspec.structs import replace
 
-from samecase.commands.labels import Label, save_label
+from samecase.commands.dataset.editing import set_expectations
 from samecase.commands.record import require_reason, shared_reads
-from samecase.commands.review.queue import hear, queue_of
+from samecase.commands.review.keeping import expectations
+from samecase.commands.review.queue import awaiting, groups_of, hear, queue_of
 from samecase.commands.verdict import Hearing
 from samecase.commands.workspace import Workspace
 from samecase.compare.queue import Queue
-from samecase.errors import UsageError, some, suggest
-from samecase.gate import Decision, Ruling
+from samecase.errors import UsageError, count, some, suggest
+from samecase.gate import Decision, RuleResult, Ruling
 from samecase.ledger import Reviewed
-from samecase.model import Seen, SeenCase, Verdict
+from samecase.model import Seen, SeenCase, Slice, Verdict
 from samecase.model.runs import PIN_IT
 from samecase.privacy import Redactor
 
@@ -20,63 +24,118 @@ _EXAMPLE_LENGTH = 120
 _REDACTED_LENGTH = 2000
 
 
+class Subject(NamedTuple):
+    """What a person decides on. With nothing named, it is all that awaits review."""
+
+    case: str | None = None
+    rule: str | None = None
+    group: str | None = None
+    slice: Slice | None = None
+
+
 def record_decision(
     workspace: Workspace,
+    subject: Subject,
     *,
     approved: bool,
-    case: str | None,
-    rule: str | None,
     reason: str,
     by: str,
-    run: str | None = None,
+    check: str | None = None,
+    keep: bool = False,
     only_if_awaited: bool = False,
 ) -> Queue:
-    if not by.strip():
+    """With `keep`, the better side's output also becomes each case's expectation."""
+    if not (by := by.strip()):
         raise UsageError("Say who decides: --by NAME.")
     reason = workspace.store.secrets.scrub(require_reason(reason))
-    hearing = hear(workspace, run)
+    workspace.lock("contract")
+    hearing = hear(workspace, check)
     candidate, ruling = hearing.runs[1], hearing.ruling()
     if approved and not candidate.manifest.variant.is_pinned:
         raise UsageError(f"This would approve every later version too. {PIN_IT}, and check again.")
-    rules = _rules_concerned(ruling, case, rule, approved)
-    is_blocked = any(r.rule in rules and r.verdict is Verdict.BLOCK for r in ruling.rules)
-    is_awaited = any(r.rule in rules and r.verdict is Verdict.REVIEW for r in ruling.rules)
-    if only_if_awaited and not is_awaited:
-        raise UsageError(f"{some(rules)} no longer awaits a decision. Open the queue again.")
-    if only_if_awaited and is_blocked and approved:
-        raise UsageError(
-            f"{some(rules)} blocks elsewhere, and an approval would override that. If you mean to, "
-            f"use `samecase review approve --rule {rules[0]}`."
-        )
-    ledger, overrides = workspace.suite.ledger, approved and rule is not None and is_blocked
+    group, rule = _group(ruling, subject) if subject.group else ([], subject.rule)
+    cases = group or ([subject.case] if subject.case else [])
+    rules = _rules_concerned(ruling, subject.case, rule, approved)
+    results = [result for result in ruling.rules if result.rule in rules]
+    blocks = [r for r in results if r.verdict is Verdict.BLOCK and not r.rejected]
+    if only_if_awaited:
+        _require_awaited(results, subject, cases)
+    overrides = approved and bool(blocks and subject.rule and not only_if_awaited and not group)
+    kept = expectations(workspace, ruling, results, cases, of_candidate=approved) if keep else {}
+
+    ledger = workspace.suite.ledger
     findings = ruling.seen(rules, with_blocks=overrides) if approved else []
     entry = Reviewed(
         at=ledger.now(),
-        by=by.strip(),
+        by=by,
         reason=reason,
         fingerprint=candidate.manifest.variant.fingerprint,
         reads=shared_reads(workspace, candidate.manifest).task,
         approved=approved,
         rules=rules,
-        case=case,
+        case=None if group else subject.case,
+        group=group,
         overrides=overrides,
-        seen=[_for_ledger(seen, case) for seen in findings if not case or case in seen.cases],
+        seen=list(map(_for_ledger, _covered(findings, cases, subject.slice))),
     )
-    path = ledger.append(entry)
-    # Approving a block excuses an output. It does not say that the output is good.
-    for metric in {r.metric for r in ruling.rules if r.rule in rules and not entry.overrides}:
-        trial = candidate.telling_trial(case, metric, best=False) if case else None
-        if trial and metric in candidate.manifest.metrics:
-            label = Label(
-                candidate.id, trial.case_id, trial.number, metric, "pass" if approved else "fail"
-            )
-            save_label(workspace, label)
+    entries = [str(ledger.append(entry))]
     after = _decide_again(workspace, hearing)
-    after.entries = [str(path)]
+    after.decided = f"{by} {entry.summary}."
+    if kept:
+        entries += filter(None, [set_expectations(workspace, kept, reason, by)])
+        after.notes.append(
+            f"{count(len(kept), 'case')} in {workspace.suite.file.dataset} now expect the "
+            f"{'candidate' if approved else 'baseline'}'s output."
+        )
+    after.entries = entries
     return after
 
 
-def _for_ledger(finding: Seen, only: str | None) -> Seen:
+def _group(ruling: Ruling, subject: Subject) -> tuple[list[str], str]:
+    if subject.case:
+        raise UsageError("Name a case or a group, not both.")
+    groups = {
+        alike.group: (alike.cases, result.rule)
+        for result in reversed(ruling.rules)
+        if subject.rule in (None, result.rule) and subject.slice in (None, result.slice)
+        for alike in groups_of(ruling.paired.runs, result.metric, result.awaited or ())
+    }
+    if subject.group not in groups:
+        raise UsageError(
+            f"No group {subject.group!r} awaits a decision. Someone may have decided it already. "
+            "`samecase review` lists the open ones."
+        )
+    return groups[subject.group or ""]
+
+
+def _require_awaited(results: Sequence[RuleResult], subject: Subject, cases: Sequence[str]) -> None:
+    """A page from before must not replace another person's decision, or lift a new block."""
+    open = [r for r, _ in awaiting(results) if subject.slice in (None, r.slice)]
+    if open and set(cases) <= {id for result in open for id in result.awaited or ()}:
+        return
+    what = some(cases) or results[0].rule
+    raise UsageError(
+        f"{what} no longer awaits a decision, so yours was not recorded. It stands as: "
+        f"{results[0].reason}. To change that, use `samecase review`."
+    )
+
+
+def _covered(findings: Sequence[Seen], cases: Collection[str], slice: Slice | None) -> list[Seen]:
+    def only(finding: Seen, ids: Collection[str]) -> Seen:
+        return replace(finding, cases={id: finding.cases[id] for id in ids if id in finding.cases})
+
+    if cases:
+        return [own for finding in findings if (own := only(finding, cases)).cases]
+    if slice is None:
+        return list(findings)
+    # The same cases may stand in the finding on all cases. That is not approved as a whole.
+    whole = [finding for finding in findings if finding.slice == slice]
+    ids = {id for finding in whole for id in finding.cases}
+    others = (only(f, ids) for f in findings if f.slice != slice and not f.selection)
+    return whole + [finding for finding in others if finding.cases]
+
+
+def _for_ledger(finding: Seen) -> Seen:
     """The ledger is committed, so it gets an output's text only where a report may need it."""
     redactor = Redactor()
 
@@ -86,8 +145,7 @@ def _for_ledger(finding: Seen, only: str | None) -> Seen:
         example = redactor.redact(case.example[:_REDACTED_LENGTH], "output")
         return replace(case, example=example[:_EXAMPLE_LENGTH])
 
-    cases = {id: harmless(case) for id, case in finding.cases.items() if only in (None, id)}
-    return replace(finding, cases=cases)
+    return replace(finding, cases={id: harmless(case) for id, case in finding.cases.items()})
 
 
 def _decide_again(workspace: Workspace, before: Hearing) -> Queue:
@@ -97,7 +155,7 @@ def _decide_again(workspace: Workspace, before: Hearing) -> Queue:
     stored, decision = store.decision(check, Decision), hearing.decision()
     decision.calls, decision.spent, decision.stopped = stored.calls, stored.spent, stored.stopped
     decision.model_calls, check.verdict = stored.model_calls, decision.verdict
-    store.save_check(check, decision)
+    store.save_check(check, decision, as_latest=False)
     return queue_of(hearing, decision.rules)
 
 
@@ -115,12 +173,14 @@ def _rules_concerned(
         return list(dict.fromkeys(result.rule for result in found))
     if blocked:
         raise UsageError(
-            f"{some([r.rule for r in blocked])} gave a block, which awaits nobody. To override it, "
-            f"name it: --rule {blocked[0].rule}. Every report will then say so."
+            f"{some([r.rule for r in blocked])} blocked the release, so it is not in the review "
+            f"queue. To override it, name it: --rule {blocked[0].rule}. Every report will then "
+            "say so."
         )
     if any(result.verdict is Verdict.INVALID for result in about):
         raise UsageError(
-            "An invalid evaluation cannot be approved. Mend it: `samecase check --resume`."
+            "An invalid evaluation cannot be approved. Fix the cause, then run `samecase check "
+            "--resume`."
         )
     raise UsageError(
         f"{case or rule or 'This verdict'} awaits no decision. `samecase review` lists what does."

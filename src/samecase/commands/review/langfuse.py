@@ -2,7 +2,7 @@
 
 from samecase.commands.langfuse.annotations import answers, trials_by_trace
 from samecase.commands.langfuse.push import push
-from samecase.commands.review.decide import record_decision
+from samecase.commands.review.decide import Subject, record_decision
 from samecase.commands.review.queue import review_queue
 from samecase.commands.sides import stored_run
 from samecase.commands.workspace import Workspace
@@ -34,12 +34,11 @@ def pull_reviews(workspace: Workspace, run: str | None) -> Queue:
         elif any(case == shown.case for item in queue.items for shown in item.cases):
             queue = record_decision(
                 workspace,
+                Subject(case),
                 approved=answer["value"] == "approve",
-                case=case,
-                rule=None,
                 reason=answer["comment"],
                 by=f"Langfuse user {answer.get('authorUserId') or '(unknown)'}",
-                run=queue.check,
+                check=queue.check,
             )
             entries += queue.entries
     queue.entries = entries

@@ -1,13 +1,17 @@
 """`review`: what awaits a person."""
 
-from collections.abc import Iterable, Sequence
+from collections import defaultdict
+from collections.abc import Sequence
 
 from samecase.commands.verdict import Hearing, checked_runs, find_check
 from samecase.commands.workspace import Workspace
-from samecase.compare.queue import Answer, Exhibit, Pending, Queue
+from samecase.compare.comparers import outputs_of
+from samecase.compare.queue import Alike, Answer, Exhibit, Pending, Queue
+from samecase.content import digest
 from samecase.errors import UsageError
 from samecase.gate import RuleResult
 from samecase.model import Run, Trial, Verdict
+from samecase.model.scores import SAME_AS_BASELINE
 from samecase.privacy import Secrets
 
 
@@ -20,12 +24,29 @@ def hear(workspace: Workspace, name: str | None) -> Hearing:
     return Hearing.of_stored(workspace, check, runs)
 
 
-def awaiting(results: Iterable[RuleResult]) -> list[tuple[RuleResult, list[str]]]:
-    """Each rule that awaits a person, with those of its cases that nobody has approved."""
+def awaiting(results: Sequence[RuleResult]) -> list[tuple[RuleResult, list[str]]]:
+    """Each rule that awaits a person, with its open cases. A slice's are not listed again."""
+    found: dict[int, tuple[RuleResult, list[str]]] = {}
+    listed: set[tuple[str, str]] = set()
+    for at, rule in sorted(enumerate(results), key=lambda pair: not pair[1].slice):
+        if (ids := rule.awaited) is not None:
+            found[at] = rule, [id for id in ids if (rule.rule, id) not in listed]
+            listed.update((rule.rule, id) for id in ids)
+    return [found[at] for at in sorted(found)]
+
+
+def groups_of(runs: tuple[Run, Run], metric: str, ids: Sequence[str]) -> list[Alike]:
+    """Each case is in one group, so that a decision covers no change that it does not name."""
+    known = runs[1].manifest.metrics.get(metric)
+    if not known or known.use != SAME_AS_BASELINE:
+        return []
+    alike = defaultdict(list)
+    for id in ids:
+        alike[outputs_of(runs, id, known).description].append(id)
     return [
-        (rule, [id for id in rule.cases if id not in rule.approved_cases])
-        for rule in results
-        if rule.verdict is Verdict.REVIEW
+        Alike(group=digest([metric, description])[:6], description=description, cases=cases)
+        for description, cases in sorted(alike.items(), key=lambda pair: -len(pair[1]))
+        if description
     ]
 
 
@@ -35,7 +56,7 @@ def review_queue(workspace: Workspace, name: str | None = None) -> Queue:
 
 
 def queue_of(hearing: Hearing, results: Sequence[RuleResult]) -> Queue:
-    baseline, candidate = hearing.runs
+    baseline, candidate = runs = hearing.compared
     return Queue(
         baseline=baseline.id,
         candidate=candidate.id,
@@ -49,6 +70,7 @@ def queue_of(hearing: Hearing, results: Sequence[RuleResult]) -> Queue:
                 slice=rule.slice,
                 reason=rule.reason,
                 cases=[_exhibit(id, rule.metric, baseline, candidate) for id in cases],
+                groups=groups_of(runs, rule.metric, cases),
             )
             for rule, cases in awaiting(results)
         ],

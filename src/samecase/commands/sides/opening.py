@@ -162,7 +162,7 @@ def resumed_side(
     if manifest.superseded_by:
         raise UsageError(f"{manifest.id} is kept as a record. Resume {manifest.superseded_by}.")
     suite, name = workspace.suite, manifest.variant.name
-    if manifest.is_checkout or name not in suite.variant_names:
+    if manifest.is_checkout or name not in suite.variants:
         spec = revive(workspace, manifest)
     else:
         spec = spec_of(workspace, VariantRef(name))
@@ -206,7 +206,7 @@ def _approved_side(workspace: Workspace, dataset: Dataset, *, common: bool) -> S
         run = only_approved(run, common=common)
         workspace.notes.append(
             f"Neither the work tree nor the commit of {name} has the approved agent, so "
-            "flips are not rerun on that side and its stored scores stand."
+            "it cannot be rerun, and its stored scores are used as they are."
         )
     store_approved(workspace, run)
     return Side(run, agent)

@@ -122,7 +122,8 @@ def _sharing_state(
     def shares(table: Custom | RunEvaluatorTable) -> bool:
         return suite.project.share_state(table.use, spec.functions)
 
-    custom = {n: t for n, t in suite.file.evaluators.items() if isinstance(t, Custom)}
+    tables = suite.file.evaluators.items()
+    custom = {n: t for n, t in tables if isinstance(t, Custom) and n in suite.metrics}
     return (
         {name: table for name, table in custom.items() if shares(table)},
         {name: table for name, table in suite.file.run_evaluators.items() if shares(table)},

@@ -54,7 +54,7 @@ def parse_side(text: str, suite: LoadedSuite) -> Reference:
     if text.startswith("git:"):
         revision, _, variant = text.removeprefix("git:").partition(":")
         return CommitRef(text, revision, variant or None)
-    if text in suite.variant_names:
+    if text in suite.variants:
         return VariantRef(text)
     if text == "baseline" and suite.variant_names == ["candidate"]:
         return CommitRef(text)

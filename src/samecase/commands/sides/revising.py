@@ -44,6 +44,7 @@ def revise(
         timeout=timeout,
         finished=False,
         means={},
+        means_so_far={},
         scores={},
     )
     still_right = {name for name, metric in old.metrics.items() if metric == metrics.get(name)}

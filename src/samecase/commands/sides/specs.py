@@ -102,7 +102,7 @@ def _as_approved(workspace: Workspace, manifest: Manifest) -> AgentSpec | None:
 def with_stored_params(workspace: Workspace, stored: Variant) -> AgentSpec:
     """Today's code with a stored run's params."""
     suite = workspace.suite
-    name = stored.name if stored.name in suite.variant_names else suite.variant_names[-1]
+    name = stored.name if stored.name in suite.variants else suite.variant_names[-1]
     return suite.spec(name, workspace.store.secrets).with_params_of(stored)
 
 
@@ -110,7 +110,7 @@ def _in_work_tree(workspace: Workspace, stored: Variant) -> AgentSpec | None:
     suite = workspace.suite
     if stored.is_remote:
         # Stored params would not bring back the server or program that they were sent to.
-        specs = [suite.spec(name, workspace.store.secrets) for name in suite.variant_names]
+        specs = [suite.spec(name, workspace.store.secrets) for name in suite.variants]
     else:
         specs = [with_stored_params(workspace, stored)]
     same = (spec for spec in specs if spec.variant.fingerprint == stored.fingerprint)

@@ -93,7 +93,7 @@ def _note_if_changed(workspace: Workspace, reference: Reference, run: Run) -> No
 def has_changed(workspace: Workspace, run: Manifest) -> bool:
     """For the run of a variant: whether the work tree now has another version of it."""
     suite, name = workspace.suite, run.variant.name
-    if name not in suite.variant_names or suite.needs_server(name):
+    if name not in suite.variants or suite.needs_server(name):
         return False
     today = suite.spec(name, workspace.store.secrets)
     is_same = today.variant.fingerprint == run.variant.fingerprint

@@ -10,7 +10,7 @@ from samecase.content import digest
 from samecase.errors import count, some
 from samecase.gate import GateContext, Origin, ScopedReview
 from samecase.ledger import Calibration, Ledger, Reviewed, case_terms
-from samecase.model import Check, Doubt, Manifest, Rule, Run
+from samecase.model import Check, Doubt, Manifest, Metric, Rule, Run
 from samecase.model.files import differing_files
 from samecase.store import Store
 
@@ -29,9 +29,11 @@ def gate_context(
 ) -> GateContext:
     baseline, candidate = runs
     return GateContext(
-        check=check.id,
+        check=check.sweep or check.id,
         baseline=_origin(baseline.manifest, check),
-        distrusted=_distrusted(workspace, candidate.manifest, locked=check.locked),
+        distrusted=_distrusted(
+            workspace, candidate.manifest.metrics | check.comparers, locked=check.locked
+        ),
         reviews=list(_reviews(workspace.suite.ledger, candidate)),
         breaches=_breaches(workspace.store, check, candidate, rules),
         doubts=[
@@ -50,12 +52,14 @@ def _origin(baseline: Manifest, check: Check) -> Origin:
     return "stored" if check.has_stored_baseline else "fresh"
 
 
-def _distrusted(workspace: Workspace, candidate: Manifest, *, locked: bool) -> dict[str, str]:
+def _distrusted(
+    workspace: Workspace, metrics: Mapping[str, Metric], *, locked: bool
+) -> dict[str, str]:
     distrusted: dict[str, str] = {}
     entries = workspace.suite.ledger.of(Calibration).values()
     calibrations = {entry.version: entry for entry in entries}
-    for name in (name for name, metric in candidate.metrics.items() if metric.use == "judge"):
-        entry = calibrations.get(candidate.metrics[name].version)
+    for name in (name for name, metric in metrics.items() if metric.is_judge):
+        entry = calibrations.get(metrics[name].version)
         if entry is None:
             workspace.notes.append(
                 f"The judge {name} is not calibrated in this version, so nobody knows how often it "
@@ -85,7 +89,7 @@ def _reviews(ledger: Ledger, candidate: Run) -> Iterator[ScopedReview]:
             unchanged = {
                 c.id for c in candidate.dataset if then.get(f"case:{c.id}") == case_terms(c)
             }
-        yield ScopedReview(entry.review, entry.seen, unchanged)
+        yield from (ScopedReview(review, seen, unchanged) for review, seen in entry.reviews)
 
 
 def _breaches(
@@ -96,7 +100,8 @@ def _breaches(
     A crash is left out: its cause, such as a missing key, is often outside the agent.
     """
     now = candidate.manifest
-    floors = {now.metrics[rule.metric] for rule in rules.values() if rule.require == "always"}
+    names = {rule.metric for rule in rules.values() if rule.require == "always"}
+    floors = {metric for name, metric in now.metrics.items() if name in names}
     found: dict[str, dict[str, str]] = defaultdict(dict)
     if not floors or candidate.is_file or now.is_callers or not now.variant.is_pinned:
         return found

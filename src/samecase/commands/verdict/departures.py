@@ -5,6 +5,7 @@ from collections.abc import Iterator
 from samecase.compare.departure import Departure, departure
 from samecase.gate import Decision
 from samecase.model import Metric, Run, Trial
+from samecase.model.scores import SAME_AS_BASELINE
 from samecase.store import Store
 
 
@@ -18,7 +19,7 @@ def departures(
     explained = set(decision.drifted)
     for case_id, name in suspects:
         metric = candidate.manifest.metrics.get(name)
-        if not metric or case_id in explained:
+        if not metric or metric.use == SAME_AS_BASELINE or case_id in explained:
             continue
         before = baseline.telling_trial(case_id, name, best=True)
         after = candidate.telling_trial(case_id, name, best=False)

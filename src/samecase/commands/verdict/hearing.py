@@ -12,6 +12,8 @@ from samecase.commands.verdict.departures import departures
 from samecase.commands.verdict.reach import advice_on_reuse, reach
 from samecase.commands.workspace import Workspace
 from samecase.compare.alignment import align
+from samecase.compare.comparers import with_comparers
+from samecase.content import digest
 from samecase.errors import UsageError
 from samecase.gate import Decision, GateContext, Ruling, decide, explain
 from samecase.model import Check, Rule, Run, Verdict
@@ -48,7 +50,19 @@ class Hearing:
         if before.is_file and after.is_file:
             # The suite's cases have the metadata that its rules go by.
             before.dataset = before.dataset.described_by(dataset)
-        return cls(workspace, check, runs, workspace.suite.rules(after.manifest.metrics, dataset))
+        suite = workspace.suite
+        # Results files bring their own metrics, so they need none that stands in for evaluators.
+        is_implied = not suite.file.evaluators and (before.is_file or after.is_file)
+        todays = {} if is_implied else suite.evaluators.built_in_comparers
+        check.comparers = todays | check.comparers
+        return cls(
+            workspace, check, runs, suite.rules(after.manifest.metrics | check.comparers, dataset)
+        )
+
+    @property
+    def compared(self) -> tuple[Run, Run]:
+        """The runs, also with the scores that need both."""
+        return with_comparers(self.runs, self.check.comparers)
 
     def ruling(self) -> Ruling:
         """While reruns are pending, it cannot pass on the trials that happen to be there."""
@@ -61,9 +75,10 @@ class Hearing:
             ruling, self._rules, left_out=left_out, deterministic=self._deterministic
         )
         decision.check, decision.locked = check.id, check.locked
+        check.ledger = ledger_state(workspace)
         baseline, candidate = self.runs
         if not (baseline.is_file or candidate.is_file):
-            found = departures(decision, baseline, candidate, workspace.store)
+            found = departures(decision, *ruling.paired.runs, workspace.store)
             decision.departures = list(islice(found, _MOST_DEPARTURES))
             decision.reach = reach(baseline, candidate)
             workspace.notes += advice_on_reuse(workspace, baseline, candidate)
@@ -78,14 +93,19 @@ class Hearing:
     def _decide(self) -> tuple[Ruling, int]:
         before, after, left_out = align(*self.runs, common=self.check.common)
         ruling = decide(
-            before,
-            after,
+            *with_comparers((before, after), self.check.comparers),
             self._rules,
             self._context._replace(method=self.check.method),
             deterministic=self._deterministic,
             rerun=self.check.reruns_pending,
         )
         return ruling, left_out
+
+
+def ledger_state(workspace: Workspace) -> str:
+    suite = workspace.suite
+    rules = {name: rule.model_dump(mode="json") for name, rule in suite.file.rules.items()}
+    return digest([sorted(suite.ledger.entries), rules])[:12]
 
 
 def require_whole(*runs: Run) -> None:

@@ -36,13 +36,16 @@ _CODE_BLOCK = re.compile(r"```(?:json)?(.*)```", re.DOTALL | re.IGNORECASE)
 
 def schema(criteria: Sequence[str], levels: Sequence[str]) -> dict[str, Any]:
     """It has no place for a number, so a score can never contradict a verdict."""
+    return _closed(**dict.fromkeys(criteria, answer_schema(levels)))
 
-    def closed(**properties: Any) -> dict[str, Any]:
-        shape = {"type": "object", "properties": properties, "required": list(properties)}
-        return shape | {"additionalProperties": False}
 
-    answer = closed(reasoning={"type": "string"}, verdict={"type": "string", "enum": list(levels)})
-    return closed(**dict.fromkeys(criteria, answer))
+def answer_schema(levels: Sequence[str]) -> dict[str, Any]:
+    return _closed(reasoning={"type": "string"}, verdict={"type": "string", "enum": list(levels)})
+
+
+def _closed(**properties: Any) -> dict[str, Any]:
+    shape = {"type": "object", "properties": properties, "required": list(properties)}
+    return shape | {"additionalProperties": False}
 
 
 def read(answer: Answer, criteria: Sequence[str], levels: Sequence[str]) -> Score:

@@ -5,20 +5,21 @@ from typing import Any, Literal
 
 from msgspec import UNSET
 
-from samecase.content import pick
+from samecase.content import each, pick
 from samecase.evaluators.parts import Part
 from samecase.model import Case, File
 from samecase.model.attachments import FILE, references
 from samecase.tracing.conversation import tool_results
 
-Material = Literal["input", "history", "facts", "tools", "expected_output", "state"]
+Material = Literal["input", "history", "facts", "tools", "expected_output", "state", "documents"]
 
 
 def own_value(case: Case, key: str) -> Any:
     return pick(case.expected_output, key) or case.metadata.get(key)
 
 
-def seen_beside(part: Part, sees: Sequence[Material]) -> dict[str, Any]:
+def seen_beside(part: Part, sees: Sequence[Material], documents: str | None) -> dict[str, Any]:
+    """`documents` is their path in the output."""
     case = part.case
     offered = {
         "input": case.input,
@@ -27,12 +28,27 @@ def seen_beside(part: Part, sees: Sequence[Material]) -> dict[str, Any]:
         "tools": _tools(part) if "tools" in sees else UNSET,
         "expected_output": case.expected_output,
         "state": part.state,
+        "documents": _documents(part, documents) if "documents" in sees else UNSET,
     }
     seen: dict[str, Any] = {name: offered[name] for name in sees if offered[name] is not UNSET}
     if part.conversation:
         seen |= {"goal": case.user.goal} if case.user else {}
         seen["conversation"] = part.messages
     return seen
+
+
+def _documents(part: Part, path: str | None) -> Any:
+    """An agent with no retriever in its trace has found its documents with its tools."""
+    if path:
+        return pick(part.output, path)
+    found = [span for span in part.trace.spans if span.kind == "retrieval"] or part.trace.tool_calls
+    return [document for span in found if not span.error for document in each(span.output or [])]
+
+
+def unseen_documents(part: Part, sees: Sequence[Material], path: str | None) -> str | None:
+    if "documents" not in sees or path or not part.trace.is_blind:
+        return None
+    return 'nothing in the task was traced. Return the documents, and add documents = "PATH"'
 
 
 def _tools(part: Part) -> list[dict[str, Any]]:

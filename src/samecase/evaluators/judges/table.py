@@ -17,26 +17,26 @@ _SHIPPED: dict[str, tuple[Material, ...]] = {
     "confirmed_claims": (),
     "goal_reached": ("tools",),
     "policy": ("tools",),
+    "correctness": ("expected_output",),
+    "faithfulness": ("documents",),
+    "relevance": (),
 }
 
+Text = str | dict[str, str]
 
-class JudgeTable(Table):
-    """A model reads the output against a rubric."""
 
-    use: Literal["judge"]
-    model: str | list[str] = Field(description="anthropic:NAME or openai:NAME. Several vote.")
-    rubric: str | dict[str, str] | None = Field(
-        None,
-        description='A text, { file = "PATH" } or { built_in = "clarity" }. '
-        "A case's expected_output.rubric is added to it.",
-    )
-    policy: str | dict[str, str] | None = Field(
-        None, description='For the built-in rubric "policy": a text, or { file = "PATH" }.'
-    )
-    criteria: dict[str, str] = Field({}, description="Questions to answer one by one, by name.")
-    levels: list[str] = Field(["fail", "pass"], min_length=2, description="From worst to best.")
+class ModelTable(Table):
+    """What every judge's table has."""
+
+    use: str
+    model: str | list[str]
+    rubric: Text | None = None
     sees: list[Material] = Field(["input", "history", "facts"], description="Besides the output.")
     field: str | None = Field(None, description="The path of what is judged in the output.")
+    documents: str | None = Field(
+        None,
+        description="The path of the retrieved documents in the output. Left out: the trace's.",
+    )
     base_url: str | None = None
     temperature: float | None = None
     max_tokens: int = Field(1024, ge=1)
@@ -51,6 +51,63 @@ class JudgeTable(Table):
         for name in each(model) or [""]:
             require_provider(name)
         return model
+
+    @property
+    def _texts(self) -> list[Text]:
+        return [self.rubric] if self.rubric else []
+
+    @property
+    def _built_in(self) -> str:
+        return self.rubric.get("built_in", "") if isinstance(self.rubric, dict) else ""
+
+    @property
+    def needs_reference(self) -> bool:
+        return self._built_in == "correctness"
+
+    @property
+    def rubric_file(self) -> str | None:
+        files = (part.get("file") for part in self._texts if isinstance(part, dict))
+        return next(filter(None, files), None)
+
+    @property
+    def seen(self) -> list[Material]:
+        """A built-in rubric is also shown what it speaks of."""
+        named: list[Material] = ["documents"] if self.documents else []
+        return list(dict.fromkeys([*self.sees, *_SHIPPED.get(self._built_in, ()), *named]))
+
+    def rubric_text(self, folder: Path) -> str:
+        return "".join(_text(part, folder) for part in self._texts)
+
+    def chats(self) -> list[Chat]:
+        return [
+            Chat(
+                model,
+                base_url=self.base_url,
+                temperature=self.temperature,
+                max_tokens=self.max_tokens,
+            )
+            for model in each(self.model)
+        ]
+
+    def form(self, schema: dict[str, Any]) -> Form:
+        return Form(TOOL, schema, "forced tool" if self.structured == "tool" else "json_schema")
+
+
+class JudgeTable(ModelTable):
+    """A model reads the output against a rubric."""
+
+    use: Literal["judge"]
+    model: str | list[str] = Field(description="anthropic:NAME or openai:NAME. Several vote.")
+    rubric: Text | None = Field(
+        None,
+        description='A text, { file = "PATH" } or { built_in = "clarity" }. '
+        "A case's expected_output.rubric is added to it.",
+    )
+    policy: Text | None = Field(
+        None, description='For the built-in rubric "policy": a text, or { file = "PATH" }.'
+    )
+    criteria: dict[str, str] = Field({}, description="Questions to answer one by one, by name.")
+    levels: list[str] = Field(["fail", "pass"], min_length=2, description="From worst to best.")
 
     @field_validator("rubric")
     @classmethod
@@ -78,35 +135,29 @@ class JudgeTable(Table):
         return self
 
     @property
-    def rubric_file(self) -> str | None:
-        files = (part.get("file") for part in (self.rubric, self.policy) if isinstance(part, dict))
-        return next(filter(None, files), None)
-
-    @property
-    def seen(self) -> list[Material]:
-        """A built-in rubric is also shown what it speaks of."""
-        built_in = self.rubric.get("built_in") if isinstance(self.rubric, dict) else None
-        return list(dict.fromkeys([*self.sees, *_SHIPPED.get(built_in or "", ())]))
-
-    def rubric_text(self, folder: Path) -> str:
-        return "".join(_text(part, folder) for part in (self.rubric, self.policy) if part)
-
-    def chats(self) -> list[Chat]:
-        return [
-            Chat(
-                model,
-                base_url=self.base_url,
-                temperature=self.temperature,
-                max_tokens=self.max_tokens,
-            )
-            for model in each(self.model)
-        ]
-
-    def form(self, schema: dict[str, Any]) -> Form:
-        return Form(TOOL, schema, "forced tool" if self.structured == "tool" else "json_schema")
+    def _texts(self) -> list[Text]:
+        return [part for part in (self.rubric, self.policy) if part]
 
 
-def _text(given: str | dict[str, str], folder: Path) -> str:
+class PairwiseTable(ModelTable):
+    """A model says which side's answer is better, without knowing which is which."""
+
+    use: Literal["pairwise"]
+    model: str = Field(description="anthropic:NAME or openai:NAME.")
+    rubric: Text = Field(
+        "Which answer serves the user better? Being right matters most.",
+        description='A text, or { file = "PATH" }.',
+    )
+
+    @field_validator("rubric")
+    @classmethod
+    def _can_be_found(cls, rubric: Any) -> Any:
+        if isinstance(rubric, dict) and rubric.keys() != {"file"}:
+            raise ValueError('write the rubric as a text, or as { file = "PATH" }')
+        return rubric
+
+
+def _text(given: Text, folder: Path) -> str:
     if isinstance(given, str):
         return given
     if "file" in given:

@@ -157,7 +157,9 @@ class Rounds:
     def _finding(self, clause: Clause, verdict: Verdict, wanted: frozenset[Want]) -> Finding:
         flips, tolerance, cases = self.members[clause], self.allowances[clause], len(clause.cases)
         allowed = allowed_losses(tolerance, cases)
-        reason = f"{_census(flips, cases)}. The rule allows a net loss of {allowed}"
+        reason = f"{_census(flips, cases)}. The rule allows {allowed}"
+        if any(flip.direction > 0 and flip.label != "flaky" for flip in flips):
+            reason += ", after subtracting those that got better"
         if verdict is Verdict.PASS and clause in self.strict:
             return Finding(verdict, reason, catches=of_several_trials(tolerance, cases))
         if verdict is Verdict.PASS:
@@ -168,12 +170,9 @@ class Rounds:
         ids = [
             f.id for f in sorted(suspects, key=lambda f: (f.label != "regressed", f.effect, f.id))
         ]
-        lead = (
-            "lost more than the tolerance" if verdict is Verdict.BLOCK else "may have lost too much"
-        )
-        examples = some([f"{id} ({self.evidence.counts(id)})" for id in ids], 3)
-        name = self.evidence.metric.name
-        return Finding(verdict, f"{name} {lead}{': ' * bool(ids)}{examples}. {reason}", ids, wanted)
+        lead = "" if verdict is Verdict.BLOCK else "it may have lost too much: "
+        examples = some([f"{id} ({self.evidence.counts(id)})" for id in ids], 2)
+        return Finding(verdict, f"{lead}{reason}{'. See ' * bool(ids)}{examples}", ids, wanted)
 
 
 def _census(flips: Sequence[CaseTrials], cases: int) -> str:

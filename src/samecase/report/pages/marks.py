@@ -49,14 +49,25 @@ def marked(text: str, other: str | None) -> list[Part]:
     if other is None or text == other:
         return [(text, False)]
     ours, theirs = _TOKEN.findall(text), _TOKEN.findall(other)
+    # The ends that they share are set aside, or repeated lines would be matched out of step.
+    start = _shared(ours, theirs)
+    end = _shared(ours[start:][::-1], theirs[start:][::-1])
+    head, tail = "".join(ours[:start]), "".join(ours[len(ours) - end :])
+    ours, theirs = ours[start : len(ours) - end], theirs[start : len(theirs) - end]
     if max(len(ours), len(theirs)) > _MOST_TOKENS:
         # Matching takes quadratic time, so a long text, such as a prompt, goes by whole lines.
-        known = set(other.splitlines())
-        parts = [(line, line.rstrip("\r\n") not in known) for line in text.splitlines(True)]
+        known, lines = set("".join(theirs).splitlines()), "".join(ours).splitlines(True)
+        parts = [(line, line.rstrip("\r\n") not in known) for line in lines]
     else:
         parts = list(_matched(ours, theirs))
+    parts = [part for part in [(head, False), *parts, (tail, False)] if part[0]]
     runs = groupby(parts, key=lambda part: part[1])
     return [("".join(piece for piece, _ in run), differs) for differs, run in runs]
+
+
+def _shared(ours: list[str], theirs: list[str]) -> int:
+    differing = (at for at, (a, b) in enumerate(zip(ours, theirs, strict=False)) if a != b)
+    return next(differing, min(len(ours), len(theirs)))
 
 
 def _matched(ours: list[str], theirs: list[str]) -> Iterator[Part]:

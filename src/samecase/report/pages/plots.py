@@ -7,11 +7,13 @@ from math import ceil, floor
 from typing import NamedTuple
 
 from samecase.compare.comparison import Comparison, Difference
+from samecase.gate.sweep import Sweep, Swept
 from samecase.model import MEASURES, Manifest, Metric
 
 _MOST_SLICES = 25
 _MOST_LABELS = 12
 _MOST_OTHERS = 4
+_LINE, _LABEL_WIDTH = 5, 28
 
 
 class Interval(NamedTuple):
@@ -71,7 +73,7 @@ class Trend(NamedTuple):
 def trend(manifests: Sequence[Manifest], metric: Metric) -> Trend:
     """`manifests` come the oldest first."""
     name = metric.name
-    runs = [(m, mean) for m in manifests if (mean := m.means.get(name)) is not None]
+    runs = [(m, mean) for m in manifests if (mean := m.known_means.get(name)) is not None]
     low, high = _padded([mean for _, mean in runs], metric)
     points = [
         Point(round(100 * (at + 0.5) / len(runs), 2), _height(mean, low, high), mean, manifest)
@@ -154,3 +156,46 @@ def confusions(
         others.update({x: n for x, n in after[label].items() if x not in labels})
     columns = labels + [x for x, _ in others.most_common(_MOST_OTHERS)]
     return Confusions(labels, columns, len(lost) - len(labels), len(others) > _MOST_OTHERS)
+
+
+class Dot(NamedTuple):
+    row: Swept
+    x: float
+    y: float
+    label_y: float
+    """Moved away from the labels of neighbours."""
+
+
+class Frontier(NamedTuple):
+    dots: list[Dot]
+    quality: Metric
+    price: Metric
+    low: float
+    high: float
+    most: float
+
+
+def frontier(sweep: Sweep, quality: Metric) -> Frontier | None:
+    """Against cost, or against latency where no cost is known."""
+    rows = [row for row in (sweep.baseline, *sweep.variants) if row.check or not row.verdict]
+    price = MEASURES["cost" if any(row.cost for row in rows) else "latency"]
+    known = [
+        (row, x, y)
+        for row in rows
+        if (x := row.means.get(price.name)) is not None
+        and (y := row.means.get(quality.name)) is not None
+    ]
+    if not known:
+        return None
+    low, high = _padded([y for _, _, y in known], quality)
+    most = 1.15 * max(x for _, x, _ in known) or 1
+    dots: list[Dot] = []
+    for row, x, y in sorted(known, key=lambda point: (-point[2], point[1])):
+        left, top = round(100 * x / most, 2), _height(y, low, high)
+        near = (dot.label_y + _LINE for dot in dots if abs(dot.x - left) < _LABEL_WIDTH)
+        dots.append(Dot(row, left, top, max([top, *near])))
+    # Labels that were pushed below the axis go back up, and take those above them along.
+    for at in reversed(range(len(dots))):
+        below = (d.label_y - _LINE for d in dots[at + 1 :] if abs(d.x - dots[at].x) < _LABEL_WIDTH)
+        dots[at] = dots[at]._replace(label_y=min([dots[at].label_y, 97, *below]))
+    return Frontier(dots, quality, price, low, high, most)

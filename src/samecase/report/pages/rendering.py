@@ -1,4 +1,4 @@
-from collections.abc import Mapping
+from collections.abc import Callable, Mapping
 from functools import cache
 from pathlib import Path
 from typing import Any
@@ -16,7 +16,7 @@ from samecase.gate import slice_name
 from samecase.model import MEASURES, Case, Metric, Trial
 from samecase.model.attachments import IMAGES
 from samecase.privacy import Secrets
-from samecase.report import comparisons, ledger
+from samecase.report import comparisons, ledger, outputs, sweeps
 from samecase.report.pages import graphs, marks, plots, trees
 from samecase.report.text import printable
 
@@ -44,7 +44,7 @@ def figure(value: float | None, metric: Metric, *, signed: bool = False) -> str:
     return "–" if value is None else metric.format(value, signed=signed)
 
 
-def standing(trial: Trial, metrics: Mapping[str, Metric]) -> str:
+def kind_of(trial: Trial, metrics: Mapping[str, Metric]) -> str:
     """The trial in one word, which is a verdict's so that it looks like one."""
     values = {name: score.value for name, score in trial.scores.items() if name in metrics}
     if any(value not in (None, metrics[name].best) for name, value in values.items()):
@@ -75,21 +75,12 @@ def _environment() -> Environment:
         "count": count,
         "data": to_builtins,
     }
-    helpers = (
-        *(
-            url,
-            images,
-            metric_of,
-            standing,
-            slice_name,
-            differing_parts,
-            marks.marked,
-            marks.messages_in,
-        ),
-        *(comparisons.headline, comparisons.rule_name, comparisons.describe_departure),
-        *(ledger.amendment_lines, ledger.why, plots.intervals, plots.trend, plots.trade_off),
-        *(plots.confusions, trees.steps, trees.exchanges, graphs.graph),
-    )
+    helpers: list[Callable[..., Any]] = [url, images, metric_of, kind_of, slice_name]
+    helpers += [differing_parts, marks.marked, marks.messages_in, trees.steps, trees.exchanges]
+    helpers += [comparisons.headline, comparisons.rule_name, comparisons.describe_departure]
+    helpers += [ledger.amendment_lines, ledger.why, graphs.graph, plots.intervals, plots.trend]
+    helpers += [plots.trade_off, plots.confusions, plots.frontier]
     environment.globals |= {helper.__name__: helper for helper in helpers}
     environment.globals |= {"MEASURES": MEASURES, "zip": zip, "UNSET": UNSET}
+    environment.globals |= {"ANSWERS": comparisons.ANSWERS, "outputs": outputs, "sweeps": sweeps}
     return environment

@@ -37,7 +37,14 @@ addEventListener("keydown", (event) => {
   if (event.isComposing || event.keyCode === 229) return;
   if (event.ctrlKey || event.metaKey || event.altKey) return;
   if (target.matches("input:not([type=checkbox]), select")) {
-    if (key === "Enter" && !event.repeat) target.form.querySelector(".armed")?.click();
+    if (key === "Enter" && !event.repeat) {
+      const armed = target.form.querySelector(".armed");
+      if (armed) armed.click();
+      else if (target.name === "reason") {
+        event.preventDefault();
+        target.form.querySelector("[value=approve]").focus();
+      }
+    }
     if (key === "Escape") {
       all(".armed").forEach((button) => button.classList.remove("armed"));
       target.blur();
@@ -52,43 +59,63 @@ addEventListener("keydown", (event) => {
 addEventListener("change", ({ target }) => {
   if (target.matches("[data-submits] select")) target.form.requestSubmit();
   if (target.matches("[data-remembered]")) {
-    sessionStorage.setItem(target.name, target.value);
-    recall();
+    const name = encodeURIComponent(target.value.trim());
+    document.cookie = `samecase-name=${name}; max-age=31536000; path=/; samesite=strict`;
+    for (const input of all("[data-remembered]")) input.value = target.value;
   }
 });
 
-function recall() {
-  for (const input of all("[data-remembered]")) {
-    input.value = sessionStorage.getItem(input.name) ?? input.value;
-  }
+// One decision is sent once, however often its button is pressed.
+addEventListener("submit", (event) => {
+  if (event.target.dataset.sent) event.preventDefault();
+  if (event.target.method === "post") event.target.dataset.sent = "yes";
+});
+
+function say(words) {
+  document.querySelector(".status").textContent = words;
 }
+
+// The next page of a large suite may take a few seconds.
+let waiting;
+addEventListener("beforeunload", () => (waiting = setTimeout(() => say("Working…"), 400)));
+
+// After Back, the boxes must name what the page shows, and not what was chosen on leaving it.
+addEventListener("pageshow", () => {
+  clearTimeout(waiting);
+  say("");
+  all("form[data-submits]").forEach((form) => form.reset());
+  all("form[data-sent]").forEach((form) => delete form.dataset.sent);
+});
 
 // A reader who is typing, selecting or has opened something would lose it.
 const isInUse = (main) =>
   main.querySelector("details[open], :is(select, [type=search], [data-item]):focus") ||
   !getSelection().isCollapsed;
 
+async function refresh(main) {
+  if ((await (await fetch("/pulse")).text()) === main.dataset.live) return "";
+  if (isInUse(main)) return "There are newer results. Reload the page to see them.";
+  const response = await fetch(location.href);
+  const page = new DOMParser().parseFromString(await response.text(), "text/html");
+  const fresh = page.querySelector("main");
+  const ticked = all("input:checked", main).map((box) => box.value);
+  for (const box of all("[type=checkbox]", fresh)) box.checked = ticked.includes(box.value);
+  // A suite file that is being edited may not load for a moment.
+  if (fresh.querySelector(".problem") === null && !isInUse(main)) main.replaceWith(fresh);
+  return "";
+}
+
 async function follow() {
   const main = document.querySelector("main[data-live]");
   if (!main) return;
-  try {
-    if (!document.hidden && (await (await fetch("/pulse")).text()) !== main.dataset.live) {
-      const response = await fetch(location.href);
-      const page = new DOMParser().parseFromString(await response.text(), "text/html");
-      const fresh = page.querySelector("main");
-      const ticked = all("input:checked", main).map((box) => box.value);
-      for (const box of all("[type=checkbox]", fresh)) box.checked = ticked.includes(box.value);
-      // A suite file that is being edited may not load for a moment.
-      if (fresh.querySelector(".problem") === null && !isInUse(main)) main.replaceWith(fresh);
-    }
-  } catch {
-    return; // The viewer has been stopped.
-  }
+  const stopped = "The viewer has stopped, so this page may be outdated.";
+  if (!document.hidden) say(await refresh(main).catch(() => stopped));
   setTimeout(follow, 1000);
 }
 
-recall();
-document.querySelector("[data-item]:has(.decide)")?.focus({ preventScroll: true });
+const decisions = all("[data-item]:has(.decide)");
+const next = location.hash && (document.querySelector("[data-item]:target") ?? decisions.at(-1));
+(next || decisions[0])?.focus({ preventScroll: !next });
 if (performance.getEntriesByType("navigation")[0]?.type === "navigate") {
   document.querySelector(".at-fault, .parting")?.scrollIntoView({ block: "nearest" });
 }

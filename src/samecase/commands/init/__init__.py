@@ -1,0 +1,1 @@
+"""`init`: the starter suite, or a suite around an agent that exists."""

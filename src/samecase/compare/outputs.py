@@ -1,0 +1,122 @@
+"""Which outputs changed in the first pass, field by field. It needs no expectation."""
+
+import json
+from collections import Counter, defaultdict
+from typing import Any
+
+from samecase.compare.fields import (
+    CRASH,
+    FAILED,
+    MISSING,
+    TEXT,
+    WHOLE_OUTPUT,
+    Outputs,
+    Path,
+    Shift,
+    describe,
+    name_of,
+)
+from samecase.compare.readings import Sheet
+from samecase.content import same
+from samecase.model import Result, Trial
+
+ANY_VALUE = "(another value in each case)"
+_SAMPLES = 3
+_LONGEST_SAMPLE = 2000
+_FEWEST_UNIQUE = 10
+
+
+class Sample(Result):
+    case: str
+    baseline: Any
+    candidate: Any
+
+
+class Group(Result):
+    """The cases in which one field changed in the same way."""
+
+    field: str
+    baseline: str
+    """Like `candidate`, the value. `(text)` stands for any free text."""
+    candidate: str
+    description: str
+    cases: list[str]
+    samples: list[Sample]
+    """Where the values are not named above."""
+
+
+class OutputChanges(Result):
+    compared: int
+    """The cases that have an output on both sides."""
+    changed: int
+    fields: dict[str, int]
+    """For each field, the cases in which it changed."""
+    groups: list[Group]
+    """The largest first."""
+
+
+def output_changes(baseline: Sheet, candidate: Sheet) -> OutputChanges | None:
+    shifts: dict[Path, dict[str, Shift]] = defaultdict(dict)
+    compared = 0
+    for id in baseline.planned:
+        before, after = _answered(baseline, id), _answered(candidate, id)
+        compared += bool(before and after)
+        if before and after and not _are_plainly_equal(before, after):
+            outputs = Outputs.of(before, after, WHOLE_OUTPUT)
+            is_crash = CRASH in outputs.changes
+            for path, shift in (outputs.changes if is_crash else outputs.shifts).items():
+                shifts[path][id] = shift
+    if not compared:
+        return None
+    groups = [group for path, own in shifts.items() for group in _groups(name_of(path), own)]
+    return OutputChanges(
+        compared=compared,
+        changed=len({id for own in shifts.values() for id in own}),
+        fields=dict(Counter({name_of(p): len(own) for p, own in shifts.items()}).most_common()),
+        groups=sorted(groups, key=lambda group: (bool(group.samples), -len(group.cases))),
+    )
+
+
+def _answered(sheet: Sheet, case_id: str) -> list[Trial]:
+    trials = (t for t in sheet.planned[case_id] if t and t.status != "environment_error")
+    return list(filter(sheet.run.has_output, trials))
+
+
+def _are_plainly_equal(before: list[Trial], after: list[Trial]) -> bool:
+    """It spares most cases of a large run the work of taking them apart."""
+    old, new = before[0], after[0]
+    is_plain = len(before) == len(after) == 1 and not (old.conversation or new.conversation)
+    is_alike = is_plain and old.status == new.status and old.state == new.state
+    return is_alike and same(old.output, new.output)
+
+
+def _groups(field: str, shifts: dict[str, Shift]) -> list[Group]:
+    values = {value for shift in shifts.values() for value in (shift.old, shift.new)}
+    is_unique = len(shifts) >= _FEWEST_UNIQUE and len(values) > 1.9 * len(shifts)
+    cases = defaultdict(list)
+    for id, shift in shifts.items():
+        shown = shift.shown
+        is_id_or_figure = is_unique and shown != (TEXT, TEXT)
+        cases[(ANY_VALUE, ANY_VALUE) if is_id_or_figure else shown].append(id)
+    return [
+        Group(
+            field=field,
+            baseline=old,
+            candidate=new,
+            description=f"{field}: {new}" if new == ANY_VALUE else describe(field, old, new),
+            cases=ids,
+            samples=[_sample(id, shifts[id]) for id in ids[:_SAMPLES]]
+            if {TEXT, ANY_VALUE} & {old, new}
+            else [],
+        )
+        for (old, new), ids in cases.items()
+    ]
+
+
+def _sample(case_id: str, shift: Shift) -> Sample:
+    def value(written: str) -> Any:
+        if written in (MISSING, FAILED):
+            return written
+        return json.loads(written) if len(written) <= _LONGEST_SAMPLE else written[:_LONGEST_SAMPLE]
+
+    return Sample(case=case_id, baseline=value(shift.old), candidate=value(shift.new))

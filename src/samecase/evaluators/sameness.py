@@ -1,0 +1,21 @@
+from typing import Literal
+
+from pydantic import Field
+
+from samecase.content import digest
+from samecase.model import Metric, Table
+
+
+class SameAsBaseline(Table):
+    """The output is the one that the baseline gives. Reruns tell a change from noise."""
+
+    use: Literal["same_as_baseline"]
+    field: str | None = Field(None, description="A path in the output. Left out: every field.")
+    on: Literal["output", "state"] = Field("output", description="state is the final state.")
+
+    def metric(self, name: str) -> Metric:
+        version = digest(self.model_dump(exclude_defaults=True))
+        is_state = self.on == "state"
+        return Metric(
+            name, version, use=self.use, field=self.field, reads_state=is_state, compares=True
+        )

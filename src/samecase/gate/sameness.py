@@ -1,0 +1,266 @@
+"""`same_as_baseline`: which outputs have changed for good, and which only vary.
+
+The first pass picks the fields that differ. Only fresh trials decide on them.
+"""
+
+import math
+from collections import Counter, defaultdict
+from collections.abc import Collection, Iterable, Sequence
+from itertools import chain
+from typing import Literal
+
+from samecase.compare.comparers import NO_OUTPUTS
+from samecase.compare.fields import CRASH, Outputs, Path, expected_fields, name_of, value_at
+from samecase.compare.readings import BASELINE, SIDES
+from samecase.errors import count, some
+from samecase.gate.evidence import Clause, Evidence, Extent, Finding, Settings, Want
+from samecase.model import Trial, Verdict
+from samecase.stats.flips import Tally, at_least, fisher
+from samecase.stats.power import allowed_losses
+from samecase.stats.samples import shuffled_error, z_for
+
+CHANGES = "changes"
+ADD_A_JUDGE = (
+    "To compare free text, add a judge to the suite:\n"
+    '[evaluators.better]\nuse = "pairwise"\nmodel = "anthropic:claude-haiku-4-5"\n'
+    'rubric = "Which reply helps the user more?"'
+)
+_FRESH_PAIRS = (1, 2, 6, 12)
+_PAIRS_FOR_ALL = 2
+"""Every case that is not plain free text gets these, so tests on all cases together use them."""
+_FALSE_ALARMS, _FALSE_ALARMS_AT_LAST = 0.005, 0.02
+_STEADY_BY_CHANCE = 1 / 16
+"""At most, the chance that noise alone repeats the first pass in two fresh pairs."""
+
+Standing = Literal["same", "changed", "noise", "open", "drifted", "crashed", "missing"]
+
+
+def decide_sameness(clause: Clause, evidence: Evidence, settings: Settings) -> Finding:
+    runs = evidence.pairs.runs
+    if not all(run.has_output(trial) for run in runs for trial in run.first_pass_trials()):
+        return Finding(Verdict.INVALID, NO_OUTPUTS, clause.cases)
+    cases = [_Case(id, evidence, settings) for id in clause.cases]
+    if not any(any(side) for case in cases for side in case.first.sides):
+        return Finding(Verdict.INVALID, f"no output has {evidence.metric.field}", clause.cases)
+    wanted = _settle([case for case in cases if case.standing == "open"])
+    found: dict[Standing, list[str]] = defaultdict(list)
+    for case in cases:
+        found[case.standing].append(case.id)
+    allowed = _allowed(clause)
+    changed = f"{len(found['changed']):,} of {count(len(cases), 'output')} changed"
+    changed += f". The rule allows {allowed}" if allowed else ""
+
+    # A person decides on all changes at once, so a review waits until every case is settled.
+    is_waiting = wanted and settings.rerun and clause.rule.on_fail != "block"
+    if len(found["changed"]) > allowed and not is_waiting:
+        return Finding(Verdict.BLOCK, changed, found["changed"] + found["open"], kind=CHANGES)
+    if found["open"]:
+        ids = found["changed"] + found["open"]
+        reason = (
+            f"{count(len(ids), 'output')} differed, with too few trials to tell that from noise"
+        )
+        return Finding(Verdict.REVIEW, reason, ids, wanted, kind=CHANGES)
+    if len(found["changed"] + found["missing"]) > allowed:
+        reason = f"a trial is missing for {some(found['missing'], 3)}, and its output may differ"
+        return Finding(Verdict.INVALID, reason, found["missing"])
+    return _doubt(cases, found, allowed) or _passed(cases, found, changed, allowed)
+
+
+class _Case:
+    def __init__(self, id: str, evidence: Evidence, settings: Settings) -> None:
+        self.id, self._evidence, self._is_stored = id, evidence, settings.has_stored_baseline
+        self.free_text: list[Path] = []
+        self.agreement: tuple[list[float], list[float]] | None = None
+        """For each side's first fresh trials: whether they repeat the baseline's first pass."""
+        self.is_steady = False
+        trials = [run.first_pass(id) for run in evidence.pairs.runs]
+        is_whole = all(map(_is_answered, chain(*trials)))
+        before, after = (filter(None, side) if is_whole else () for side in trials)
+        self.first = Outputs.of(before, after, evidence.metric)
+        self._paths = [path for path in self.first.shifts if not self._is_as_expected(path)]
+        self.standing: Standing = "same" if is_whole else "missing"
+        if self._paths:
+            self.standing = "changed" if settings.deterministic else "open"
+        elif all(any(CRASH in fields for fields in side) for side in self.first.sides):
+            self.standing = "crashed"
+
+    def _is_as_expected(self, path: Path) -> bool:
+        """A person has already said that the new value is the right one."""
+        case = self._evidence.pairs.dataset.cases[self.id]
+        expected = expected_fields(case, self._evidence.metric)
+        # A field that is gone was replaced by what the case expects above or below it.
+        related = [p for p in expected if p[: len(path)] == path[: len(p)]]
+        return bool(related) and all(
+            value_at(fields, p) == expected[p] for p in related for fields in self.first.sides[1]
+        )
+
+    def absent(self, pairs: int) -> frozenset[Want]:
+        absent = self._evidence.absent
+        return frozenset().union(*(absent(s, self.id, self._numbers(s, pairs)) for s in SIDES))
+
+    def look(self, pairs: int, level: float) -> None:
+        runs = self._evidence.pairs.runs
+        before, after = (
+            [runs[s].trials[self.id][n] for n in self._numbers(s, pairs)] for s in SIDES
+        )
+        if not all(map(_is_answered, before + after)):
+            self.standing = "missing"
+            return
+        fresh = Outputs.of(before, after, self._evidence.metric)
+        every = Outputs(*([*self.first.sides[s], *fresh.sides[s]] for s in SIDES))
+        self.free_text += filter(every.always_varies, self._paths)
+        self._paths = [path for path in self._paths if path not in self.free_text]
+        if pairs == _PAIRS_FOR_ALL and self._paths:
+            self._note_agreement(fresh)
+        tallies = {path: list(self._tallies(fresh, path)) for path in self._paths}
+        if any(fisher(*pair) <= level for own in tallies.values() for pair in own):
+            self.standing = "changed"
+            return
+        if pairs >= _PAIRS_FOR_ALL:
+            self._paths = [
+                path
+                for path, own in tallies.items()
+                if any(more.rate - less.rate >= 0.5 for more, less in own)
+                or self._has_drifted(fresh, path)
+            ]
+        if pairs == _FRESH_PAIRS[-1] or not self._paths:
+            has_drifted = any(self._has_drifted(fresh, path) for path in self._paths)
+            self.standing = "drifted" if has_drifted else "noise"
+
+    def _numbers(self, side: int, pairs: int) -> range:
+        first = self._evidence.pairs.runs[side].repeats(self.id)
+        return range(first, first + pairs)
+
+    def _tallies(self, fresh: Outputs, path: Path) -> Iterable[tuple[Tally, Tally]]:
+        """How often each side gave the old value, and the new. The likelier side comes first."""
+        (before, after), (old, new, _) = fresh.values(path), self.first.shifts[path]
+        yield Tally(before.count(old), len(before)), Tally(after.count(old), len(after))
+        yield Tally(after.count(new), len(after)), Tally(before.count(new), len(before))
+
+    def _has_drifted(self, fresh: Outputs, path: Path) -> bool:
+        """Both sides now agree on one value, which the stored baseline did not give."""
+        values = set(chain(*fresh.values(path)))
+        return (
+            self._is_stored and len(values) == 1 and values.isdisjoint(self.first.values(path)[0])
+        )
+
+    def _note_agreement(self, fresh: Outputs) -> None:
+        shifts = {path: self.first.shifts[path] for path in self._paths}
+        before, after = (
+            [float(all(value_at(fields, p) == s.old for p, s in shifts.items())) for fields in side]
+            for side in fresh.sides
+        )
+        self.agreement = before, after
+        self.is_steady = any(
+            fresh.values(p) == ([s.old] * _PAIRS_FOR_ALL, [s.new] * _PAIRS_FOR_ALL)
+            for p, s in shifts.items()
+        )
+
+
+def _is_answered(trial: Trial | None) -> bool:
+    return trial is not None and trial.status != "environment_error"
+
+
+def _settle(cases: Sequence[_Case]) -> frozenset[Want]:
+    """Gives the trials that the next look needs, if some case is still open."""
+    chances = 0
+    for pairs in _FRESH_PAIRS:
+        open = [case for case in cases if case.standing == "open"]
+        if wanted := frozenset().union(*(case.absent(pairs) for case in open)):
+            return wanted
+        if pairs > _PAIRS_FOR_ALL:
+            chances = chances or len(open)
+        level = _FALSE_ALARMS_AT_LAST if pairs == _FRESH_PAIRS[-1] else _FALSE_ALARMS
+        for case in open:
+            case.look(pairs, level / max(1, chances))
+        steady = [case for case in open if case.is_steady] if pairs == _PAIRS_FOR_ALL else []
+        # So many cannot be chance, and proving each one would only cost more.
+        if at_least(len(steady), len(open), _STEADY_BY_CHANCE) <= _FALSE_ALARMS / 50:
+            for case in steady:
+                case.standing = "changed"
+    return frozenset()
+
+
+def _allowed(clause: Clause) -> int:
+    rule, share = clause.rule, 0.0
+    if clause.requirement == "tolerance" and rule.tolerance:
+        share = rule.tolerance.amount
+    elif clause.requirement == "limit":
+        share = 1 - (rule.min or 0)
+    return allowed_losses(share, len(clause.cases))
+
+
+def _doubt(
+    cases: Sequence[_Case], found: dict[Standing, list[str]], allowed: int
+) -> Finding | None:
+    """Why there is no pass, although few enough outputs changed for good."""
+    spare = allowed - len(found["changed"])
+    if len(ids := found["drifted"]) > spare:
+        reason = (
+            f"the baseline itself has changed: on {count(len(ids), 'case')} ({some(ids, 3)}), it "
+            "no longer gives its stored output. The cause is outside both sides, as with a change "
+            "of the provider's model"
+        )
+        return Finding(Verdict.REVIEW, reason, ids, kind="drift")
+    if len(ids := found["crashed"]) > spare:
+        return Finding(Verdict.REVIEW, f"both sides crashed on {some(ids)}", ids, kind="crashed")
+    if finding := _varying_more([case for case in cases if case.standing == "noise"], spare):
+        return finding
+    if (free_text := _free_text(cases)) and not _has_telling_field(cases, free_text):
+        reason = (
+            f"samecase cannot tell whether anything changed: {some(list(map(name_of, free_text)))} "
+            "is different in every trial, also in the baseline"
+        )
+        return Finding(
+            Verdict.REVIEW, reason, extent=Extent(), kind="free text", advice=ADD_A_JUDGE
+        )
+    return None
+
+
+def _varying_more(noisy: Sequence[_Case], spare: int) -> Finding | None:
+    """No single case shows a change that is spread thinly over many."""
+    tested = {case.id: case.agreement for case in noisy if case.agreement}
+    gaps = {
+        id: (sum(before) - sum(after)) / _PAIRS_FOR_ALL for id, (before, after) in tested.items()
+    }
+    error = math.hypot(*(shuffled_error(*agreement) for agreement in tested.values()))
+    if (gap := sum(gaps.values())) <= max(spare, z_for(_FALSE_ALARMS) * error):
+        return None
+    repeated = [sum(sum(own[side]) for own in tested.values()) for side in SIDES]
+    before, after = (f"{n / (_PAIRS_FOR_ALL * len(tested)):.0%}" for n in repeated)
+    reason = (
+        f"outputs change now and then: in reruns of {count(len(tested), 'case')}, the baseline "
+        f"gave its first output again {before} of the time, and the candidate {after}"
+    )
+    ids = [id for id in gaps if gaps[id] > 0]
+    return Finding(Verdict.BLOCK, reason, ids, extent=Extent(gap, 3 * error), kind="varies")
+
+
+def _free_text(cases: Sequence[_Case]) -> list[Path]:
+    """The fields that could not be compared in most of the cases that have them."""
+    varying = Counter(path for case in cases for path in case.free_text)
+    present = Counter(path for case in cases for path in set(chain(*case.first.sides[BASELINE])))
+    return [path for path, number in varying.items() if number > present[path] / 2]
+
+
+def _has_telling_field(cases: Sequence[_Case], free_text: Collection[Path]) -> bool:
+    """One with the same value in every case says nothing about the answers."""
+    values = defaultdict(set)
+    for fields in chain.from_iterable(case.first.sides[BASELINE] for case in cases):
+        for path, value in fields.items():
+            values[path].add(value)
+    return any(len(own) > 1 for path, own in values.items() if path not in free_text)
+
+
+def _passed(
+    cases: Sequence[_Case], found: dict[Standing, list[str]], reason: str, allowed: int
+) -> Finding:
+    if noisy := sum(case.standing == "noise" and bool(case.agreement) for case in cases):
+        reason += f"; {noisy:,} vary on both sides"
+    size = f"{count(allowed + 1, 'output')} or more" if allowed else "Any output"
+    catches = f"{size} that changed in every trial would have been caught."
+    if not (varying := Counter(path for case in cases for path in case.free_text)):
+        return Finding(Verdict.PASS, reason, catches=catches)
+    left_out = some([f"{name_of(p)} in {count(n, 'case')}" for p, n in varying.most_common()], 3)
+    catches += f" Not compared, since it is different in every trial: {left_out}."
+    return Finding(Verdict.PASS, reason, catches=catches, advice=ADD_A_JUDGE)

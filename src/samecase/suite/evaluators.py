@@ -1,0 +1,111 @@
+"""A suite's evaluators, made from their tables. Only `loaded` imports the user's code."""
+
+import os
+from collections.abc import Callable
+from functools import cached_property
+from pathlib import Path
+
+from samecase.errors import UsageError, some
+from samecase.evaluators import (
+    BuiltIn,
+    Custom,
+    Evaluator,
+    EvaluatorTable,
+    FunctionEvaluator,
+    Judge,
+    JudgeTable,
+    ModelTable,
+    PairwiseTable,
+    SameAsBaseline,
+    judge_of,
+)
+from samecase.evaluators.parts import applies
+from samecase.evaluators.values import JsonSubset
+from samecase.model import Dataset, Metric
+from samecase.project import Project
+from samecase.suite.config import SuiteFile
+
+
+class Evaluators:
+    def __init__(
+        self, path: Path, file: SuiteFile, project: Project, dataset: Callable[[], Dataset]
+    ) -> None:
+        self._path, self._file, self._project, self._dataset = path, file, project, dataset
+
+    @cached_property
+    def tables(self) -> dict[str, EvaluatorTable]:
+        """A suite that has none compares the outputs, and checks any expectation that it has."""
+        if own := self._file.evaluators:
+            return {name: table for name, table in own.items() if name not in self.absent_judges}
+        tables: dict[str, EvaluatorTable] = {"outputs": SameAsBaseline(use="same_as_baseline")}
+        expected = JsonSubset(use="json_subset")
+        if any(applies(expected, case) for case in self._dataset()):
+            tables["expected"] = expected
+        return tables
+
+    @property
+    def absent_judges(self) -> dict[str, str]:
+        """Each judge that is left out, with the variable that it lacks."""
+        tables = self._file.evaluators.items()
+        needs = {n: t.only_with for n, t in tables if isinstance(t, ModelTable) and t.only_with}
+        return {name: variable for name, variable in needs.items() if not os.environ.get(variable)}
+
+    @cached_property
+    def judges(self) -> dict[str, Judge]:
+        return {
+            name: judge_of(name, table, table.rubric_text(self._path.parent))
+            for name, table in self.tables.items()
+            if isinstance(table, JudgeTable | PairwiseTable)
+        }
+
+    @cached_property
+    def loaded(self) -> list[Evaluator]:
+        """All that a runner calls, each found fit for the cases."""
+        if not self.tables:
+            unset = some(list(self.absent_judges.values()))
+            raise UsageError(f"{self._path}: no evaluator can run. Set {unset}.")
+        evaluators = list(filter(None, map(self._load, self.tables)))
+        for metric in (*(each.metric for each in evaluators), *self.built_in_comparers.values()):
+            if metric.reads_state and not self._file.final_state:
+                raise UsageError(
+                    f"{self.place(metric.name)}: it reads the final state. Add final_state = "
+                    '"module:function".'
+                )
+        return evaluators
+
+    @cached_property
+    def metrics(self) -> dict[str, Metric]:
+        return {e.metric.name: e.metric for e in self.loaded if not e.metric.compares}
+
+    @cached_property
+    def comparers(self) -> dict[str, Metric]:
+        """The metrics that need both sides' outputs."""
+        called = {e.metric.name: e.metric for e in self.loaded if e.metric.compares}
+        return self.built_in_comparers | called
+
+    @property
+    def built_in_comparers(self) -> dict[str, Metric]:
+        tables = self.tables.items()
+        same = {n: table.metric(n) for n, table in tables if isinstance(table, SameAsBaseline)}
+        pairwise = (name for name, table in tables if isinstance(table, PairwiseTable))
+        return same | {name: self.judges[name].metric for name in pairwise}
+
+    def place(self, name: str) -> str:
+        return f"{self._path}: evaluators.{name}"
+
+    def _load(self, name: str) -> Evaluator | None:
+        table, place = self.tables[name], self.place(name)
+        if isinstance(table, ModelTable):
+            self.judges[name].require_fit(self._dataset(), place)
+            return self.judges[name]
+        if isinstance(table, Custom):
+            call, files = self._project.load(table.use, place), self._project.files(table.use)
+            return FunctionEvaluator(name, table, call, files)
+        if not isinstance(table, BuiltIn):
+            return None
+        if not any(applies(table, case) for case in self._dataset()):
+            raise UsageError(
+                f"{place}: no case has {table.needs}, so it could score nothing. Correct the "
+                f"evaluator, or the cases in {self._file.dataset}."
+            )
+        return table.evaluator(name)
