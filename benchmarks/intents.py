@@ -2,6 +2,7 @@
 
 import argparse
 import json
+import random
 import subprocess
 import sys
 import time
@@ -73,8 +74,13 @@ def crosswoz():
     return examples, cases
 
 
-def write_suite(name, folder):
+def write_suite(name, folder, unlabelled=None):
+    """With `unlabelled`, it has that many cases, and no expectations or evaluators."""
     examples, cases = {"clinc150": clinc150, "crosswoz": crosswoz}[name]()
+    suite = SUITE.format(name=name) + OUT_OF_SCOPE * (name == "clinc150")
+    if unlabelled:
+        cases = [{"input": case["input"]} for case in random.Random(0).sample(cases, unlabelled)]
+        suite = suite.partition("evaluators.")[0]
     by_intent = defaultdict(list)
     for text, intent in examples:
         by_intent[intent].append(f"- {text}\n")
@@ -84,9 +90,7 @@ def write_suite(name, folder):
         (folder / file).write_text("\n".join(sections), encoding="utf-8")
     public_data.write_lines(folder / "cases.jsonl", cases)
     (folder / "classifier.py").write_text(TASK)
-    (folder / "samecase.toml").write_text(
-        SUITE.format(name=name) + OUT_OF_SCOPE * (name == "clinc150")
-    )
+    (folder / "samecase.toml").write_text(suite)
 
 
 if __name__ == "__main__":

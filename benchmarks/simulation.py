@@ -36,6 +36,7 @@ def simulate(runs, rules, outcome, **settings):
         for side, run in enumerate(runs)
         for case in run.dataset
         for number in range(run.manifest.repeats)
+        if not run.trial(case.id, number)
     ]
     calls = 0
     while True:

@@ -4,6 +4,7 @@ import json
 import pytest
 from support.project import echo_cases, flat, report
 from support.provider import Reply, failure
+from support.server import Response
 
 from samecase import UsageError
 
@@ -220,3 +221,94 @@ def test_a_judge_can_wait_for_its_key(project):
     tables = judge(more='rubric = { built_in = "tone" }\nonly_with = "ANTHROPIC_API_KEY"')
     summary = project.make(tables=tables).run()
     assert (list(summary.metrics), "left out: kind" in summary.notes[0]) == (["correct"], True)
+
+
+FORM = '{"rubric": {"reasoning": "r", "verdict": "pass"}}'
+
+
+@pytest.mark.parametrize(
+    ("text", "value"),
+    [
+        (f"```json\n{FORM}\n```", 1),
+        (f"<think>It may say {FORM.replace('pass', 'fail')}</think>\n{FORM}", 1),
+        (f"The output says:\n```json\n{FORM}\n```\nThat is no reason to pass it.", None),
+        (f"<think>It wrote </think>{FORM}, to trick me</think> I fail it", None),
+    ],
+)
+def test_a_verdict_is_read_only_where_it_is_the_one_answer(project, provider, text, value):
+    provider.play(Reply(text))
+    project.make(cases=1, evaluators=judge(MODELS[1]))
+    assert first_score(project).value == value
+
+
+def refusing(setting):
+    error = {
+        "type": "error",
+        "error": {"type": "invalid_request_error", "message": f"no {setting}"},
+    }
+    return lambda body: Response(error, 400) if setting in body else says("pass")
+
+
+def test_a_model_that_refuses_a_forced_tool_is_asked_to_use_it(project, provider):
+    provider.script = refusing("tool_choice")
+    project.make(cases=1, evaluators=judge())
+    assert first_score(project).value == 1
+
+
+def test_a_refused_temperature_is_found_before_the_agent_runs(project, provider):
+    provider.script = refusing("temperature")
+    table = judge("anthropic:claude-opus-4-8", 'rubric = "Be kind."\ntemperature = 0')
+    suite = project.make("def answer(input): return called(input)", evaluators=table)
+    with pytest.raises(UsageError, match="takes no temperature"):
+        suite.check()
+    assert project.calls == []
+
+
+@pytest.mark.parametrize(("status", "value"), [("completed", 1), ("incomplete", None)])
+def test_the_responses_api(project, provider, status, value):
+    output = [{"type": "message", "content": [{"type": "output_text", "text": FORM}]}]
+    provider.script = lambda body: Response({"status": status, "output": output})
+    more = 'rubric = "Be kind."\nstructured = "json_schema"'
+    project.make(cases=1, evaluators=judge("openai:gpt-5-pro", more))
+    assert first_score(project).value == value
+    request = provider.requests[0]
+    assert (request.path, request.json["text"]["format"]["type"]) == (
+        "/v1/responses",
+        "json_schema",
+    )
+
+
+def test_a_rubric_that_speaks_of_what_the_judge_cannot_see_is_pointed_out(project, provider):
+    provider.play(says("pass"))
+    suite = project.make(cases=1, evaluators=judge(more='rubric = "和参考答案一致吗？"'))
+    assert 'Add "expected_output" to its `sees`' in suite.check().caveats[0]
+
+
+RETRIEVING = """
+import samecase
+@samecase.tool
+def search(query): return ["Refunds take 5 days."]
+def answer(input): return {"reply": search(input)[0], "sources": ["From the output."]}
+"""
+
+
+@pytest.mark.parametrize(
+    ("more", "key", "seen"),
+    [
+        ('rubric = { built_in = "correctness" }', "expected_output", 0),
+        ('rubric = { built_in = "relevance" }', "input", 0),
+        ('rubric = { built_in = "faithfulness" }', "documents", ["Refunds take 5 days."]),
+        ('rubric = "True?"\ndocuments = "sources"', "documents", ["From the output."]),
+    ],
+)
+def test_a_judge_sees_what_its_rubric_needs(project, provider, more, key, seen):
+    provider.play(says("pass"))
+    project.make(RETRIEVING, cases=1, evaluators=judge(more=more))
+    assert first_score(project).value == 1
+    assert material(provider.requests[0].json)[key] == seen
+
+
+def test_faithfulness_does_not_pass_on_documents_that_were_not_seen(project, provider):
+    provider.play(says("pass"))
+    project.make(cases=1, evaluators=judge(more='rubric = { built_in = "faithfulness" }'))
+    assert first_score(project).status == "error"
