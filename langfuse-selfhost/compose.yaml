@@ -48,7 +48,7 @@ x-settings: &settings
   LANGFUSE_S3_MEDIA_UPLOAD_FORCE_PATH_STYLE: "true"
 
 services:
-  web:
+  langfuse-web:
     <<: *langfuse
     image: langfuse/langfuse:4.16.0
     ports: ["127.0.0.1:3000:3000"]
@@ -70,7 +70,7 @@ services:
       test: wget -q -O /dev/null http://127.0.0.1:3000/api/public/health
       start_period: 3m # The first start migrates both databases.
 
-  worker:
+  langfuse-worker:
     <<: *langfuse
     image: langfuse/langfuse-worker:4.16.0
     environment: *settings

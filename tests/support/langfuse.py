@@ -68,6 +68,7 @@ class StandIn(Server):
         self.exchanges = []
         self.prompts, self.datasets, self.item_writes = [], {}, []
         self.spans, self.score_writes = [], []
+        self.media, self.deletions_left = {}, float("inf")
         self.configs, self.queues, self.queue_items = [], [], []
         self._lock, self._last = threading.Lock(), datetime.now(UTC)
 
@@ -89,6 +90,10 @@ class StandIn(Server):
         url = urlsplit(request.path)
         path, query = url.path.removeprefix("/api/public"), dict(parse_qsl(url.query))
         keys = "Basic " + base64.b64encode(f"{PUBLIC}:{SECRET}".encode()).decode()
+        if path.startswith("/bucket/"):
+            assert "authorization" not in request.headers
+            self.media[path.removeprefix("/bucket/")] = request.body
+            return Response({})
         if path != "/health" and request.headers.get("authorization") != keys:
             return refusal(401, "Invalid credentials.")
         if len(request.body) > LIMITS.get(path, float("inf")):
@@ -132,6 +137,7 @@ class StandIn(Server):
 
     @route("POST", "/v2/prompts")
     def add_prompt(self, body):
+        body = body | {"name": body["name"].strip()}
         versions = [prompt for prompt in self.prompts if prompt["name"] == body["name"]]
         labels = [*(body.get("labels") or ()), "latest"]
         for prompt in versions:
@@ -139,6 +145,14 @@ class StandIn(Server):
         fields = {"type": "text", "config": {}, "tags": [], "commitMessage": None} | body
         self.prompts.append(self.made(**fields | {"version": len(versions) + 1, "labels": labels}))
         return Response(self.prompts[-1], 201)
+
+    @route("PATCH", "/v2/prompts/{}/versions/{}")
+    def label_prompt(self, body, name, version):
+        own = [prompt for prompt in self.prompts if prompt["name"] == name]
+        for prompt in own:
+            prompt["labels"] = [x for x in prompt["labels"] if x not in body["newLabels"]]
+        own[int(version) - 1]["labels"] += body["newLabels"]
+        return own[int(version) - 1]
 
     @route("GET", "/v2/prompts")
     def list_prompts(self, query):
@@ -178,7 +192,14 @@ class StandIn(Server):
 
     @route("GET", "/v2/datasets/{}")
     def get_dataset(self, _, name):
-        return self.datasets.get(name) or refusal(404, "Dataset not found")
+        if re.search("%(?![0-9a-fA-F]{2})", name):  # The server decodes the name twice.
+            return refusal(500, "URI malformed")
+        return self.datasets.get(unquote(name)) or refusal(404, "Dataset not found")
+
+    def rename_dataset(self, old, new):
+        self.datasets[new] = self.datasets.pop(old) | {"name": new}
+        for item in self.item_writes:
+            item["datasetName"] = new if item["datasetName"] == old else item["datasetName"]
 
     def items(self, then="9"):
         return {item["id"]: item for item in self.item_writes if item["updatedAt"] <= then}
@@ -236,8 +257,8 @@ class StandIn(Server):
     def observations(self, query):
         rows = list(map(observation, self.shown_spans()))
         for condition in json.loads(query.get("filter", "[]")):
-            assert condition["operator"] == "any of"
-            column, wanted = condition["column"], set(condition["value"])
+            column, value = condition["column"], condition["value"]
+            wanted = set({"any of": value, "=": [value]}[condition["operator"]])
             rows = [r for r in rows if wanted & set(r[column] if column == "tags" else [r[column]])]
         for key in query.keys() & {"traceId", "environment", "isRootObservation"}:
             rows = [row for row in rows if str(row[key]).lower() == query[key].lower()]
@@ -260,6 +281,7 @@ class StandIn(Server):
                 )
                 yield {key: shown[key] for key in same} | {
                     "experimentId": own["id"],
+                    "experimentDescription": own.get("description", ""),
                     "experimentName": own["name"],
                     "experimentItemId": own["item.id"],
                     "experimentDatasetId": own.get("dataset.id"),
@@ -285,7 +307,7 @@ class StandIn(Server):
             {
                 "id": id,
                 "name": rows[0]["experimentName"],
-                "description": "",
+                "description": rows[0]["experimentDescription"],
                 "startTime": min(row["startTime"] for row in rows),
                 "endTime": max(row["endTime"] for row in rows),
                 "itemCount": len({row["experimentItemId"] for row in rows}),
@@ -301,6 +323,17 @@ class StandIn(Server):
         run = uuid.uuid5(uuid.NAMESPACE_URL, body["runName"]).hex[:16]
         ids = {key: body.get(key) for key in ("datasetItemId", "traceId", "observationId")}
         return self.made(datasetRunId=run, datasetRunName=body["runName"], **ids)
+
+    # Media
+
+    @route("POST", "/media")
+    def add_media(self, body):
+        id = body["sha256Hash"].replace("+", "-").replace("/", "_")[:22]
+        return {"mediaId": id, "uploadUrl": None if id in self.media else f"{self.url}/bucket/{id}"}
+
+    @route("PATCH", "/media/{}")
+    def confirm_media(self, body, id):
+        return {}
 
     # Scores
 
@@ -333,15 +366,21 @@ class StandIn(Server):
 
     @route("DELETE", "/scores/{}")
     def delete_score(self, _, id):
+        if (left := self.deletions_left) <= 0:
+            return Response({"message": "Rate limit exceeded"}, 429, {"retry-after": "60"})
+        self.deletions_left = left - 1
         self.score_writes = [(at, score) for at, score in self.score_writes if score["id"] != id]
         return Response({"message": "Score deletion queued successfully"}, 202)
 
     @route("GET", "/v3/scores")
     def scores(self, query):
         merged = {}
-        for at, score in self.score_writes:
-            if at <= time.time():
-                merged[score["id"]] = merged.get(score["id"], {}) | score
+        # The real worker orders events of one time at random. Here the first always wins.
+        shown = [score for at, score in reversed(self.score_writes) if at <= time.time()]
+        shown = shown if self.version == "4.16.0" else shown[::-1]
+        for score in sorted(shown, key=lambda score: datetime.fromisoformat(score["timestamp"])):
+            first = merged.get(score["id"], score)
+            merged[score["id"]] = first | score | {"timestamp": first["timestamp"]}
         rows = having(merged.values(), query, traceId="traceId", experimentId="datasetRunId")
         rows = having(rows, query, name="name", id="id", source="source", queueId="queueId")
         return by_cursor(list(map(score_row, rows[::-1])), query, meta={"limit": 100})

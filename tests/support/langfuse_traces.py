@@ -54,6 +54,7 @@ def observation(span):
         "level": own.get("level", "DEFAULT"),
         "statusMessage": own.get("status_message", ""),
         "environment": attributes.get("langfuse.environment", "default"),
+        "sessionId": attributes.get("langfuse.session.id", ""),
         "tags": attributes.get("langfuse.trace.tags", []),
         "input": own.get("input"),
         "output": own.get("output"),

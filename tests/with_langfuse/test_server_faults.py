@@ -90,7 +90,7 @@ def test_a_server_that_takes_and_does_not_store_is_found_out(project, standin):
     make(project).run()
     done = project.cli("langfuse", "push")
     assert done.code == 4
-    assert "9 spans and scores are missing" in flat(done.out)
+    assert "10 spans and scores are missing" in flat(done.out)
     standin.stores = True
     assert project.suite.langfuse.push().exit_code == 0
     assert copies(standin) == {1: 4}
@@ -127,7 +127,7 @@ def test_scores_refused_inside_a_207_are_reported(project, standin):
     refused = Response({"successes": [], "errors": [{"status": 400, "message": "not today"}]}, 207)
     standin.fault = lambda request: request.path.endswith("/ingestion") and refused
     pushed = project.suite.langfuse.push()
-    assert (pushed.exit_code, pushed.runs[0].missing) == (4, 5)
+    assert (pushed.exit_code, pushed.runs[0].missing) == (4, 6)
     assert "not today" in pushed.runs[0].error
 
 

@@ -129,7 +129,7 @@ def test_a_prompt_keeps_the_version_that_has_its_text(project, server):
         versions.append((prompt.version, prompt.is_new))
     assert versions == [(1, True), (2, True), (1, False)]
     staged = server.http.get(f"/v2/prompts/{server.name}%2Fprompt?label=staging").json()
-    assert (staged["prompt"], staged["commitMessage"]) == ("Be kind.", commit)
+    assert (staged["prompt"], staged["commitMessage"]) == ("Be brief.", commit)
 
 
 def test_a_prompt_can_come_from_the_server(project, server, monkeypatch):

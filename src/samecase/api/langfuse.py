@@ -97,3 +97,18 @@ class Langfuse:
         from samecase.commands.langfuse import pull
 
         return pull.traces(out, ids, tags=tags, score=score, limit=limit, force=force)
+
+    def pull_cases(
+        self,
+        *,
+        reason: str,
+        tags: Sequence[str] = (),
+        score: str | None = None,
+        limit: int = 50,
+        by: str | None = None,
+    ) -> Pulled:
+        """Adds production traces as redacted cases, for a person to confirm."""
+        from samecase.commands.langfuse.harvest import harvest
+
+        with Workspace(self._path) as workspace:
+            return harvest(workspace, tags=tags, score=score, limit=limit, reason=reason, by=by)

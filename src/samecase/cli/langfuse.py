@@ -13,6 +13,11 @@ app = Typer(help="Send to Langfuse, and fetch from it.", no_args_is_help=True)
 pull = Typer(help="Fetch a dataset, a prompt, an experiment or traces.", no_args_is_help=True)
 app.add_typer(pull, name="pull")
 
+Tags = Annotated[list[str] | None, Option("--tag", help="With any of these tags. Repeatable.")]
+Score = Annotated[
+    str | None, Option(metavar="CONDITION", help="Such as thumbs=0 or 'quality<0.5'.")
+]
+
 
 @app.command()
 def doctor(suite: o.SuitePath = None, json: o.Json = False) -> None:
@@ -99,10 +104,8 @@ def experiment(
 def traces(
     out: o.Out,
     ids: Annotated[list[str] | None, Argument()] = None,
-    tag: Annotated[list[str] | None, Option(help="With any of these tags. Repeatable.")] = None,
-    score: Annotated[
-        str | None, Option(metavar="CONDITION", help="Such as thumbs=0 or 'quality<0.5'.")
-    ] = None,
+    tag: Tags = None,
+    score: Score = None,
     limit: Annotated[int | None, Option(metavar="N", min=1, show_default="all")] = None,
     force: o.Force = False,
     suite: o.SuitePath = None,
@@ -112,4 +115,20 @@ def traces(
     pulled = o.open_suite(suite).langfuse.pull_traces(
         out, ids or (), tags=tag or (), score=score, limit=limit, force=force
     )
+    o.emit(pulled, suite, json)
+
+
+@pull.command()
+def cases(
+    reason: o.Reason,
+    tag: Tags = None,
+    score: Score = None,
+    limit: Annotated[int, Option(metavar="N", min=1, help="The most new cases.")] = 50,
+    by: o.By = None,
+    suite: o.SuitePath = None,
+    json: o.Json = False,
+) -> None:
+    """Add bad production traces to the suite, redacted, for a person to confirm."""
+    langfuse = o.open_suite(suite).langfuse
+    pulled = langfuse.pull_cases(reason=reason, tags=tag or (), score=score, limit=limit, by=by)
     o.emit(pulled, suite, json)

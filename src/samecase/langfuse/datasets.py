@@ -3,11 +3,15 @@
 from collections.abc import Iterator
 from concurrent.futures import ThreadPoolExecutor
 from datetime import datetime
+from functools import partial
+from itertools import islice
 from typing import Any
 
 from langfuse.api import DatasetStatus
 from msgspec.structs import replace
 
+from samecase.content import as_json
+from samecase.errors import UsageError
 from samecase.langfuse import items
 from samecase.langfuse.results import Synced
 from samecase.langfuse.server import Server, in_path, pages, unless_absent
@@ -16,6 +20,7 @@ from samecase.model import Case, Dataset
 from samecase.store import Store
 
 _WRITERS = 8
+_PROBED_CASES = 3
 
 
 def read_items(server: Server, name: str, version: datetime | None = None) -> Iterator[Any]:
@@ -24,20 +29,37 @@ def read_items(server: Server, name: str, version: datetime | None = None) -> It
     return reversed({item.id: item for item in listed}.values())
 
 
+def _require_not_renamed(server: Server, name: str, cases: Dataset) -> None:
+    """Ids are unique in a project, so a new dataset of the old name could take no case."""
+    for id in (items.stable_id(name, case.id) for case in islice(cases, _PROBED_CASES)):
+        if item := unless_absent(partial(server.api.dataset_items.get, id)):
+            now = (d.name for d in pages(server.api.datasets.list) if d.id == item.dataset_id)
+            raise UsageError(
+                f"The dataset {name!r} has another name on the server now. Under [langfuse], set "
+                f"dataset = {as_json(next(now, item.dataset_name))}."
+            )
+
+
 class ServerDataset:
-    def __init__(self, server: Server, store: Store, name: str) -> None:
+    def __init__(self, server: Server, store: Store, name: str, cases: Dataset) -> None:
         self._server, self._store, self.name = server, store, name
         datasets = server.api.datasets
         found = unless_absent(lambda: datasets.get(in_path(name)))
+        if not found:
+            _require_not_renamed(server, name, cases)
         self.id: str = (found or datasets.create(name=name)).id
         self._is_new = found is None
         self._items = {item.id: item for item in read_items(server, name)} if found else {}
+        self._ids = {items.case_of(item, name).id: item.id for item in self._items.values()}
         # Items that others made have no mark. This is how each looked when it last equalled a case.
         self._agreed = store.records(f"langfuse/agreed/{self.id}", str)
 
     def item_id(self, case_id: str) -> str:
-        """A case that was pulled has its item's id as its own."""
-        return case_id if case_id in self._items else items.stable_id(self.name, case_id)
+        """A case that was pulled has its item's id as its own. A renamed dataset keeps its ids."""
+        usual = items.stable_id(self.name, case_id)
+        if case_id in self._items:
+            return case_id
+        return usual if usual in self._items else str(self._ids.get(case_id, usual))
 
     def sync(self, dataset: Dataset, *, force: bool = False) -> Synced:
         result, cases = Synced(dataset=self.name), {self.item_id(c.id): c for c in dataset}

@@ -1,18 +1,22 @@
 """A run as the spans and scores of an experiment."""
 
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass
 from statistics import fmean
 from typing import NamedTuple
 
 from msgspec.structs import replace
 
-from samecase.compare.readings import known
-from samecase.content import as_text, digest
-from samecase.langfuse.spans import Json, prefixed, score, to_otlp
-from samecase.model import Case, Metric, Run, Score, Span, Trace, Trial
+from samecase.compare.readings import Readings, Sheet, known
+from samecase.content import as_json, as_text, digest
+from samecase.errors import count
+from samecase.langfuse.items import MARK
+from samecase.langfuse.media import as_media, with_references
+from samecase.langfuse.spans import Json, graph_attributes, prefixed, score, to_otlp
+from samecase.model import Case, File, Metric, Run, Score, Span, Trace, Trial
 from samecase.store import Store
 
+_GRADED = ("similarity", "recall", "precision")
 _NOT_RUN = "not run: the command stopped before this trial"
 
 
@@ -22,6 +26,7 @@ class Parcel(NamedTuple):
     trace_id: str | None
     spans: list[Json]
     scores: list[Json]
+    media: Sequence[File] = ()
 
     @property
     def size(self) -> int:
@@ -63,19 +68,27 @@ class Experiment:
         self._shared = {
             "id": manifest.id,
             "name": manifest.name or f"{self.suite_name} - {variant.name} - {manifest.id}",
+            "description": f"The variant {variant.name} on {count(len(self.run.dataset), 'case')}"
+            + "".join(f", with {name} v{n}" for name, n in self.prompts.values())
+            + (f", at commit {manifest.commit[:8]}." if manifest.commit else "."),
             "dataset.id": self.dataset_id,
             "metadata": {key: value for key, value in conditions.items() if value},
+        }
+
+        sheet = Sheet(self.run)
+        self._readings = {
+            name: Readings(sheet, metric) for name, metric in manifest.metrics.items()
         }
 
     def parcels(self) -> Iterator[Parcel]:
         """Every planned trial, run or not, and every rerun."""
         run = self.run
-        for case in run.dataset:
+        for place, case in enumerate(run.dataset):
             for number in sorted({*range(run.repeats(case.id)), *run.trials.get(case.id, ())}):
-                yield self._parcel(case, number)
+                yield self._parcel(case, number, place)
         yield Parcel(None, [], list(self._run_scores()))
 
-    def _parcel(self, case: Case, number: int) -> Parcel:
+    def _parcel(self, case: Case, number: int, place: int) -> Parcel:
         trial, is_rerun = self.run.trial(case.id, number), number >= self.run.repeats(case.id)
         if trial:
             trace = self.store.traces(self.run.id, trial)[-1]
@@ -85,10 +98,10 @@ class Experiment:
             trace = Trace(id, [Span(id[:16], None, "not run", "task", self._created)])
         about = {"case_id": case.id, "trial": number, "run": self.run.id, "status": trial.status}
         about |= {} if case.context is None else {"context": case.context}
-        root = trace.spans[0]
+        root, media = trace.spans[0], as_media(case.files_in(self.store.files.folder))
         root = replace(
             root,
-            input=case.input,
+            input=with_references(case.asked, media),
             output=trial.output,
             error=trial.error,
             attributes=root.attributes | about,
@@ -98,15 +111,21 @@ class Experiment:
         shared = {} if is_rerun else prefixed("langfuse.experiment", self._shared | item)
         shared["langfuse.trace.name"] = f"{self.suite_name}: {case.id}"
         shared["langfuse.trace.tags"] = ["samecase", self.run.id, *["rerun"] * is_rerun]
-        spans = [to_otlp(trace.id, root, shared | _item_attributes(case, trial))]
-        spans += [to_otlp(trace.id, s, shared | self._prompt_link(s)) for s in trace.spans[1:]]
+        if case.is_conversation:
+            shared["langfuse.session.id"] = f"samecase-{self.run.id}-{trace.id[:12]}"
+        spans = [to_otlp(trace.id, root, shared | _item_attributes(case, trial, place))]
+        graph = graph_attributes(trace)
+        spans += [
+            to_otlp(trace.id, span, shared | self._prompt_link(span) | graph.get(span.id, {}))
+            for span in trace.spans[1:]
+        ]
         target = {"traceId": trace.id, "observationId": root.id}
         scores = (
             score(target, name, value, comment, root.end or root.start)
             for metric in self.run.manifest.metrics.values()
             for name, value, comment in self._scores(metric, trial, is_rerun)
         )
-        return Parcel(trace.id, spans, list(scores))
+        return Parcel(trace.id, spans, list(scores), list(media.values()))
 
     def _scores(
         self, metric: Metric, trial: Trial, is_rerun: bool
@@ -115,13 +134,19 @@ class Experiment:
         if own.value is None:
             yield f"{metric.name}.status", own.status, own.reason
         else:
-            yield metric.name, own.value, own.reason
+            is_boolean = self._is_pass_or_fail(metric)
+            yield metric.name, bool(own.value) if is_boolean else own.value, own.reason
         # Of a case's repeats, the comparison page shows only one.
         if not is_rerun and len(repeats := self.run.first_pass(trial.case_id)) > 1:
             scores = (t.scores.get(metric.name) for t in repeats if t)
             if values := known(s.value for s in scores if s):
                 passed = f"{values.count(metric.best)} of {len(repeats)} passed"
                 yield f"{metric.name}.mean", fmean(values), passed
+
+    def _is_pass_or_fail(self, metric: Metric) -> bool:
+        """A graded score stays a number in a run in which it happens to be only 0 or 1."""
+        is_plain = (metric.worst, metric.best) == (0, 1) and metric.use not in _GRADED
+        return is_plain and self._readings[metric.name].is_binary
 
     def _prompt_link(self, span: Span) -> Json:
         """Of several prompts, a generation gets the one that has the most lines in its input."""
@@ -141,6 +166,11 @@ class Experiment:
         whole = sum(not run.unscored(trial) for trial in run.first_pass_trials())
         scored = f"{whole} of {run.planned} planned trials have all their scores"
         yield score(target, "scored", whole / run.planned, scored, self._created)
+        for name, readings in self._readings.items():
+            # The list of experiments averages numbers, and only counts booleans.
+            if self._is_pass_or_fail(readings.metric) and readings.means:
+                cases = f"over {count(len(readings.means), 'scored case')}"
+                yield score(target, f"{name}.rate", fmean(readings.means), cases, self._created)
         for name, own in run.manifest.scores.items():
             if own.value is None:
                 yield score(target, f"{name}.status", own.status, own.reason, self._created)
@@ -150,10 +180,16 @@ class Experiment:
             yield score(target, "verdict", *self.verdict, self._created)
 
 
-def _item_attributes(case: Case, trial: Trial) -> Json:
+def _item_attributes(case: Case, trial: Trial, place: int) -> Json:
+    expected = case.expected_output if case.has_expectation else None
+    values = {"input": case.asked, "output": trial.output, "expected_output": expected}
+    values |= {f"metadata.{key}": value for key, value in case.metadata.items()}
+    # The server gives every value back as text, and the items in the order that they started.
+    not_text = [name for name, value in values.items() if not isinstance(value, str | dict | None)]
     item = {
-        "expected_output": case.expected_output if case.has_expectation else None,
-        "metadata": case.metadata | {"case_id": case.id},
+        "expected_output": expected,
+        "metadata": case.metadata
+        | {"case_id": case.id, MARK: as_json([place, trial.number, not_text])},
     }
     # Langfuse counts errors against the run, and this one is not the product's.
     level = {"level": "WARNING"} if trial.status == "environment_error" else {}

@@ -6,6 +6,7 @@ anyone has edited the item since, and, where the server changed it, the exact ca
 """
 
 import base64
+import re
 import uuid
 from contextlib import suppress
 from typing import Any
@@ -18,6 +19,7 @@ from samecase.datasets.cases import as_written
 from samecase.model import Case
 
 MARK = "samecase"
+_VERSION_5 = re.compile(r"\w{8}-\w{4}-5\w{3}-\w{4}-\w{12}")
 
 
 def stable_id(dataset: str, case_id: str) -> str:
@@ -84,7 +86,10 @@ def _case_id(item: Any, dataset: str) -> str:
     """An item that was copied on the server keeps its mark, and is another case all the same."""
     in_fields = (f.get("case_id") for f in (item.input, item.metadata) if isinstance(f, dict))
     claims = map(str, (mark_of(item).get("id"), *in_fields))
-    return next((id for id in claims if stable_id(dataset, id) == item.id), str(item.id))
+    # Only we give an item an id of this kind, also under the name that its dataset had before.
+    is_ours = "id" in mark_of(item) and _VERSION_5.fullmatch(item.id)
+    otherwise = str(mark_of(item)["id"] if is_ours else item.id)
+    return next((id for id in claims if stable_id(dataset, id) == item.id), otherwise)
 
 
 def _metadata(item: Any) -> dict[str, Any]:

@@ -6,9 +6,11 @@ the server has had its time. Scores are upserts, and need no such care.
 """
 
 import time
-from collections.abc import Iterable, Iterator
+from collections.abc import Callable, Iterable, Iterator
+from functools import partial
 
 from samecase.langfuse.experiment import Experiment, Parcel
+from samecase.langfuse.media import upload
 from samecase.langfuse.server import IDS_PER_REQUEST, Server, chunks
 from samecase.langfuse.settings import ServerError
 from samecase.langfuse.spans import SCORE_PREFIX
@@ -24,6 +26,16 @@ class Delivery:
         self.traces: set[str] = set()
         self.sent = 0
         self.refusals: list[str] = []
+        self.outdated: set[str] = set()
+        """Our scores and traces that should be gone, and that the server would not delete."""
+        self._is_resend = bool(self._sent_at)
+
+    @property
+    def unsent(self) -> int:
+        """The trials that have not left this machine."""
+        run = self._experiment.run
+        trials = max(run.planned, sum(map(len, run.trials.values())))
+        return max(0, trials - sum(map(bool, self._sent_at.values())))
 
     def send(self) -> None:
         """Sends what the server lacks, and does not wait to see it there."""
@@ -56,13 +68,17 @@ class Delivery:
 
     def _send(self, parcels: list[Parcel]) -> None:
         with_spans = [parcel for parcel in parcels if parcel.spans]
+        for parcel in with_spans:
+            for file in parcel.media:
+                upload(self._server, parcel.trace_id or "", file)
         self._note(with_spans, time.time())
         try:
             self.refusals += self._server.send_spans([s for p in with_spans for s in p.spans])
         except ServerError as error:
             self._note(with_spans, time.time() if error.may_be_stored else 0.0)
             raise
-        self.refusals += self._server.send_scores([s for parcel in parcels for s in parcel.scores])
+        scores = [score for parcel in parcels for score in parcel.scores]
+        self.refusals += self._server.send_scores(scores, may_be_there=self._is_resend)
         self.sent += sum(parcel.size for parcel in parcels)
 
     def _note(self, parcels: Iterable[Parcel], when: float) -> None:
@@ -98,18 +114,32 @@ class Delivery:
         if any(parcel.trace_id is None for parcel in parcels):
             stored += server.scores(experimentId=self._experiment.run.id)
         hashes = {score["id"]: (score.get("metadata") or {}).get("hash") for score in stored}
+        self._is_resend |= tidy and bool(hashes)
         if tidy:
             for id in hashes.keys() - {s["id"] for parcel in parcels for s in parcel.scores}:
                 if id.startswith(SCORE_PREFIX):
-                    server.delete_score(id)
+                    self._delete([id], partial(server.delete_score, id))
         for parcel in parcels:
-            lacking = Parcel(
-                parcel.trace_id,
-                [span for span in parcel.spans if (span["traceId"], span["spanId"]) not in spans],
-                [s for s in parcel.scores if hashes.get(s["id"]) != s["metadata"]["hash"]],
+            lacking = parcel._replace(
+                spans=[
+                    span for span in parcel.spans if (span["traceId"], span["spanId"]) not in spans
+                ],
+                scores=[s for s in parcel.scores if hashes.get(s["id"]) != s["metadata"]["hash"]],
             )
             if lacking.size:
                 yield lacking
+
+    def _delete(self, ids: Iterable[str], request: Callable[[], object]) -> bool:
+        """After one refusal it asks no more, and a later push tries again."""
+        try:
+            if not self.outdated:
+                request()
+                return True
+        except ServerError as error:
+            if error.status not in (403, 429):
+                raise
+        self.outdated.update(ids)
+        return False
 
     def _delete_replaced(self) -> None:
         """A resumed trial has a new trace, in place of the one that stood for its failure."""
@@ -119,6 +149,7 @@ class Delivery:
             # Deleting a trace that is still on its way would delete nothing.
             is_settled = max(map(self._seconds_left, parcels)) <= 0
             shown = {span["traceId"] for span in self._server.observations_of(ids, "core")}
-            if shown:
-                self._server.api.trace.delete_multiple(trace_ids=sorted(shown))
+            delete = partial(self._server.api.trace.delete_multiple, trace_ids=sorted(shown))
+            if shown and not self._delete(shown, delete):
+                continue
             self._note((p for p in parcels if is_settled or p.trace_id in shown), 0.0)

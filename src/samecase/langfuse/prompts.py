@@ -17,7 +17,9 @@ def sync_prompt(
     """The text's version, and whether it is new. Only a current text takes the label `staging`."""
     prompts, forms = server.api.prompts, (text, _STRIPPED_IN_TRANSIT.sub("", text))
     for version in sorted(_versions(server, name), reverse=True):
-        if prompts.get(in_path(name), version=version, resolve=False).prompt in forms:
+        if (found := prompts.get(in_path(name), version=version, resolve=False)).prompt in forms:
+            if is_current and "staging" not in found.labels:
+                server.api.prompt_version.update(in_path(name), version, new_labels=["staging"])
             return version, False
     request = CreateTextPromptRequest(
         name=name, prompt=text, labels=["staging"] if is_current else [], commit_message=commit

@@ -3,10 +3,12 @@
 import re
 from collections import defaultdict
 from collections.abc import Iterable, Iterator, Mapping, Sequence
+from contextlib import suppress
 from datetime import UTC, datetime
 from itertools import islice
 from typing import Any
 
+import msgspec
 from msgspec import UNSET
 
 from samecase.errors import UsageError, some, suggest
@@ -25,6 +27,7 @@ from samecase.langfuse.server import (
 )
 from samecase.langfuse.spans import SCORE_PREFIX, Json
 from samecase.model import Case, Dataset, Manifest, Metric, Run, Score, Trial, Variant
+from samecase.model.traces import REUSED
 from samecase.tracing.conventions import decoded
 
 _EVER = datetime(2020, 1, 1, tzinfo=UTC)
@@ -43,8 +46,11 @@ def pull_dataset(server: Server, name: str, version: datetime | None) -> Dataset
 
 def pull_experiment(
     server: Server, reference: str, known: Mapping[str, Metric], range: tuple[float, float]
-) -> Run:
-    """A score that is not among the `known` metrics runs over `range`, and higher is better."""
+) -> tuple[Run, list[str]]:
+    """Also gives the scores that it left out, since they are not among the `known` metrics.
+
+    If none is known, each runs over `range`, and higher is better.
+    """
     experiment = _find(server, reference)
     rows = cursor_pages(
         server.api.experiments.list_items,
@@ -52,16 +58,20 @@ def pull_experiment(
         experiment_id=experiment.id,
         fields="core,dataset,io,itemMetadata",
     )
-    shown = sorted({row.id: row for row in rows}.values(), key=lambda row: row.start_time)
+    shown = sorted(
+        {row.id: row for row in rows}.values(), key=lambda row: (_mark(row)[:2], row.start_time)
+    )
     cases = _planned(server, experiment, shown)
     traces = [row.trace_id for row in shown]
-    scores, spent = _scores(server, traces), _spent(server, traces)
+    scores, spent = _scores(server, traces), _spent(server, {row.trace_id: row.id for row in shown})
     names = sorted({name for own in scores.values() for name in own})
     if not names:
         raise UsageError(
             f"The experiment {experiment.name!r} has no numeric or boolean scores. Version 5 of "
             "the SDK loses them on a server before 4.59; run it through samecase instead."
         )
+    left_out = [name for name in names if name not in known] if known.keys() & names else []
+    names = [name for name in names if name not in left_out]
     dataset = Dataset(cases.values())
     manifest = Manifest(
         id=f"langfuse-{experiment.id}",
@@ -74,14 +84,31 @@ def pull_experiment(
     )
     run = Run(manifest, dataset)
     for row in shown:
-        case_id = cases[row.experiment_item_id].id
-        trial = _trial(row, case_id, len(run.trials.get(case_id, ())), scores[row.trace_id])
+        case = cases[row.experiment_item_id]
+        own = {name: score for name, score in scores[row.trace_id].items() if name in names}
+        trial = _trial(row, case, len(run.trials.get(case.id, ())), own)
         trial.cost, trial.tokens = spent.get(row.trace_id, (None, None))
         _require_in_range(trial, manifest.metrics)
         run.add(trial)
     manifest.repeats = max(map(len, run.trials.values()))
     run.plan_as_run()
-    return run
+    return run, left_out
+
+
+def _mark(row: Any) -> tuple[int, int, list[str]]:
+    """Of an item that we sent: its case's place, its trial, and the values that are no text."""
+    mark = (row.experiment_item_metadata or {}).get(items.MARK)
+    with suppress(msgspec.MsgspecError, TypeError):
+        data = msgspec.json.decode(mark) if isinstance(mark, str) else mark
+        return msgspec.convert(data, tuple[int, int, list[str]])
+    return 0, 0, []
+
+
+def _typed(value: Any, *, is_json: bool) -> Any:
+    if is_json and isinstance(value, str):
+        with suppress(msgspec.DecodeError):
+            return msgspec.json.decode(value)
+    return decoded(value)
 
 
 def _find(server: Server, reference: str) -> Any:
@@ -116,8 +143,15 @@ def _planned(server: Server, experiment: Any, shown: Sequence[Any]) -> dict[str,
         if row.experiment_item_id not in cases:
             metadata = dict(row.experiment_item_metadata or {})
             id = metadata.pop("case_id") if is_ours else row.experiment_item_id
-            expected = decoded(row.expected_output) if row.expected_output else UNSET
-            case = Case(str(id), decoded(row.input), None, expected, metadata)
+            not_text = _mark(row)[2]
+            metadata = {
+                key: _typed(value, is_json=True) if f"metadata.{key}" in not_text else value
+                for key, value in metadata.items()
+                if key != items.MARK
+            }
+            input = _typed(row.input, is_json="input" in not_text)
+            expected = _typed(row.expected_output, is_json="expected_output" in not_text)
+            case = Case(str(id), input, None, expected if row.expected_output else UNSET, metadata)
             cases[row.experiment_item_id] = case
     return cases
 
@@ -136,23 +170,38 @@ def _scores(server: Server, traces: Iterable[str]) -> dict[str | None, dict[str,
     return found
 
 
-def _spent(server: Server, traces: Iterable[str]) -> dict[str, tuple[float | None, int]]:
-    """Each trace's cost and tokens. A call that has no price leaves the cost unknown."""
-    calls = defaultdict(list)
-    for span in server.observations_of(traces, "core,usage"):
-        if span.get("usageDetails"):
-            calls[span["traceId"]].append(span)
-    return {
-        trace: (
-            sum(s["totalCost"] for s in spans) if all(s["costDetails"] for s in spans) else None,
-            sum(span["usageDetails"].get("total", 0) for span in spans),
-        )
-        for trace, spans in calls.items()
-    }
+def _spent(server: Server, roots: Mapping[str, str]) -> dict[str, tuple[float | None, int]]:
+    """Each trace's cost and tokens under the item's root. Evaluators' model calls are beside it."""
+    spans: dict[str, dict[str, Json]] = defaultdict(dict)
+    for span in server.observations_of(roots, "core,usage,metadata"):
+        spans[span["traceId"]][span["id"]] = span
+    spent = {}
+    for trace, own in spans.items():
+        if calls := [span for span in _under(roots[trace], own) if span.get("usageDetails")]:
+            # A reused reply costs nothing there, which is not what the agent would cost.
+            is_known = all(
+                c["costDetails"] and REUSED not in (c.get("metadata") or {}) for c in calls
+            )
+            cost = sum(call["totalCost"] for call in calls) if is_known else None
+            spent[trace] = cost, sum(call["usageDetails"].get("total", 0) for call in calls)
+    return spent
 
 
-def _trial(row: Any, case_id: str, number: int, scores: dict[str, Score]) -> Trial:
-    trial = Trial(case_id, number, output=decoded(row.output), scores=scores)
+def _under(root: str, spans: Mapping[str, Json]) -> list[Json]:
+    children = defaultdict(list)
+    for span in spans.values():
+        children[span.get("parentObservationId")].append(span)
+    found = [spans[root]] if root in spans else []
+    for span in found:
+        found += children.pop(span["id"], ())
+    return found
+
+
+def _trial(row: Any, case: Case, number: int, scores: dict[str, Score]) -> Trial:
+    # Langfuse's own runner leaves no mark, so the expectation shows whether a number is meant.
+    is_number = isinstance(case.expected_output, int | float) and not _mark(row)[2]
+    output = _typed(row.output, is_json=is_number or "output" in _mark(row)[2])
+    trial = Trial(case.id, number, output=output, scores=scores)
     trial.latency = (row.end_time - row.start_time).total_seconds() if row.end_time else None
     if row.level == "ERROR":
         # With no score, nothing tells a crash of the product from one of its environment.

@@ -36,6 +36,8 @@ class PushedRun(Result):
     missing: int
     """The spans and scores that the server does not show."""
     error: str | None = None
+    outdated: int = 0
+    """The scores and traces that the server refused to delete."""
 
 
 class Pushed(Result):
@@ -59,6 +61,9 @@ class Pulled(Result):
     version: str | None = None
     missing: list[str] = []
     """The cases of an experiment that lack a score."""
+    left_out: list[str] = []
+    """The scores that the suite does not have, or the traces that gave no new case."""
+    entry: str | None = None
 
 
 class Finding(Result):

@@ -8,6 +8,7 @@ import json
 import re
 import uuid
 from collections.abc import Callable, Iterable, Iterator, Sequence
+from datetime import UTC, datetime
 from functools import cached_property, partial
 from itertools import count, islice
 from typing import Any, TypeVar
@@ -66,11 +67,9 @@ class Server:
             raise ServerError("These keys belong to no project. Use the keys of a project.")
         return projects[0]
 
-    def link(self, experiment: str, compared_with: str | None = None) -> str:
-        query = {"baseline": experiment} | ({"c": compared_with} if compared_with else {})
-        return (
-            f"{self.url}/project/{in_path(self.project.id)}/experiments/results?{urlencode(query)}"
-        )
+    def link(self, experiment: str, *compared_with: str) -> str:
+        query = urlencode({"baseline": experiment, "c": compared_with}, doseq=True)
+        return f"{self.url}/project/{in_path(self.project.id)}/experiments/results?{query}"
 
     # Spans
 
@@ -94,23 +93,17 @@ class Server:
 
     # Scores
 
-    def send_scores(self, scores: Sequence[Json]) -> list[str]:
-        is_new = self.version >= _TAKES_SCORE_LISTS
-        post = partial(self._post, "/scores") if is_new else self._post_score_events
-        return _in_batches(post, scores, _SCORE_BATCH_BYTES)
-
-    def _post_score_events(self, scores: Sequence[Json]) -> Json:
-        """On older servers only this route takes a batch, and keeps a score's own time."""
-        events = [
-            {
-                "id": uuid.uuid4().hex,
-                "type": "score-create",
-                "timestamp": score["timestamp"],
-                "body": {key: value for key, value in score.items() if key != "timestamp"},
-            }
-            for score in scores
-        ]
-        return self._post("/ingestion", {"batch": events})
+    def send_scores(self, scores: Sequence[Json], *, may_be_there: bool = False) -> list[str]:
+        if self.version >= _TAKES_SCORE_LISTS:
+            return _in_batches(partial(self._post, "/scores"), scores, _SCORE_BATCH_BYTES)
+        # On older servers only this route takes a batch. A score keeps the time of its first
+        # event, and the value of its last. Among events of one time, the order is random.
+        events = [_event(score, score["timestamp"]) for score in scores]
+        if may_be_there:
+            events += [_event(score, datetime.now(UTC).isoformat()) for score in scores]
+        return _in_batches(
+            lambda batch: self._post("/ingestion", {"batch": batch}), events, _SCORE_BATCH_BYTES
+        )
 
     def scores(self, **query: Any) -> Iterator[Json]:
         fields = "core,details,subject,annotation"
@@ -135,6 +128,11 @@ class Server:
             if not (cursor := page["meta"].get("cursor")):
                 return
             query = query | {"cursor": cursor}
+
+
+def _event(score: Json, timestamp: str) -> Json:
+    body = {key: value for key, value in score.items() if key != "timestamp"}
+    return {"id": uuid.uuid4().hex, "type": "score-create", "timestamp": timestamp, "body": body}
 
 
 def in_path(name: str) -> str:

@@ -4,7 +4,8 @@ from datetime import UTC, datetime
 from typing import Any
 
 from samecase.content import as_json, as_text, digest
-from samecase.model import Span
+from samecase.model import Span, Trace
+from samecase.model.traces import REUSED
 
 Json = dict[str, Any]
 
@@ -12,6 +13,7 @@ ENVIRONMENT = "sdk-experiment"
 """That of Langfuse's own runner, which its pages keep apart from production."""
 SCORE_PREFIX = "samecase-"
 _TYPES = {"model": "generation", "tool": "tool", "retrieval": "retriever", "node": "chain"}
+_METADATA = "langfuse.observation.metadata"
 _LONGEST_VALUE = 1_000_000
 _LONGEST_COMMENT = 10_000
 
@@ -26,7 +28,7 @@ def to_otlp(trace_id: str, span: Span, extra: Json) -> Json:
         "model.name": span.model,
         "model.parameters": span.params or None,
         "usage_details": span.usage and _usage(span),
-        "cost_details": None if span.cost is None else {"total": span.cost},
+        "cost_details": _cost(span),
         "metadata": span.attributes or None,
     }
     attributes = prefixed("langfuse.observation", observation) | extra
@@ -55,14 +57,38 @@ def score(target: Json, name: str, value: float | str, comment: str, nanoseconds
         "id": SCORE_PREFIX + digest([target, name]),
         **target,
         "name": name,
-        "value": value,
-        # Also for pass or fail: Langfuse averages numbers, and only counts booleans.
-        "dataType": "CATEGORICAL" if isinstance(value, str) else "NUMERIC",
+        "value": int(value) if isinstance(value, bool) else value,
+        "dataType": {str: "CATEGORICAL", bool: "BOOLEAN"}.get(type(value), "NUMERIC"),
         "comment": comment,
         "metadata": {"hash": digest([value, comment])},
         "environment": ENVIRONMENT,
         "timestamp": datetime.fromtimestamp(nanoseconds / 1e9, UTC).isoformat(),
     }
+
+
+def graph_attributes(trace: Trace) -> dict[str, Json]:
+    """By span: what Langfuse draws its graph from. A subgraph counts as one node."""
+    nodes: dict[str, Json] = {}
+    within_a_node = set()
+    steps: dict[object, int] = {}
+    for _, span in trace.walk():
+        if span.parent in nodes or span.parent in within_a_node:
+            within_a_node.add(span.id)
+        elif span.kind == "node":
+            # Parallel nodes share a step. Each turn of a conversation may count its own from 1.
+            step = span.parent, span.attributes.get("graph.step", span.id)
+            nodes[span.id] = {
+                f"{_METADATA}.langgraph_node": span.name,
+                f"{_METADATA}.langgraph_step": steps.setdefault(step, len(steps) + 1),
+            }
+    return nodes
+
+
+def _cost(span: Span) -> Json | None:
+    """Given no cost, the server would price the tokens of a reply that was reused."""
+    if REUSED in span.attributes:
+        return {"total": 0}
+    return None if span.cost is None else {"total": span.cost}
 
 
 def _usage(span: Span) -> Json:

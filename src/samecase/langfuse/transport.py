@@ -37,12 +37,20 @@ class Transport(httpx.Client):
         )
         self._address = keys.url
         self._deadline = float("inf")
+        self._has_answered = False
 
     def allow(self, seconds: float) -> None:
         """Sets the time that all requests from now on may take together."""
         self._deadline = time.monotonic() + seconds
 
+    @property
+    def seconds(self) -> float:
+        """Those that one request may take now."""
+        return max(0, min(_REQUEST_SECONDS, self._deadline - time.monotonic()))
+
     def send(self, request: httpx.Request, **options: Any) -> httpx.Response:
+        # Cloud allows few deletions a day, and waiting for the next would hold up everything else.
+        patience = 0 if request.method == "DELETE" else _RATE_LIMIT_RETRIES
         is_repeatable = request.method != "POST" or not request.url.path.endswith(_NOT_REPEATABLE)
         for retry in count():
             try:
@@ -53,7 +61,7 @@ class Transport(httpx.Client):
                 if (
                     not is_passing
                     or (error.may_be_stored and not is_repeatable)
-                    or retry >= (_RATE_LIMIT_RETRIES if error.status == 429 else _RETRIES)
+                    or retry >= (patience if error.status == 429 else _RETRIES)
                     or pause > min(_LONGEST_PAUSE, self._deadline - time.monotonic())
                 ):
                     raise
@@ -61,9 +69,9 @@ class Transport(httpx.Client):
         raise AssertionError
 
     def _send_once(self, request: httpx.Request, options: dict[str, Any]) -> httpx.Response:
-        seconds = min(_REQUEST_SECONDS, self._deadline - time.monotonic())
-        if seconds <= 0:
-            raise ServerError(f"{self._address} needed more time than [langfuse] wait allows.")
+        out_of_time = f"{self._address} needed more time than [langfuse] wait allows."
+        if not (seconds := self.seconds):
+            raise ServerError(out_of_time)
         reply: Future[httpx.Response] = Future()
 
         def fetch() -> None:
@@ -78,13 +86,15 @@ class Transport(httpx.Client):
             response = reply.result(seconds)
         except (TimeoutError, httpx.TimeoutException):
             late = f"{self._address} did not answer in time. Check that it is up."
-            raise ServerError(late, may_be_stored=True) from None
+            is_just_busy = self._has_answered and seconds < _REQUEST_SECONDS
+            raise ServerError(out_of_time if is_just_busy else late, may_be_stored=True) from None
         except httpx.HTTPError as error:
             raise ServerError(
                 f"{self._address} cannot be reached ({describe(error)}). Check LANGFUSE_BASE_URL, "
                 "and that the server is up.",
                 may_be_stored=not isinstance(error, httpx.ConnectError),
             ) from None
+        self._has_answered = True
         if not response.is_success:
             raise self._refusal(response)
         if response.content and "json" not in response.headers.get("content-type", ""):

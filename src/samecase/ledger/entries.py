@@ -93,6 +93,8 @@ class Reviewed(Entry, kw_only=True, tag="review"):
     reads: Hashes = {}
     """The files that the candidate read. The decision also ends when one of them changes."""
 
+    trace: str | None = None
+    """For an answer from Langfuse: the trace that it was given on."""
     group: list[str] = []
     """In place of `case`, for a decision on several."""
 

@@ -40,6 +40,9 @@ def render_pushed(pushed: Pushed) -> Iterator[RenderableType]:
             yield text(f"{lost} {why} Then push again.", "red")
         else:
             yield text(f"Run {run.run}: {count(run.traces, 'trace')} read back, with every score")
+        if run.outdated:
+            kept = f"The server refused to delete {run.outdated:,} outdated scores or traces."
+            yield text(f"{kept} Push again later.", "yellow")
         yield Unbroken(run.link)
     if pushed.confirmed_before:
         yield text(f"{count(pushed.confirmed_before, 'run')} had been read back before.")
@@ -49,10 +52,22 @@ def render_pulled(pulled: Pulled) -> Iterator[RenderableType]:
     if pulled.what == "prompt":
         yield text(f"Wrote version {pulled.version} to {pulled.file}.")
         return
+    if pulled.what == "cases":
+        yield text(f"Added {count(pulled.count, 'case')} to {pulled.file}.")
+        yield from [section("Left out", *map(text, pulled.left_out))] if pulled.left_out else ()
+        if pulled.entry:
+            yield text(
+                "\nRead each one, since names and addresses are not redacted. Give it an "
+                "expected_output and remove `unconfirmed`, or delete it. Then commit"
+            )
+            yield Unbroken(pulled.entry)
+        return
     what = count(pulled.count, "trace" if pulled.what == "traces" else "case")
     yield text(
         f"Stored {what} as {pulled.run}." if pulled.run else f"Wrote {what} to {pulled.file}."
     )
+    if pulled.left_out:
+        yield text(f"Left out the scores that the suite does not have: {some(pulled.left_out)}.")
     if pulled.missing:
         lacking = count(len(pulled.missing), "case")
         yield text(f"Scores are missing for {lacking}: {some(pulled.missing)}.", "yellow")

@@ -14,7 +14,7 @@ from samecase.errors import count
 from samecase.evaluators import Evaluator, RunEvaluator
 from samecase.evaluators.parts import Part, whole
 from samecase.evaluators.scoring import Scorer
-from samecase.model import Reads, Score, Trace, Trial
+from samecase.model import Reads, Run, Score, Trace, Trial
 from samecase.model.replies import Stock
 from samecase.model.traces import NO_TRACE
 from samecase.privacy.secrets import masked_name
@@ -149,8 +149,9 @@ class Runner:
                 self._save()
 
     def score_run(self, side: Side, evaluators: Sequence[RunEvaluator]) -> dict[str, Score]:
-        if not side.run.manifest.finished:
+        if not (whole := _with_whole_metrics(side.run)):
             return {e.name: Score.error("some of the run's scores are missing") for e in evaluators}
+        side = Side(whole, side.agent)
         scores = {}
         with closing(Scheduler()) as scheduler:
             for evaluator in evaluators:
@@ -333,3 +334,20 @@ class Runner:
         for trace in traces:
             self._prices.apply(trace)
         return self.budget.charge(traces)
+
+
+def _with_whole_metrics(run: Run) -> Run | None:
+    """Without the metrics that lack a score, so that no run evaluator can average the rest."""
+    trials = list(run.first_pass_trials())
+    if len(trials) < run.planned or any(t.status == "environment_error" for t in trials):
+        return None
+    if not (lacking := {name for trial in trials for name in run.unscored(trial)}):
+        return run
+    if lacking == run.manifest.metrics.keys():
+        return None
+    whole = Run(run.manifest, run.dataset)
+    for trial in trials:
+        whole.add(
+            replace(trial, scores={n: s for n, s in trial.scores.items() if n not in lacking})
+        )
+    return whole

@@ -36,4 +36,4 @@ def answers(workspace: Workspace, traces: Iterable[str], name: str) -> dict[str,
     workspace.suite.require_langfuse()
     with connected() as server:
         scores = [s for s in server.scores_of(traces, name=name) if s["source"] == "ANNOTATION"]
-    return {trace_of(s) or "": s for s in sorted(scores, key=lambda score: score["timestamp"])}
+    return {trace_of(s) or "": s for s in sorted(scores, key=lambda score: score["updatedAt"])}

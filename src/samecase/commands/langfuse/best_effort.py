@@ -37,10 +37,14 @@ class BestEffortSync:
     def after(self, runs: Sequence[Run]) -> str | None:
         """Sends the runs, and returns the link to them."""
         unsent, link = [run for run in runs if not run.is_file], None
-        ids = [run.id for run in unsent]
+        ids, left = [run.id for run in unsent], {run.id: run.planned for run in unsent}
         with self._attempt(self._seconds) as mirror:
             while mirror and unsent:
-                (delivery := mirror.delivery(unsent[0])).send()
+                delivery = mirror.delivery(unsent[0])
+                try:
+                    delivery.send()
+                finally:
+                    left[unsent[0].id] = delivery.unsent
                 if delivery.refusals:
                     raise ServerError(delivery.refusals[0])
                 unsent.pop(0)
@@ -48,10 +52,10 @@ class BestEffortSync:
                 link = mirror.server.link(*ids) if ids else None
                 self._sync(mirror)
         if self.problem:
-            what = [f"run {run.id} ({count(run.planned, 'trial')})" for run in unsent]
+            what = [_what_is_left(run.id, left[run.id]) for run in unsent]
             what += [] if self._is_synced else ["the dataset"]
             self._warn(
-                f"{self.problem}\nNot sent, or not whole: {', '.join(what)}. It is all kept here, "
+                f"{self.problem}\nStill to send: {', '.join(what)}. It is all kept here, "
                 "and `samecase langfuse push` sends it."
             )
         return link
@@ -85,6 +89,10 @@ class BestEffortSync:
 
     def _warn(self, message: str) -> None:
         _log.warning("Langfuse: %s", self._workspace.store.secrets.scrub(message))
+
+
+def _what_is_left(run: str, trials: int) -> str:
+    return f"run {run} ({count(trials, 'trial') if trials else 'perhaps its last part'})"
 
 
 def _with_server_versions(mirror: Mirror, variant: Variant, commit: str | None) -> Variant:

@@ -9,11 +9,13 @@ import msgspec
 
 from samecase.commands.workspace import Workspace
 from samecase.content import digest_bytes
+from samecase.errors import UsageError
 from samecase.gate import Decision
 from samecase.git import head_commit
 from samecase.langfuse import ServerError, connected
 from samecase.langfuse.results import PushedRun, Synced, SyncedPrompt
-from samecase.model import Manifest, Run, Variant
+from samecase.model import Manifest, Prompt, Run, Variant
+from samecase.suite.variants import is_from_file
 
 if TYPE_CHECKING:
     from samecase.langfuse.datasets import ServerDataset
@@ -28,14 +30,24 @@ class Mirror:
         self._workspace, self.server = workspace, server
         self._table = workspace.suite.langfuse
         self._prompts: dict[tuple[str, str], SyncedPrompt] = {}
+        suite = workspace.suite
+        self._name = self._table.dataset or suite.file.name
+        params = (suite.file.params, *suite.variants.values())
+        prompts = {param for own in params for param, value in own.items() if is_from_file(value)}
+        for name in (self._name, *map(suite.prompt_name, sorted(prompts))):
+            if "%" in name or name != name.strip():
+                raise UsageError(
+                    f"{suite.path}: Langfuse could not find {name!r} again. Under [langfuse], give "
+                    "the dataset and the prompts names with no % and no space at an end."
+                )
 
     @cached_property
     def _dataset(self) -> "ServerDataset":
         from samecase.langfuse.datasets import ServerDataset
 
         _ = self.server.project
-        name = self._table.dataset or self._workspace.suite.file.name
-        return ServerDataset(self.server, self._workspace.store, name)
+        workspace = self._workspace
+        return ServerDataset(self.server, workspace.store, self._name, workspace.suite.dataset)
 
     def sync(self, variants: Iterable[Variant], *, force: bool = False) -> Synced:
         commit = head_commit(self._workspace.suite.folder)
@@ -59,7 +71,7 @@ class Mirror:
                 version, is_new = prompt.version, False
                 # One from a file is looked up by its text, which holds on any server.
                 if prompt.path != prompt.origin:
-                    is_current = suite.holds_prompt(prompt)
+                    is_current = suite.holds_prompt(prompt) and self._is_in_use(param, prompt)
                     version, is_new = sync_prompt(
                         self.server, name, text, commit=commit, is_current=is_current
                     )
@@ -67,6 +79,12 @@ class Mirror:
                 self._prompts[name, prompt.hash] = found
             synced[param] = self._prompts[name, prompt.hash]
         return synced
+
+    def _is_in_use(self, param: str, prompt: Prompt) -> bool:
+        """Whether it is the work tree's candidate that has it, and no other variant or commit."""
+        suite = self._workspace.suite
+        own = suite.variants.get("candidate", suite.variants[suite.variant_names[-1]])
+        return bool((suite.file.params | own).get(param) == {"file": prompt.path})
 
     def delivery(self, run: Run) -> "Delivery":
         from samecase.langfuse.experiment import Experiment
@@ -94,7 +112,7 @@ class Mirror:
         if not again and store.record(kind, run.id, str) == state:
             return None
         delivery = self.delivery(run)
-        if not (missing := delivery.push()):
+        if not (missing := delivery.push()) and not delivery.outdated:
             store.save_records(kind, {run.id: state})
         return PushedRun(
             run=run.id,
@@ -102,6 +120,7 @@ class Mirror:
             traces=len(delivery.traces),
             sent=delivery.sent,
             missing=missing,
+            outdated=len(delivery.outdated),
             error=store.secrets.scrub(delivery.refusals[0]) if delivery.refusals else None,
         )
 

@@ -1,6 +1,7 @@
 """`langfuse pull`. Pulling into a file needs no suite."""
 
 from collections.abc import Sequence
+from contextlib import suppress
 from datetime import UTC, datetime
 from os import PathLike
 from pathlib import Path
@@ -16,6 +17,7 @@ from samecase.datasets.writing import results_rows
 from samecase.errors import UsageError
 from samecase.langfuse import connected
 from samecase.langfuse.results import Pulled
+from samecase.model import Dataset
 from samecase.suite import LoadedSuite
 
 File = str | PathLike[str]
@@ -38,9 +40,18 @@ def dataset(
 
         dataset = pull_dataset(server, name, version and version.astimezone(UTC))
     path = Path(out)
+    dataset = _in_order_of(path, dataset)
     if force or not path.exists() or read_cases(path).version != dataset.version:
         write_file(path, cases_as(dataset, Path("cases.jsonl"), is_foreign=True), replace=force)
     return Pulled(what="dataset", count=len(dataset), file=str(out), version=dataset.version)
+
+
+def _in_order_of(path: Path, dataset: Dataset) -> Dataset:
+    """The server lists an item by its last edit. New cases come last."""
+    places: dict[str, int] = {}
+    with suppress(UsageError):
+        places = {id: at for at, id in enumerate(read_cases(path).cases)}
+    return Dataset(sorted(dataset, key=lambda case: places.get(case.id, len(places))))
 
 
 def prompt(
@@ -73,7 +84,7 @@ def experiment(
     with connected() as server:
         from samecase.langfuse.pull import pull_experiment
 
-        run = pull_experiment(server, experiment, metrics, range)
+        run, left_out = pull_experiment(server, experiment, metrics, range)
     summary = summarize(run)
     run.manifest.finished = summary.finished
     keep_means(run.manifest, summary)
@@ -89,6 +100,7 @@ def experiment(
         count=len(run.dataset),
         file=str(out) if out else None,
         run=None if out else run.id,
+        left_out=left_out,
         missing=[
             id
             for id in run.dataset.cases

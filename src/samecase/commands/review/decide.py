@@ -31,6 +31,7 @@ class Subject(NamedTuple):
     rule: str | None = None
     group: str | None = None
     slice: Slice | None = None
+    trace: str | None = None
 
 
 def record_decision(
@@ -75,6 +76,7 @@ def record_decision(
         rules=rules,
         case=None if group else subject.case,
         group=group,
+        trace=subject.trace,
         overrides=overrides,
         seen=list(map(_for_ledger, _covered(findings, cases, subject.slice))),
     )

@@ -1,56 +1,120 @@
 """`review push` and `review pull`: the queue as a Langfuse annotation queue."""
 
+from collections.abc import Iterable, Iterator, Mapping
+from typing import Any
+
 from samecase.commands.langfuse.annotations import answers, trials_by_trace
 from samecase.commands.langfuse.push import push
 from samecase.commands.review.decide import Subject, record_decision
-from samecase.commands.review.queue import review_queue
-from samecase.commands.sides import stored_run
+from samecase.commands.review.queue import hear, queue_of
 from samecase.commands.workspace import Workspace
-from samecase.compare.queue import Queue
-from samecase.errors import some
+from samecase.compare.queue import Exhibit, Pending, Queue
+from samecase.content import excerpt
+from samecase.errors import UsageError, some
 from samecase.langfuse import connected
 from samecase.langfuse.results import Queued
-from samecase.model import Trial
+from samecase.ledger import Reviewed
+from samecase.model import Run
+
+_AUTHOR = "Langfuse user"
+_WITHDRAWN = {"value": "reject", "comment": "The approval was withdrawn in Langfuse."}
 
 
-def push_reviews(workspace: Workspace, run: str | None) -> Queued:
+def push_reviews(workspace: Workspace, name: str | None) -> Queued:
     from samecase.langfuse.queues import enqueue
 
-    queue = review_queue(workspace, run)
+    hearing = hear(workspace, name)
+    queue, run = queue_of(hearing, hearing.ruling().rules), hearing.compared[1]
     push(workspace, [queue.candidate])
+    questions = {
+        trace: (item.rule, _question(item, shown))
+        for item in queue.items
+        for shown in item.cases
+        for trace in trials_by_trace(
+            workspace, run, filter(None, [run.telling_trial(shown.case, item.metric, best=False)])
+        )
+    }
     with connected() as server:
-        return enqueue(server, f"{workspace.suite.file.name} review", _awaiting(workspace, queue))
+        return enqueue(server, f"{workspace.suite.file.name} review", questions)
 
 
-def pull_reviews(workspace: Workspace, run: str | None) -> Queue:
-    from samecase.langfuse.queues import ANSWERS, SCORE
+def _question(item: Pending, shown: Exhibit) -> str:
+    lines = [f"{item.rule}: {item.reason}"]
+    if shown.baseline:
+        lines.append(f"The baseline's output: {excerpt(shown.baseline.output, 4000)}")
+    return "\n\n".join(lines)
 
-    queue = review_queue(workspace, run)
-    awaiting, entries, unreasoned = _awaiting(workspace, queue), [], []
-    for trace, answer in answers(workspace, awaiting, SCORE).items():
-        case = awaiting[trace].case_id
-        if answer["value"] not in ANSWERS or not (answer.get("comment") or "").strip():
+
+def pull_reviews(workspace: Workspace, name: str | None) -> Queue:
+    """An answer that has changed since it was recorded is recorded again."""
+    hearing = hear(workspace, name)
+    queue = queue_of(hearing, hearing.ruling().rules)
+    recorded = _recorded(workspace, queue)
+    awaited = {shown.case for item in queue.items for shown in item.cases}
+    given = _answers(workspace, hearing.runs[1], awaited, recorded)
+    entries, unreasoned, notes = [], [], []
+    for case, (trace, answer) in given.items():
+        approved, earlier = answer["value"] == "approve", recorded.get(case)
+        is_awaited = any(case == shown.case for item in queue.items for shown in item.cases)
+        is_known = earlier and earlier.approved == approved and earlier.trace in (None, trace)
+        if is_known or not (earlier or is_awaited):
+            continue
+        reason = (answer.get("comment") or "").strip()
+        if earlier and earlier.approved and not approved:
+            reason = reason or _WITHDRAWN["comment"]
+        elif answer["value"] not in ("approve", "reject") or not reason:
             unreasoned.append(case)
-        elif any(case == shown.case for item in queue.items for shown in item.cases):
+            continue
+        by = f"{_AUTHOR} {answer.get('authorUserId') or '(unknown)'}"
+        # A withdrawal holds even where this check does not name the case.
+        rule = earlier.rules[0] if earlier and not approved and len(earlier.rules) == 1 else None
+        try:
+            subject = Subject(case, rule, trace=trace)
             queue = record_decision(
-                workspace,
-                Subject(case),
-                approved=answer["value"] == "approve",
-                reason=answer["comment"],
-                by=f"Langfuse user {answer.get('authorUserId') or '(unknown)'}",
-                check=queue.check,
+                workspace, subject, approved=approved, reason=reason, by=by, check=queue.check
             )
+        except UsageError as error:
+            notes.append(f"The answer on {case} was not recorded: {error}")
+        else:
             entries += queue.entries
-    queue.entries = entries
     if unreasoned:
-        queue.notes.append(
+        notes.append(
             f"A decision needs a reason. Add a comment to the answer on {some(unreasoned)}."
         )
+    queue.entries, queue.notes, queue.decided = entries, notes, None
     return queue
 
 
-def _awaiting(workspace: Workspace, queue: Queue) -> dict[str, Trial]:
-    run = stored_run(workspace, queue.candidate)
-    metrics = {shown.case: item.metric for item in queue.items for shown in item.cases}
-    trials = (run.telling_trial(case, metric, best=False) for case, metric in metrics.items())
-    return trials_by_trace(workspace, run, filter(None, trials))
+def _recorded(workspace: Workspace, queue: Queue) -> dict[str, Reviewed]:
+    """By case: the latest answer from Langfuse on this candidate."""
+    return {
+        entry.case: entry
+        for entry in workspace.suite.ledger.of(Reviewed).values()
+        if entry.case and entry.fingerprint == queue.fingerprint and entry.by.startswith(_AUTHOR)
+    }
+
+
+def _answers(
+    workspace: Workspace, run: Run, awaited: Iterable[str], recorded: Mapping[str, Reviewed]
+) -> dict[str, tuple[str, dict[str, Any]]]:
+    """By case: the latest, with its trace."""
+    from samecase.langfuse.queues import SCORE
+
+    trials = (trial for id in {*awaited, *recorded} for trial in run.trials.get(id, {}).values())
+    cases = {
+        trace: trial.case_id for trace, trial in trials_by_trace(workspace, run, trials).items()
+    }
+    cases |= {entry.trace: case for case, entry in recorded.items() if entry.trace}
+    found = answers(workspace, cases, SCORE)
+    in_order = sorted(found.items(), key=lambda pair: pair[1]["updatedAt"])
+    latest = {cases[trace]: (trace, answer) for trace, answer in in_order}
+    approved = (e.trace for case, e in recorded.items() if e.approved and case not in latest)
+    return latest | {
+        cases[trace]: (trace, _WITHDRAWN) for trace in _still_there(filter(None, approved))
+    }
+
+
+def _still_there(traces: Iterable[str]) -> Iterator[str]:
+    """An answer that went with its trace, as old data does, was not withdrawn."""
+    with connected() as server:
+        yield from {span["traceId"] for span in server.observations_of(traces, "core")}
