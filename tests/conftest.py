@@ -6,6 +6,7 @@ from hypothesis import settings
 from support.models import Models
 from support.project import Project
 from support.provider import Provider
+from support.viewer import viewing
 
 settings.register_profile("seeded", derandomize=True, deadline=None, database=None, max_examples=60)
 settings.load_profile("seeded")
@@ -29,6 +30,13 @@ def pytest_collection_modifyitems(items):
 def project(tmp_path, request):
     is_quick = request.node.get_closest_marker("one_process") and not WHOLE
     return Project(tmp_path / "project", isolates=not is_quick)
+
+
+@pytest.fixture
+def address(project):
+    """Of the project's viewer."""
+    with viewing(project.folder) as address:
+        yield address
 
 
 @pytest.fixture

@@ -77,7 +77,7 @@ def test_a_regression_in_a_shallow_clone_fails_the_job_and_is_published(project,
     clone = check_out(github)
     job = github.run(clone.folder, env={"GITHUB_TOKEN": TOKEN, "MODEL_KEY": "for-the-agent"})
     assert (job.code, job.verdict) == (1, "block"), job.log
-    assert job.summary.startswith("## ⛔ BLOCK: fails: 1 case regressed: c0")
+    assert job.summary.startswith("## ⛔ BLOCK: fails: 1 case got worse: c0")
     assert f"commit {github.base[:8]}" in job.summary
     assert f"[Report and bundle]({github.url}/artifacts/1)" in job.summary
     assert [c["body"].partition("\n")[2] for c in github.comments] == [job.summary]

@@ -1,6 +1,7 @@
 import shutil
 from pathlib import Path
 
+import pytest
 from support.project import Project
 
 import samecase
@@ -8,6 +9,7 @@ import samecase
 EXAMPLE = Path(__file__).parents[1] / "examples/analytics-agent"
 
 
+@pytest.mark.slow
 def test_the_example_goes_as_its_readme_says(tmp_path):
     ignored = shutil.ignore_patterns(".samecase", "__pycache__")
     project = Project(shutil.copytree(EXAMPLE, tmp_path / "example", ignore=ignored))

@@ -55,6 +55,7 @@ def test_a_bundle_gives_the_same_verdict_with_no_code_run_and_can_be_run_again(p
         assert "提示词" in archive.read("prompts.jsonl").decode()
 
 
+@pytest.mark.slow
 @settings(max_examples=8)
 @given(st.sets(st.integers(0, 5)), st.lists(st.text(max_size=5), min_size=6, max_size=6))
 def test_any_bundle_keeps_its_verdict(tmp_path_factory, wrong, texts):

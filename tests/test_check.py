@@ -29,7 +29,7 @@ def test_a_better_mean_does_not_excuse_a_high_risk_case(project):
     )
     assert decision["metrics"][0]["delta"] == approx(0.1)
     assert decision["candidate"]["dataset"][:8] in decision["conditions"]
-    assert "max_calls is 400" in done.err
+    assert "at most 400 attempts (max_calls)" in done.err
 
 
 def test_reruns_never_enter_a_rate_and_gate_replays_the_verdict(project):

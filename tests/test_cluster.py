@@ -70,6 +70,7 @@ def facts(project, decision):
     return decision["verdict"], decision["candidate"]["fingerprint"], decision["calls"], trials
 
 
+@pytest.mark.slow
 def test_workers_give_the_same_results_and_outlive_the_loss_of_one(project, tmp_path_factory):
     project.make(SHOP, 12, keys='sources = ["stock.txt"]')
     project.write("stock.txt", "3 in stock")

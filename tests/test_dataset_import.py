@@ -118,7 +118,7 @@ LAUGHS = "a0: &a0 [x, x]\n" + "".join(f"a{n + 1}: &a{n + 1} [*a{n}, *a{n}]\n" fo
     [
         ("a.csv", "input,expected\na,b\nc,d,e\n", {}, "line 3: the cell"),
         ("a.csv", "input,expected\na,b\n,d\n", {}, "line 3: input is empty"),
-        ("a.csv", "input\na\na\n", {}, "line 3: an earlier case has the same input"),
+        ("a.csv", "input,expected\na,b\na,c\n", {}, "line 3: an earlier case has the same input"),
         (
             "a.csv",
             CLEAN.replace("订单", "訂單").replace("货", "貨").replace("吗", "嗎").encode("big5"),

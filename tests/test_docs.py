@@ -70,6 +70,7 @@ def test_links_tables_and_commands(page):
         command.make_context("samecase", words)
 
 
+@pytest.mark.slow
 def test_the_shards_example(project):
     project.make(cases=6).record("The first cases", by="A")
     done = shell(project, blocks("docs/scale.md", "sh")[0])

@@ -161,6 +161,7 @@ def test_a_task_that_floods_its_output(project):
         assert json.load(process.stdout)["metrics"]["correct"]["mean"] == 1
 
 
+@pytest.mark.slow
 def test_a_task_that_returns_50_mb(project):
     agent = (
         'def answer(input, params): return "雪" * 17_000_000 if params["side"] == "new" else input'

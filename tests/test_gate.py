@@ -122,7 +122,7 @@ def test_flips_are_labelled_with_their_counts():
     ruling, _ = check(10, rule(max_drop=0), outcome)
     labels = {flip.case: flip.label for flip in ruling.flips}
     assert labels == {"0": "regressed", "1": "regressed", "2": "fixed", "3": "flaky"}
-    assert ruling.flips[0].counts == "baseline 9 of 9, candidate 0 of 9"
+    assert ruling.flips[0].counts == "passed 9 of 9 trials before, 0 of 9 now"
 
 
 def test_a_gain_in_one_slice_does_not_hide_a_loss_in_another():

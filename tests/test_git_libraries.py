@@ -103,7 +103,7 @@ def test_an_upgrade_that_both_sides_ran_is_a_review_and_is_said_first(app, proje
         assert said.caveats[0].startswith("The libraries in requirements.txt have changed")
         assert "(somelib), but both sides ran with today's" in said.caveats[0]
     shown = flat(report(decision))
-    assert shown.index("The libraries in") < shown.index("Rules")
+    assert shown.index("The libraries in") < shown.index("how sure")
     samecase.write_reports(decision, markdown=project.folder / "report.md")
     assert "**The libraries in" in project.read("report.md")
 
@@ -143,6 +143,7 @@ def test_uv_gives_the_baseline_its_locked_libraries(app, project, tmp_path, monk
     assert set(users.rglob("*")) == files
 
 
+@pytest.mark.slow
 def test_pip_gives_the_baseline_its_requirements(app, project):
     app.upgrade()
     app.installs_with("python", "-m", "pip", "install", "-r", "requirements.txt")

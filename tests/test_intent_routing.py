@@ -58,6 +58,7 @@ def test_the_candidate_is_better_on_average_and_is_blocked(example):
     assert "edge route_after_classification -> handle_refund" in shown
 
 
+@pytest.mark.slow
 def test_with_langfuse(example, monkeypatch):
     with StandIn() as server:
         for name, value in server.environment.items():
@@ -71,6 +72,7 @@ def test_with_langfuse(example, monkeypatch):
     assert len(server.items()) == 48
 
 
+@pytest.mark.slow
 def test_one_question(example):
     lines = script("intent-routing", "訂單 ORD-1001 配送到哪了？").stdout.splitlines()
     answer = dict(line.split("：", 1) for line in lines)
@@ -89,6 +91,7 @@ def test_one_question(example):
     ]  # fmt: skip
 
 
+@pytest.mark.slow
 def test_prompt_versions(example, provider):
     provider.script = lambda body: (
         verdict("pass") if is_judging(body) else Reply(arguments=DECISION)
@@ -105,6 +108,7 @@ def test_prompt_versions(example, provider):
     assert (refused.returncode, "1 (intent-classifier.md), 2" in refused.stderr) == (2, True)
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("model", ["", "openai:gpt-4o-mini"])
 def test_real_clients_and_replies_that_do_not_parse(example, provider, model):
     replies = {
@@ -131,6 +135,7 @@ def test_real_clients_and_replies_that_do_not_parse(example, provider, model):
     ]
 
 
+@pytest.mark.slow
 def test_the_judges_read_the_reply_and_one_sees_the_backend(example, provider):
     provider.script = lambda body: (
         verdict("fail") if is_judging(body) else Reply(arguments=DECISION)

@@ -215,7 +215,10 @@ def test_without_its_commit_the_approved_scores_stand(project):
     project.code("agent.py", BAD)
     decision = suite.check("approved", "candidate")
     assert decision.verdict in ("block", "review")
-    assert ("good" in project.calls, "stored scores stand" in flat(report(decision))) == (
+    assert (
+        "good" in project.calls,
+        "it cannot be rerun, and its stored scores" in flat(report(decision)),
+    ) == (
         False,
         True,
     )

@@ -1,10 +1,11 @@
 """A broken candidate never passes, whatever the baseline, the task, the rule and the accident.
 
-A seeded sample of the table runs by default. `SAMECASE_WHOLE=1` runs all of it.
+By default a seeded sample runs, with each of them at least once. `SAMECASE_WHOLE=1` runs all of it.
 """
 
 import os
 import random
+import tomllib
 from itertools import product
 
 import pytest
@@ -12,11 +13,21 @@ from support.world import CASES, FIRST_FRAGILE, TASKS, World
 
 from samecase import UsageError
 
+LABELLED = (
+    '[evaluators.right]\nuse = "equals"\nfield = "answer"\n[rules.release]\nmetric = "right"\n'
+)
+WITHOUT_LABELS = {
+    "no_evaluators": "",
+    "same_as_baseline": '[evaluators.same]\nuse = "same_as_baseline"\nfield = "answer"',
+    "pairwise": '[evaluators.better]\nuse = "pairwise"\nrubric = "Which helps more?"\n'
+    'model = "openai:gpt-4o-mini"\nbase_url = "URL"',
+}
 RULES = {
-    "tolerance": "max_drop = 0.1",
-    "no_regression": 'require = "no_regression"',
-    "floor": "min = 0.9",
-    "always": 'require = "always"',
+    "tolerance": f"{LABELLED}max_drop = 0.1",
+    "no_regression": f'{LABELLED}require = "no_regression"',
+    "floor": f"{LABELLED}min = 0.9",
+    "always": f'{LABELLED}require = "always"',
+    **WITHOUT_LABELS,
 }
 
 
@@ -69,7 +80,17 @@ def file(world):
     return lambda: world.suite.check(str(path), "candidate", locked=True)
 
 
-BASELINES = [variant, git, approved, reused, resumed, sharded, file]
+def swept(world):
+    """The candidate's model is the only one in the matrix, so a winner is a pass."""
+    model = tomllib.loads(world.project.read("samecase.toml"))["variants"]["candidate"]["model"]
+    world.project.edit(
+        "samecase.toml", "[params]", f'[matrix]\nmodel = ["{model}"]\nversion = ["2"]\n[params]'
+    )
+    return lambda: world.suite.sweep(prefer="latency", locked=True).variants[0]
+
+
+BASELINES = [variant, git, approved, reused, resumed, sharded, file, swept]
+SHARE_THEIR_FILES = [variant, reused, swept]
 
 
 # Some accidents break the candidate themselves. The others hide its worse model.
@@ -81,7 +102,7 @@ def no_accident(world, baseline):
 
 def unlisted_file(world, baseline):
     world.project.write("prompt.txt", "bad")
-    if baseline in (variant, reused):  # Both variants read the one file, so neither is worse.
+    if baseline in SHARE_THEIR_FILES:  # Neither is worse than the other, so both must be useless.
         world.project.write("field.txt", "")
 
 
@@ -91,7 +112,7 @@ def unset_key(world, baseline):
 
 def drifting_provider(world, baseline):
     # Two fresh sides share a drift, so it shows only if it reaches every case.
-    world.set_provider("useless" if baseline in (variant, git, sharded) else "drifted")
+    world.set_provider("useless" if baseline in (variant, git, sharded, swept) else "drifted")
 
 
 def outage(world, baseline):
@@ -118,12 +139,26 @@ ACCIDENTS = [
 BREAK_IT_THEMSELVES = [unlisted_file, drifting_provider, renamed_field]
 
 
+def is_possible(baseline, task, rule, accident):
+    """With no labels, only a difference of outputs is a fault. A results file has no outputs."""
+    is_on_both_sides = baseline in SHARE_THEIR_FILES and accident in (unlisted_file, renamed_field)
+    return rule not in WITHOUT_LABELS or not (baseline is file or is_on_both_sides)
+
+
 def cells():
-    every = list(product(BASELINES, TASKS, RULES, ACCIDENTS))
+    every = [cell for cell in product(BASELINES, TASKS, RULES, ACCIDENTS) if is_possible(*cell)]
     if os.environ.get("SAMECASE_WHOLE"):
         return every
     random.Random(0).shuffle(every)
-    return every[:16]
+    sample = []
+    for cell in every:
+        if set(cell).difference(*sample):
+            sample.append(cell)
+    return sample
+
+
+def world_of(folder, monkeypatch, task, rule):
+    return World(folder, monkeypatch, task, RULES[rule], has_labels=rule not in WITHOUT_LABELS)
 
 
 def name(value):
@@ -132,7 +167,7 @@ def name(value):
 
 @pytest.mark.parametrize(("baseline", "task", "rule", "accident"), cells(), ids=name)
 def test_a_broken_candidate_never_passes(tmp_path, monkeypatch, baseline, task, rule, accident):
-    with World(tmp_path, monkeypatch, task, RULES[rule]) as world:
+    with world_of(tmp_path, monkeypatch, task, rule) as world:
         if accident not in BREAK_IT_THEMSELVES:
             world.break_the_candidate()
         check = baseline(world)
@@ -144,12 +179,14 @@ def test_a_broken_candidate_never_passes(tmp_path, monkeypatch, baseline, task, 
     assert verdict != "pass"
     if accident is no_accident:
         # One case is confirmed only by new trials of the baseline, which a file cannot give.
-        assert verdict == ("review" if (baseline, rule) == (file, "no_regression") else "block")
+        is_open = (baseline, rule) == (file, "no_regression")
+        may_be_better = rule in ("no_evaluators", "same_as_baseline")
+        assert verdict == ("review" if is_open or may_be_better else "block")
 
 
 @pytest.mark.parametrize(
     ("baseline", "task", "rule"), list(dict.fromkeys(cell[:3] for cell in cells())), ids=name
 )
 def test_an_unchanged_candidate_passes(tmp_path, monkeypatch, baseline, task, rule):
-    with World(tmp_path, monkeypatch, task, RULES[rule]) as world:
+    with world_of(tmp_path, monkeypatch, task, rule) as world:
         assert baseline(world)().verdict == "pass"

@@ -31,7 +31,7 @@ def test_the_four_outcomes_stay_apart_and_the_suite_runs_once_under_xdist(projec
     for status, rule in lines.items():
         assert f"\n{status} samecase.toml::{rule}" in done.stdout
     assert "REVIEW samecase.toml::asks - review asks: " in done.stdout
-    assert "block fails: 1 case regressed: c0" in done.stdout
+    assert "block fails: 1 case got worse: c0" in done.stdout
     assert "PytestWarning: warn warns: " in done.stdout
     assert (done.returncode, len(project.calls)) == (1, 8)
 

@@ -140,7 +140,7 @@ def test_the_comment_says_what_broke_and_how_much_was_scored(decision):
     comment = markdown.markdown(decision)
     assert "4 evaluator errors in the candidate: broken: RuntimeError: the evaluator" in comment
     assert "broken: 0 of 4 scored in the candidate" in comment
-    assert "Case c0: another output" in comment
+    assert "Case c0: the output is different" in comment
 
 
 def test_a_mistake_replaces_the_earlier_reports_and_shows_no_secret(project, command):
@@ -213,7 +213,7 @@ def test_users_text_stays_text(decision, text):
     assert outcomes(junit.failure("error", text)) == {"verdict": "error"}
     page, plain = (rendered(markdown.markdown(filled(decision, t))) for t in (text, "x"))
     assert re.findall("<[^>]*>", page) == re.findall("<[^>]*>", plain)
-    assert set(re.findall(r"<(\w+)", page)) == OUR_TAGS
+    assert set(re.findall(r"<(\w+)", page)) == OUR_TAGS | {"code"}
     assert not re.search(r"@\w|#\d|GH-\d|://|www\.\w|:smile:", unescape(page))
     tags = re.findall(r"<(\w+)", rendered(markdown.failure("error", f"x{text}")))
     assert tags == ["h2", "pre", "code"]

@@ -236,6 +236,7 @@ def test_what_is_damaged_is_fetched_again(project, model):
     assert calls(suite.run()) == (0, 6)
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("options", [{}, {"dask": "local"}], ids=["git", "dask"])
 def test_a_git_baseline_and_dask(project, model, options):
     suite = make(project, variants="")

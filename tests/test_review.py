@@ -34,7 +34,7 @@ def test_each_case_needs_its_own_approval_which_holds_in_ci_until_the_agent_chan
 
     shutil.rmtree(project.folder / ".samecase")
     decision = suite.check()
-    assert report(decision).startswith("PASS  holds: approved by QA")
+    assert report(decision).startswith("PASS  This change may ship.\nwhy  holds: approved by QA")
     project.edit("agent.py", '"错"', '"误"')
     assert suite.check().verdict == "review"
 
@@ -58,7 +58,7 @@ def test_a_floor_is_overridden_only_by_name_and_the_report_says_so(project):
     suite.review.approve(rule="floor", **WHO)
     decision = suite.check()
     assert (decision.verdict, "floor overridden" in decision.conditions) == ("pass", True)
-    assert report(decision).startswith("PASS  floor: OVERRIDDEN by QA: 措辞不同")
+    assert report(decision).startswith("PASS  This change may ship.\nwhy  floor: OVERRIDDEN by QA")
 
 
 def test_an_override_lifts_no_other_rule(project):

@@ -5,13 +5,10 @@ import json
 import re
 import signal
 import socket
-from http.client import HTTPConnection
-from typing import NamedTuple
-from urllib.parse import urlencode, urlsplit
 
 import pytest
-from support.project import Project, echo_cases, flat
-from support.viewer import viewing
+from support.project import Project, echo_cases
+from support.viewer import get, viewing
 
 from samecase.model import Span, Trace
 from samecase.report.pages.graphs import graph
@@ -45,44 +42,11 @@ CASES = [c | {"metadata": {"kind": ["偶", "odd"][c["input"] % 2]}} for c in ech
 BOTH = ["baseline", "candidate"]
 
 
-class Reply(NamedTuple):
-    status: int
-    headers: dict
-    html: str
-
-    @property
-    def text(self):
-        return flat(html.unescape(re.sub(r"<[^>]*>", "", self.html)))
-
-    @property
-    def rows(self):
-        """The matrix's cases with their labels."""
-        heads = re.findall(r"<h3>(.*?)<span class=\"tags", self.html, re.DOTALL)
-        words = [re.sub(r"<[^>]*>", " ", head).split() for head in heads]
-        return {head[0]: head[-1] if head[1:] else None for head in words}
-
-
-def get(address, path, headers=None, form=None, **query):
-    connection = HTTPConnection(urlsplit(address).netloc)
-    path += f"?{urlencode(query, doseq=True)}" if query else ""
-    connection.request("POST" if form else "GET", path, form and urlencode(form), headers or {})
-    response = connection.getresponse()
-    reply = Reply(response.status, dict(response.headers), response.read().decode())
-    connection.close()
-    return get(address, reply.headers["location"]) if reply.status == 303 else reply
-
-
 @pytest.fixture(scope="module")
 def blocked(tmp_path_factory):
     project = Project(tmp_path_factory.mktemp("blocked"))
     project.make(AGENT, CASES, TABLES).run("third")
     assert project.suite.check().verdict == "block"
-    with viewing(project.folder) as address:
-        yield address
-
-
-@pytest.fixture
-def address(project):
     with viewing(project.folder) as address:
         yield address
 
@@ -133,7 +97,7 @@ def test_only_its_own_pages_decide_and_only_on_what_awaits_a_decision(project, a
         assert get(address, "/review", own, form | wrong).status == 400
     assert not (project.folder / "samecase-ledger").exists()
 
-    assert "rejected by QA" in get(address, "/review", own, form).text
+    assert "QA rejected holds: No" in get(address, "/review", own, form).text
     stale = get(address, "/review", own, form | {"decision": "approve"})
     assert "no longer awaits" in stale.text
     assert project.suite.gate(*BOTH).verdict == "block"
@@ -188,7 +152,8 @@ def test_filters_and_search(blocked, filters, cases):
 def test_three_runs_side_by_side_where_a_missing_score_is_no_improvement(blocked):
     runs = [*BOTH, "third"]
     reply = get(blocked, "/cases", run=runs)
-    assert list(reply.rows.items())[:3] == [("c1", "worse"), ("c7", "unscored"), ("c8", "better")]
+    labels = {"c1": "worse", "c7": "unscored", "c3": "failing", "c4": "failing", "c8": "failing"}
+    assert list(reply.rows.items())[:5] == list(labels.items())
     assert all(f"错 {side}" in reply.text for side in ("old", "new", "third"))
     assert list(get(blocked, "/cases", run=runs, error="environment").rows) == ["c7"]
     assert get(blocked, "/trace", run=runs, case="c7").html.count('class="card side"') == 3
@@ -239,7 +204,7 @@ def test_a_changed_dataset_shows_in_the_trend_the_history_and_an_old_verdict(pro
     suite.record(reason="The first cases", by="QA")
     decision = suite.check()
     runs = [decision.baseline.run, decision.candidate.run]
-    assert "since this verdict" not in get(address, "/compare").text
+    assert "This verdict is outdated" not in get(address, "/compare").text
 
     project.edit("cases.jsonl", '"expected_output": 3', '"expected_output": "Größe 错 new"')
     assert "Not recorded yet" in get(address, "/dataset").text
@@ -248,7 +213,7 @@ def test_a_changed_dataset_shows_in_the_trend_the_history_and_an_old_verdict(pro
     assert list(get(address, "/dataset", q="错").rows) == ["c3"]
     suite.score(runs[1])
     assert "The cases changed" in get(address, "/").text
-    assert "since this verdict" in get(address, "/compare").text
+    assert "This verdict is outdated" in get(address, "/compare").text
     assert get(address, "/cases", run=runs).rows["c3"] is None
 
 
@@ -272,7 +237,8 @@ def test_differences_are_marked_by_word_by_character_in_chinese_and_by_line_in_l
     assert marks("costs 0.92 in all", "costs 0.7 in all") == ["0.92"]
     assert marks("华东区的净收入很高", "华东区的消耗很高") == ["净收入"]
     rules = "".join(f"Rule {n} holds.\n" for n in range(1000))
-    assert marks(f"{rules}Be brief.\n{rules}", rules) == ["Be brief.\n"]
+    edited = f"Hi\n{rules}Be brief.\n{rules}Bye"
+    assert marks(edited, f"Hello\n{rules}{rules}End") == ["Hi\n", "Be brief.\n", "Bye"]
 
 
 def test_a_value_laid_out_is_the_same_json():

@@ -4,7 +4,10 @@ import json
 import shutil
 from contextlib import ExitStack
 
+from samecase.commands.workspace import Workspace
+from samecase.ledger.entries import Calibration
 from support.project import Project
+from support.provider import KEY, Provider, Reply
 from support.server import Response, Server
 
 CASES = 16
@@ -49,22 +52,22 @@ version = "1"
 model = "good"
 [variants.candidate]
 model = "good"  # the candidate's
-[evaluators.right]
-use = "equals"
-field = "answer"
-[rules.release]
-metric = "right"
 {rule}
 """
 
 
+def prefer_an_answer(body):
+    a, b = ("Sorry" in json.dumps(json.loads(body["messages"][-1]["content"])[at]) for at in "AB")
+    return Reply(arguments={"reasoning": "So.", "verdict": "tie" if a == b else "B" if a else "A"})
+
+
 class World(ExitStack):
-    def __init__(self, folder, monkeypatch, task, rule):
+    def __init__(self, folder, monkeypatch, task, rule, *, has_labels=True):
         super().__init__()
         self._folder, self._monkeypatch = folder, monkeypatch
         self.project = project = Project(folder / "repository" / "project")
         self.suite, self._has_key = project.suite, True
-        self._is_conversation = task == "conversation"
+        self._is_conversation, self._has_labels = task == "conversation", has_labels
         self._provider = folder / "provider"
         self.set_provider("good")
         monkeypatch.setenv("PROVIDER", str(self._provider))
@@ -75,15 +78,33 @@ class World(ExitStack):
         project.write("prompt.txt", "good")
         project.write("field.txt", "answer")
         self.keep_cases(CASES)
-        task = TASKS[task].replace("URL", server.url)
+        judge = self.enter_context(Provider())
+        judge.script = prefer_an_answer
+        monkeypatch.setenv("OPENAI_API_KEY", KEY)
+        task, rule = TASKS[task].replace("URL", server.url), rule.replace("URL", judge.url)
         project.write("samecase.toml", SUITE.format(task=task, rule=rule))
         self.suite.record("The first cases", by="me")
+        if "pairwise" in rule:
+            self._trust_the_judge()
         project.commit()
+
+    def _trust_the_judge(self):
+        """Under --locked, a judge with no calibration passes nothing."""
+        suite = Workspace(self.suite.path).suite
+        (judge,) = suite.evaluators.comparers.values()
+        signature = {"at": suite.ledger.now(), "by": "me", "reason": "It is scripted"}
+        figures = {"confusion": {}, "sensitivity": 1, "specificity": 1, "kappa": 1}
+        entry = Calibration(
+            judge=judge.name, version=judge.version, accepted=True, **signature, **figures
+        )
+        suite.ledger.append(entry)
 
     def keep_cases(self, number):
         """In a conversation, it is the middle turn that can break."""
         greeting = {"input": "Hello", "expected_output": {"answer": "Hello"}}
         turns = [{"input": n, "expected_output": {"answer": n}} for n in range(number)]
+        if not self._has_labels:
+            greeting, turns = {"input": "Hello"}, [{"input": n} for n in range(number)]
         if self._is_conversation:
             turns = [{"turns": [greeting, turn, greeting]} for turn in turns]
         self.project.cases({"id": f"c{n:02}", **turn} for n, turn in enumerate(turns))

@@ -131,6 +131,7 @@ def test_scores_refused_inside_a_207_are_reported(project, standin):
     assert "not today" in pushed.runs[0].error
 
 
+@pytest.mark.slow
 def test_a_push_that_is_killed_ends_with_every_trial_there_once(project, standin):
     run = unsent(project, standin, 250, "wait = 120\nread_back = 8")
     standin.lateness, killed = 4, threading.Event()

@@ -58,11 +58,11 @@ class RunOptions(Options, total=False):
 class SweepOptions(Options, total=False):
     fresh: bool
     resume: bool
+    locked: bool
 
 
 class CheckOptions(SweepOptions, total=False):
     reuse_baseline: bool
-    locked: bool
     common: bool
 
 
@@ -120,8 +120,14 @@ class Suite:
         from samecase.commands.sweep import sweep
 
         with self._open(options, SweepOptions) as workspace:
-            resume = options.get("resume", False)
-            return sweep(workspace, baseline, _selection(options), prefer=prefer, resume=resume)
+            return sweep(
+                workspace,
+                baseline,
+                _selection(options),
+                prefer=prefer,
+                resume=options.get("resume", False),
+                locked=options.get("locked", False),
+            )
 
     def merge(self, *bundles: str | PathLike[str]) -> FirstPass:
         """Makes whole runs of the shards in these bundles. `check(resume=True)` judges them."""

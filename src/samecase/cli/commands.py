@@ -110,9 +110,7 @@ def check(
     reuse_baseline: Annotated[
         bool, Option("--reuse-baseline", help="Use a stored run with the same fingerprint.")
     ] = False,
-    locked: Annotated[
-        bool, Option("--locked", help="Refuse changes that are not in the ledger.")
-    ] = False,
+    locked: o.Locked = False,
     common: o.Common = False,
     html: o.Html = None,
     markdown: o.Markdown = None,
@@ -167,6 +165,7 @@ def sweep(
     dask: o.Dask = None,
     fresh: o.Fresh = False,
     resume: Annotated[bool, Option("--resume", help="Go on with the latest sweep.")] = False,
+    locked: o.Locked = False,
     suite: o.SuitePath = None,
     json: o.Json = False,
 ) -> None:
@@ -183,6 +182,7 @@ def sweep(
         dask=dask,
         fresh=fresh,
         resume=resume,
+        locked=locked,
     )
     o.emit(result, suite, json)
     raise Exit(result.exit_code)

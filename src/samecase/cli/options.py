@@ -39,6 +39,7 @@ Dask = Annotated[
 Shard = Annotated[
     str | None, Option(metavar="I/N", help="Only one of N parts of the cases, for `merge`.")
 ]
+Locked = Annotated[bool, Option("--locked", help="Refuse changes that are not in the ledger.")]
 Fresh = Annotated[bool, Option("--fresh", help="Use no stored model reply.")]
 Out = Annotated[Path, Option(metavar="FILE", help="The file to write.")]
 Force = Annotated[bool, Option("--force", help="Replace the file if it exists.")]

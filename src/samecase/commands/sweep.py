@@ -10,6 +10,7 @@ from functools import partial
 
 from samecase.agents.process import SeparateAgent
 from samecase.commands.check.concluding import conclude, require_outputs
+from samecase.commands.contract import require_appended, require_recorded
 from samecase.commands.first_pass import finish, first_pass
 from samecase.commands.langfuse.best_effort import BestEffortSync
 from samecase.commands.sides import (
@@ -45,6 +46,7 @@ def sweep(
     *,
     prefer: str | None,
     resume: bool,
+    locked: bool,
 ) -> Sweep:
     suite = workspace.suite
     if not suite.matrix:
@@ -56,7 +58,9 @@ def sweep(
     earlier = [each for each in earlier if baseline in (None, each.baseline.variant)]
     if resume and not earlier:
         workspace.notes.append("There was no sweep to resume, so this is a new one.")
-    return _Sweeper(workspace, baseline, selection, prefer, *earlier).run()
+    if locked := locked or any(each.locked for each in earlier):
+        require_recorded(workspace)
+    return _Sweeper(workspace, baseline, selection, prefer, *earlier, locked=locked).run()
 
 
 class _Sweeper:
@@ -67,6 +71,8 @@ class _Sweeper:
         selection: Selection,
         prefer: str | None,
         earlier: Sweep | None = None,
+        *,
+        locked: bool,
     ) -> None:
         suite, secrets = workspace.suite, workspace.store.secrets
         self._workspace, self._rules = workspace, workspace.validate()
@@ -80,6 +86,8 @@ class _Sweeper:
         workspace.isolates = workspace.settings.isolate
         name = earlier.baseline.variant if earlier else baseline or _usual_baseline(workspace)
         self._baseline = self._open_baseline(name, selection, earlier)
+        if locked:
+            require_appended(workspace, self._baseline.run.manifest)
         self._selection = self._baseline.run.manifest.selection if earlier else selection
         self._dataset = suite.dataset.select(self._selection)
         self._langfuse, self._runs = BestEffortSync(workspace), [self._baseline.run]
@@ -90,6 +98,7 @@ class _Sweeper:
             baseline=Swept(variant=name, params={}, verdict=None, reason="", run=self._runs[0].id),
             prefer=prefer,
             metrics=metrics,
+            locked=locked,
             sweep=earlier.sweep if earlier else new_check_id(),
             created=earlier.created if earlier else datetime.now(UTC),
         )
@@ -201,7 +210,7 @@ class _Sweeper:
                 method=METHOD if confirming and baseline.agent else 1,
             )
         check.comparers = workspace.suite.evaluators.comparers
-        check.state, check.reruns_pending = "started", True
+        check.state, check.reruns_pending, check.locked = "started", True, self.result.locked
         align(baseline.run, side.run)
         require_outputs(check, (baseline, side))
         await_agents(workspace, [side])

@@ -43,6 +43,7 @@ class Sweep(Result, Tabular, kw_only=True):
     metrics: dict[str, Metric]
     sweep: str
     created: datetime
+    locked: bool = False
     finished: bool = False
     calls: int = 0
     """The attempts that this command made."""

@@ -4,7 +4,8 @@ from collections.abc import Iterator
 
 from samecase.commands.workspace import Workspace
 from samecase.errors import count, some
-from samecase.model import Check, Run, Verdict
+from samecase.model import Check, Manifest, Run, Verdict
+from samecase.model.files import differing_files
 from samecase.store import Store
 
 
@@ -27,8 +28,14 @@ def caveats(workspace: Workspace, check: Check, baseline: Run, candidate: Run) -
 
 def _earlier_checks(store: Store, check: Check, baseline: Run, candidate: Run) -> list[Check]:
     """The worst first."""
-    fingerprints = {run.id: run.variant.fingerprint or run.id for run in store.manifests()}
-    versions = [run.manifest.variant.fingerprint or run.id for run in (baseline, candidate)]
+    manifests = {run.id: run for run in store.manifests()}
+
+    def is_same_version(id: str, now: Manifest) -> bool:
+        if not (then := manifests.get(id)) or not now.variant.fingerprint:
+            return id == now.id
+        is_edited = differing_files(then.reads.task, now.reads.task)
+        return then.variant.fingerprint == now.variant.fingerprint and not is_edited
+
     earlier = [
         other
         for other in store.checks()
@@ -36,6 +43,7 @@ def _earlier_checks(store: Store, check: Check, baseline: Run, candidate: Run) -
         and other.created < check.created
         and other.runs != check.runs
         and not other.selection.shard
-        and [fingerprints.get(run, run) for run in other.runs] == versions
+        and len(other.runs) == 2
+        and all(map(is_same_version, other.runs, (baseline.manifest, candidate.manifest)))
     ]
     return sorted(earlier, key=lambda other: (other.verdict or Verdict.INVALID).rank)

@@ -80,7 +80,7 @@ def _distrusted(
 def _reviews(ledger: Ledger, candidate: Run) -> Iterator[ScopedReview]:
     names = list(ledger.entries)
     for name, entry in ledger.of(Reviewed).items():
-        is_edited = entry.approved and differing_files(entry.reads, candidate.manifest.reads.task)
+        is_edited = differing_files(entry.reads, candidate.manifest.reads.task)
         if is_edited or entry.fingerprint != candidate.manifest.variant.fingerprint:
             continue
         unchanged = set()

@@ -56,7 +56,8 @@ def marked(text: str, other: str | None) -> list[Part]:
     ours, theirs = ours[start : len(ours) - end], theirs[start : len(theirs) - end]
     if max(len(ours), len(theirs)) > _MOST_TOKENS:
         # Matching takes quadratic time, so a long text, such as a prompt, goes by whole lines.
-        known, lines = set("".join(theirs).splitlines()), "".join(ours).splitlines(True)
+        known = {*other.splitlines(), *"".join(theirs).splitlines()}
+        lines = "".join(ours).splitlines(True)
         parts = [(line, line.rstrip("\r\n") not in known) for line in lines]
     else:
         parts = list(_matched(ours, theirs))
