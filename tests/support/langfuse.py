@@ -90,6 +90,8 @@ class StandIn(Server):
         url = urlsplit(request.path)
         path, query = url.path.removeprefix("/api/public"), dict(parse_qsl(url.query))
         keys = "Basic " + base64.b64encode(f"{PUBLIC}:{SECRET}".encode()).decode()
+        if path.startswith("/bucket/") and request.method == "GET":
+            return Response(self.media[path.removeprefix("/bucket/")])
         if path.startswith("/bucket/"):
             assert "authorization" not in request.headers
             self.media[path.removeprefix("/bucket/")] = request.body
@@ -330,6 +332,12 @@ class StandIn(Server):
     def add_media(self, body):
         id = body["sha256Hash"].replace("+", "-").replace("/", "_")[:22]
         return {"mediaId": id, "uploadUrl": None if id in self.media else f"{self.url}/bucket/{id}"}
+
+    @route("GET", "/media/{}")
+    def get_media(self, _, id):
+        about = {"mediaId": id, "contentType": "", "contentLength": len(self.media[id])}
+        link = {"url": f"{self.url}/bucket/{id}", "urlExpiry": self.now()}
+        return about | link | {"uploadedAt": self.now()}
 
     @route("PATCH", "/media/{}")
     def confirm_media(self, body, id):

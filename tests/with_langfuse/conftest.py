@@ -3,6 +3,7 @@
 import json
 import os
 import re
+import time
 import uuid
 from functools import cache
 from pathlib import Path
@@ -46,7 +47,50 @@ class Remote:
         return {s["name"]: s for s in self.rows("/v3/scores", fields="core,details", **query)}
 
     def eventually(self, condition):
-        wait_until(condition, pause=0.5 if REAL else 0.01)
+        wait_until(condition, seconds=120, pause=0.5 if REAL else 0.01)
+
+    def make(self, project, *arguments, tables="", **parts):
+        """A suite with a name of its own, whose runs have the time to arrive."""
+        suite = project.make(*arguments, tables=f"[langfuse]\nwait = 120\n{tables}", **parts)
+        project.edit("samecase.toml", 'name = "test"', f'name = "{self.name}"')
+        return suite
+
+    def add_span(self, trace=None, **observation):
+        """As another program would. Gives its trace, once the server shows it."""
+        trace, id, now = trace or uuid.uuid4().hex, uuid.uuid4().hex[:16], str(time.time_ns())
+        attributes = [
+            {"key": f"langfuse.observation.{key}", "value": {"stringValue": value}}
+            for key, value in observation.items()
+        ]
+        span = {"traceId": trace, "spanId": id, "name": "other", "attributes": attributes}
+        span |= {"startTimeUnixNano": now, "endTimeUnixNano": now}
+        self.post("/otel/v1/traces", resourceSpans=[{"scopeSpans": [{"spans": [span]}]}])
+        self.eventually(lambda: id in [shown["id"] for shown in self.spans(trace)])
+        return trace
+
+    def add_score(self, trace, name, value, **more):
+        """A second one of that name on that trace replaces the first."""
+        id = f"{trace}-{name}"
+        self.post("/scores", id=id, traceId=trace, name=name, value=value, **more)
+        self.eventually(lambda: self.scores(traceId=trace).get(name, {}).get("value") == value)
+        return id
+
+    def annotate(self, trace, name, value, comment=""):
+        """As a person does in Langfuse's pages."""
+        config = next((c for c in self.rows("/score-configs") if c["name"] == name), None)
+        labels = [{"label": label, "value": at} for at, label in enumerate(("fail", "pass"))]
+        config = config or self.post(
+            "/score-configs", name=name, dataType="CATEGORICAL", categories=labels
+        )
+        how = {"source": "ANNOTATION", "configId": config["id"], "dataType": "CATEGORICAL"}
+        id = self.add_score(trace, name, value, comment=comment, **how)
+        self.eventually(lambda: (self.scores(traceId=trace)[name]["comment"] or "") == comment)
+        return id
+
+    def queued(self, queued):
+        """The traces in the queue that `review push` has filled."""
+        items = self.rows(f"/annotation-queues/{queued.link.rpartition('/')[2]}/items")
+        return [item["objectId"] for item in items]
 
 
 @pytest.fixture
