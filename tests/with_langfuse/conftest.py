@@ -5,7 +5,7 @@ import os
 import re
 import time
 import uuid
-from functools import cache
+from functools import cache, partial
 from pathlib import Path
 from urllib.parse import parse_qsl, urlsplit
 
@@ -88,9 +88,15 @@ class Remote:
         return id
 
     def queued(self, queued):
-        """The traces in the queue that `review push` has filled."""
+        """The spans in the queue that `review push` has filled."""
         items = self.rows(f"/annotation-queues/{queued.link.rpartition('/')[2]}/items")
-        return [item["objectId"] for item in items]
+        ids = [item["objectId"] for item in items]
+        where = json.dumps(
+            [{"column": "id", "type": "stringOptions", "operator": "any of", "value": ids}]
+        )
+        find = partial(self.rows, "/v2/observations", fields="core,io", filter=where)
+        self.eventually(lambda: len(find()) == len(ids))
+        return find()
 
 
 @pytest.fixture

@@ -37,10 +37,11 @@ def spans_of(project, server, run):
 def test_a_withdrawn_approval_does_not_pass(project, server, how):
     suite = server.make(project, WRONG_ONCE, tables=ASKS)
     suite.check()
-    (trace,) = server.queued(suite.review.push())
+    (shown,) = server.queued(suite.review.push())
+    facts, trace = json.loads(shown["input"]), shown["traceId"]
+    assert (facts["the baseline's output"], shown["output"]) == (0, "no")
+    assert facts["rule"].startswith("asks: ")
     answer = server.annotate(trace, "samecase_review", "approve", "Fine")
-    server.eventually(lambda: "samecase_rule" in server.scores(traceId=trace))
-    assert "The baseline's output: 0" in server.scores(traceId=trace)["samecase_rule"]["comment"]
     assert suite.review.pull().verdict == "pass"
     assert suite.check().verdict == "pass"
     if how == "deleted":
@@ -162,6 +163,19 @@ def test_a_slow_server_is_not_said_to_be_down(project, standin, caplog):
     assert "that it is up" not in caplog.text
 
 
+def test_a_push_waits_for_as_long_as_the_server_is_working_through_it(project, standin):
+    keep = standin.keep_score
+
+    def keep_in_turn(*arguments):
+        standin.lateness += 0.3
+        return keep(*arguments)
+
+    standin.keep_score = keep_in_turn
+    suite = project.make(cases=12, tables=TABLE)
+    suite.run()
+    assert suite.langfuse.push().runs[0].missing == 0
+
+
 def test_a_graph_has_the_attributes_that_the_server_draws_it_from(project, server):
     agent = """
     from langgraph.graph import START, StateGraph
@@ -201,6 +215,7 @@ def test_a_conversation_is_a_session_and_a_file_is_media(project, server):
     spans = spans_of(project, server, run := suite.run().run)
     assert (len(spans), len({span["sessionId"] for span in spans} - {""})) == (3, 1)
     id = re.search(r"@@@langfuseMedia:type=image/png\|id=(.*?)\|", server.items(run)[0]["input"])[1]
+    assert id in next(span["input"] for span in spans if span["name"] == "turn 1")
     assert httpx.get(server.http.get(f"/media/{id}").json()["url"]).content == png
 
 

@@ -14,7 +14,7 @@ def test_the_queue_goes_to_langfuse_once_and_its_answers_come_back(project, serv
     suite.check()
     pushes = [suite.review.push() for _ in range(3)]
     assert [queued.added for queued in pushes] == [2, 0, 0]
-    first, second = server.queued(pushes[0])
+    first, second = (shown["traceId"] for shown in server.queued(pushes[0]))
     server.annotate(first, "samecase_review", "approve", "没问题")
     server.annotate(second, "samecase_review", "approve")
     queue = suite.review.pull()

@@ -115,10 +115,11 @@ class Experiment:
             shared["langfuse.session.id"] = f"samecase-{self.run.id}-{trace.id[:12]}"
         spans = [to_otlp(trace.id, root, shared | _item_attributes(case, trial, place))]
         graph = graph_attributes(trace)
-        spans += [
-            to_otlp(trace.id, span, shared | self._prompt_link(span) | graph.get(span.id, {}))
-            for span in trace.spans[1:]
-        ]
+        for span in trace.spans[1:]:
+            if span.kind == "turn":
+                span = replace(span, input=with_references(span.input, media))
+            extra = shared | self._prompt_link(span) | graph.get(span.id, {})
+            spans.append(to_otlp(trace.id, span, extra))
         target = {"traceId": trace.id, "observationId": root.id}
         scores = (
             score(target, name, value, comment, root.end or root.start)

@@ -15,7 +15,7 @@ from samecase.langfuse.server import IDS_PER_REQUEST, Server, chunks
 from samecase.langfuse.settings import ServerError
 from samecase.langfuse.spans import SCORE_PREFIX
 
-_POLL_SECONDS = 1.0
+_FIRST_PAUSE = 0.5
 
 
 class Delivery:
@@ -90,19 +90,18 @@ class Delivery:
         return self._sent_at.get(parcel.trace_id or "", 0) + self._read_back - time.time()
 
     def _await(self, parcels: list[Parcel]) -> list[Parcel]:
-        """What is still lacking when the server has had its time."""
-        deadline, pause = (
-            time.monotonic() + self._read_back,
-            min(_POLL_SECONDS, self._read_back / 8),
-        )
+        """What is still lacking when the server has stored nothing more for `read_back` seconds."""
+        deadline, pause = time.monotonic() + self._read_back, _FIRST_PAUSE
         while True:
-            is_last = time.monotonic() >= deadline
+            is_last, before = time.monotonic() >= deadline, sum(parcel.size for parcel in parcels)
             parcels = [
                 p for chunk in chunks(parcels, IDS_PER_REQUEST) for p in self._lacking(chunk)
             ]
+            if sum(parcel.size for parcel in parcels) < before:
+                is_last, deadline = False, time.monotonic() + self._read_back
             if is_last or not parcels:
                 return parcels
-            time.sleep(min(pause, max(0, deadline - time.monotonic())))
+            time.sleep(min(pause, self._read_back / 4))
             pause *= 1.5
 
     def _lacking(self, parcels: list[Parcel], *, tidy: bool = False) -> Iterator[Parcel]:

@@ -1,38 +1,56 @@
 """Annotation queues. The server would take the same item twice, so we look first."""
 
-import time
-from collections.abc import Mapping
+from collections.abc import Sequence
+from typing import Any, NamedTuple
 
+from samecase.content import digest
 from samecase.langfuse.results import Queued
 from samecase.langfuse.server import Server, in_path, pages
-from samecase.langfuse.spans import score
+from samecase.langfuse.settings import ServerError
+from samecase.langfuse.spans import Json, to_otlp
+from samecase.model import Span, Trace
 
 SCORE = "samecase_review"
-_RULE = "samecase_rule"
 ANSWERS = ("reject", "approve")
 
 
-def enqueue(server: Server, name: str, questions: Mapping[str, tuple[str, str]]) -> Queued:
-    """`questions` has for each trace its rule, and what a person needs to know to answer."""
+class Question(NamedTuple):
+    """The queue's page shows one span's input and output, so each question is a span."""
+
+    trace: Trace
+    facts: Json
+    output: Any
+
+    @property
+    def id(self) -> str:
+        return digest([self.trace.id, SCORE])[:16]
+
+    def as_span(self) -> Json:
+        root = self.trace.spans[0]
+        span = Span(self.id, root.id, "May this output ship?", "step", root.end or root.start)
+        span.input, span.output = self.facts, self.output
+        return to_otlp(self.trace.id, span, {})
+
+
+def enqueue(server: Server, name: str, questions: Sequence[Question]) -> Queued:
     queues = server.api.annotation_queues
     queue = next((queue for queue in pages(queues.list_queues) if queue.name == name), None)
     queue = queue or queues.create_queue(
         name=name,
-        description=f"May this output ship? The score {_RULE} says why it is here, and has the "
-        "baseline's output. Answer, and give the reason as a comment.",
+        description="May this output ship? Answer, and give the reason as a comment.",
         score_config_ids=[_score_config(server)],
     )
     known = {item.object_id for item in pages(queues.list_queue_items, queue_id=queue.id)}
-    wanted, now = questions.keys(), time.time_ns()
-    # With an id of another kind than a run's scores, which a push would take for outdated.
-    scores = [score({"traceId": id}, _RULE, *questions[id], now) for id in wanted]
-    server.send_scores([own | {"id": f"review-{own['id']}"} for own in scores])
-    for id in (new := [id for id in wanted if id not in known]):
-        queues.create_queue_item(queue.id, object_id=id, object_type="TRACE")
+    # The first release put whole traces into the queue.
+    new = [question for question in questions if known.isdisjoint((question.id, question.trace.id))]
+    if refusals := server.send_spans([question.as_span() for question in new]):
+        raise ServerError(refusals[0])
+    for question in new:
+        queues.create_queue_item(queue.id, object_id=question.id, object_type="OBSERVATION")
     link = (
         f"{server.url}/project/{in_path(server.project.id)}/annotation-queues/{in_path(queue.id)}"
     )
-    return Queued(queue=name, added=len(new), known=len(wanted) - len(new), link=link)
+    return Queued(queue=name, added=len(new), known=len(questions) - len(new), link=link)
 
 
 def _score_config(server: Server) -> str:

@@ -31,7 +31,7 @@ _MOST_CASES = 5
 _MOST_FLIPS = 8
 _MOST_DIFF_LINES = 30
 _NOT_NEEDED = "The verdict was clear without proof for each of these, so they got no more trials."
-_TOO_FEW = "There were too few trials to tell these from noise."
+_TOO_FEW = "The trials so far do not prove each of these on its own."
 
 
 def render(result: Comparison, where: Sequence[str] = ()) -> Iterator[RenderableType]:

@@ -9,40 +9,42 @@ from samecase.commands.review.decide import Subject, record_decision
 from samecase.commands.review.queue import hear, queue_of
 from samecase.commands.workspace import Workspace
 from samecase.compare.queue import Exhibit, Pending, Queue
-from samecase.content import excerpt
 from samecase.errors import UsageError, some
 from samecase.langfuse import connected
 from samecase.langfuse.results import Queued
 from samecase.ledger import Reviewed
-from samecase.model import Run
+from samecase.model import Case, Run
 
 _AUTHOR = "Langfuse user"
 _WITHDRAWN = {"value": "reject", "comment": "The approval was withdrawn in Langfuse."}
 
 
 def push_reviews(workspace: Workspace, name: str | None) -> Queued:
-    from samecase.langfuse.queues import enqueue
+    from samecase.langfuse.queues import Question, enqueue
 
     hearing = hear(workspace, name)
     queue, run = queue_of(hearing, hearing.ruling().rules), hearing.compared[1]
     push(workspace, [queue.candidate])
-    questions = {
-        trace: (item.rule, _question(item, shown))
-        for item in queue.items
-        for shown in item.cases
-        for trace in trials_by_trace(
-            workspace, run, filter(None, [run.telling_trial(shown.case, item.metric, best=False)])
-        )
-    }
+    questions: dict[str, Question] = {}
+    for item in queue.items:
+        for shown in item.cases:
+            trial = run.telling_trial(shown.case, item.metric, best=False)
+            if trial and (traces := workspace.store.traces(run.id, trial)):
+                facts = _facts(item, run.dataset.cases[shown.case], shown)
+                output = trial.error or trial.output
+                questions.setdefault(shown.case, Question(traces[-1], facts, output))
     with connected() as server:
-        return enqueue(server, f"{workspace.suite.file.name} review", questions)
+        return enqueue(server, f"{workspace.suite.file.name} review", list(questions.values()))
 
 
-def _question(item: Pending, shown: Exhibit) -> str:
-    lines = [f"{item.rule}: {item.reason}"]
+def _facts(item: Pending, case: Case, shown: Exhibit) -> dict[str, Any]:
+    """What a person needs to know to decide on the candidate's output."""
+    facts = {"case": case.id, "rule": f"{item.rule}: {item.reason}", "input": case.asked}
+    if case.has_expectation:
+        facts["expected"] = case.expected_output
     if shown.baseline:
-        lines.append(f"The baseline's output: {excerpt(shown.baseline.output, 4000)}")
-    return "\n\n".join(lines)
+        facts["the baseline's output"] = shown.baseline.output
+    return facts
 
 
 def pull_reviews(workspace: Workspace, name: str | None) -> Queue:

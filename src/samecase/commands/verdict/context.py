@@ -58,13 +58,17 @@ def _distrusted(
     distrusted: dict[str, str] = {}
     entries = workspace.suite.ledger.of(Calibration).values()
     calibrations = {entry.version: entry for entry in entries}
-    for name in (name for name, metric in metrics.items() if metric.is_judge):
-        entry = calibrations.get(metrics[name].version)
+    judges = {
+        n: calibrations.get(metric.version) for n, metric in metrics.items() if metric.is_judge
+    }
+    if unknown := [name for name, entry in judges.items() if entry is None]:
+        subject = f"judges {some(unknown)} are" if unknown[1:] else f"judge {unknown[0]} is"
+        workspace.notes.append(
+            f"The {subject} not calibrated. To learn how far you can trust a judge, run "
+            "`samecase judge calibrate`."
+        )
+    for name, entry in judges.items():
         if entry is None:
-            workspace.notes.append(
-                f"The judge {name} is not calibrated in this version, so nobody knows how often it "
-                "is right: `samecase judge calibrate`."
-            )
             if locked:
                 distrusted[name] = f"the judge {name} is not calibrated"
         elif not entry.accepted:
