@@ -74,7 +74,7 @@ if __name__ == "__main__":
         ),
         "| Change | same_as_baseline passes % | Attempts |": (
             sameness,
-            [("none", 0), ("break", 1), ("half", 8), ("diffuse", 20)],
+            [("none", 0), ("break", 1), ("half", 8), ("diffuse", 10), ("diffuse", 20)],
         ),
     }
     with ProcessPoolExecutor() as pool:

@@ -210,3 +210,16 @@ def test_clinc150_without_labels(project, public_data):
     assert {(g.baseline, g.candidate): len(g.cases) for g in decision.outputs.groups} == counted
     groups = project.suite.review.queue().items[0].groups
     assert sorted(len(group.cases) for group in groups) == sorted(counted.values())
+
+
+@pytest.mark.parametrize(("odd_sides", "verdict"), [("new new", "review"), ("old new", "pass")])
+def test_rare_changes_in_many_cases_count_only_if_they_are_on_one_side(project, odd_sides, verdict):
+    agent = f"""
+    def answer(input, params):
+        is_first = called((input, params["side"])) == 1
+        is_odd = is_first and input < 14 and params["side"] == {odd_sides.split()}[input % 2]
+        return "other" if is_odd else f"route {{input % 5}}"
+    """
+    decision = project.make(agent, [{"input": n} for n in range(40)], evaluators="").check()
+    assert decision.verdict == verdict
+    assert ("now and then" in decision.rules[0].reason) == (verdict == "review")

@@ -52,11 +52,13 @@ def run_program(app: typer.Typer) -> NoReturn:
         code = app(standalone_mode=False) or 0
     except typer.Abort:
         code = INTERRUPTED
-    except typer.TyperException as error:
-        problem = error.format_message()
-        code = _fail(USAGE, f"{problem} See --help.") if problem else USAGE
     except Exception as error:
-        code = _fail(*explain(error))
+        # A mistake on the command line. Its class is not the same in all versions of Typer.
+        if hasattr(error, "format_message"):
+            problem = error.format_message()
+            code = _fail(USAGE, f"{problem} See --help.") if problem else USAGE
+        else:
+            code = _fail(*explain(error))
     if code == INTERRUPTED:
         _fail(code, "Interrupted. Every finished trial is saved; add --resume to go on.")
     scheduler = sys.modules.get("samecase.scheduler.scheduler")

@@ -3,13 +3,14 @@
 from collections.abc import Collection, Iterable, Iterator, Sequence
 from dataclasses import replace
 
+from samecase.compare.fields import WHOLE_OUTPUT
 from samecase.compare.readings import BASELINE, CANDIDATE, Paired, Pairs
 from samecase.content import excerpt, same
 from samecase.errors import count
 from samecase.gate.evidence import Clause, Extent, Finding
 from samecase.gate.outcomes import Outcome
 from samecase.gate.rules import allowance
-from samecase.model import Doubt, Run, Verdict
+from samecase.model import Doubt, Run, Trial, Verdict
 from samecase.stats.intervals import statistic
 from samecase.stats.power import MARGIN
 
@@ -42,22 +43,36 @@ def blind_rules(outcomes: Iterable[Outcome], paired: Paired) -> Iterator[Outcome
 
 def failed_part(runs: Sequence[Run], part: Collection[str], name: str) -> Iterator[Doubt]:
     """Some cases ran in another shell or on another machine, which may have lacked a key."""
-    for metric in runs[CANDIDATE].manifest.metrics.values():
-        inside: list[bool] = []
-        outside: list[bool] = []
-        for run in runs:
-            for trial in run.first_pass_trials():
-                if (value := trial.value(metric.name)) is not None:
-                    (inside if trial.case_id in part else outside).append(value == metric.worst)
-        failing = (sum(outside) + 1) / (len(outside) + 2)
-        if inside and all(inside) and failing ** len(part) < _TOO_UNLIKELY:
+    trials = [trial for run in runs for trial in run.first_pass_trials()]
+    for sign, shown_by in _signs_of_failure(trials, runs[CANDIDATE], part):
+        inside = [shows for trial, shows in shown_by if trial.case_id in part]
+        outside = [shows for trial, shows in shown_by if trial.case_id not in part]
+        usual_share = (sum(outside) + 1) / (len(outside) + 2)
+        if inside and all(inside) and usual_share ** len(part) < _TOO_UNLIKELY:
             yield Doubt(
                 "failed part",
-                f"{metric.name} fails on both sides in all {count(len(part), 'case')} of {name}, "
+                f"{sign} on both sides in all {count(len(part), 'case')} of {name}, "
                 f"unlike in the other cases. {_ADVICE} there, and start a new check",
                 sorted(part),
             )
             return
+
+
+def _signs_of_failure(
+    trials: Sequence[Trial], candidate: Run, part: Collection[str]
+) -> Iterator[tuple[str, list[tuple[Trial, bool]]]]:
+    """Each with the trials that could show it, and whether they do."""
+    for name, metric in candidate.manifest.metrics.items():
+        scored = (trial for trial in trials if trial.value(name) is not None)
+        yield f"{name} fails", [(trial, trial.value(name) == metric.worst) for trial in scored]
+    answered = [trial for trial in trials if trial.status == "ok"]
+    own = [trial for trial in answered if trial.case_id in part]
+    # With no expectations, the sign is one reply to every case.
+    has_expectations = any(candidate.dataset.cases[trial.case_id].has_expectation for trial in own)
+    if len(part) >= _FEWEST_CASES and own and not has_expectations:
+        reply = own[0].judged_by(WHOLE_OUTPUT)
+        sign = f"the output is {excerpt(reply, 60)}"
+        yield sign, [(trial, same(trial.judged_by(WHOLE_OUTPUT), reply)) for trial in answered]
 
 
 def _no_room_to_fall(clause: Clause, pairs: Pairs) -> str | None:

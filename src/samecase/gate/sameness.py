@@ -7,10 +7,11 @@ import math
 from collections import Counter, defaultdict
 from collections.abc import Collection, Iterable, Sequence
 from itertools import chain
+from statistics import fmean
 from typing import Literal
 
 from samecase.compare.comparers import NO_OUTPUTS
-from samecase.compare.fields import CRASH, Outputs, Path, expected_fields, name_of, value_at
+from samecase.compare.fields import CRASH, Fields, Outputs, Path, expected_fields, name_of, value_at
 from samecase.compare.readings import BASELINE, SIDES
 from samecase.errors import count, some
 from samecase.gate.evidence import Clause, Evidence, Extent, Finding, Settings, Want
@@ -72,6 +73,8 @@ class _Case:
         self.free_text: list[Path] = []
         self.agreement: tuple[list[float], list[float]] | None = None
         """For each side's first fresh trials: whether they repeat the baseline's first pass."""
+        self.lean = 0.0
+        """How much more often all those trials gave the baseline's first output than the other."""
         self.is_steady = False
         trials = [run.first_pass(id) for run in evidence.pairs.runs]
         is_whole = all(map(_is_answered, chain(*trials)))
@@ -146,15 +149,24 @@ class _Case:
 
     def _note_agreement(self, fresh: Outputs) -> None:
         shifts = {path: self.first.shifts[path] for path in self._paths}
-        before, after = (
-            [float(all(value_at(fields, p) == s.old for p, s in shifts.items())) for fields in side]
-            for side in fresh.sides
-        )
+
+        def gives(fields: Fields, which: Literal["old", "new"]) -> float:
+            return all(value_at(fields, p) == getattr(s, which) for p, s in shifts.items())
+
+        before, after = ([gives(fields, "old") for fields in side] for side in fresh.sides)
         self.agreement = before, after
+        if self._is_symmetric():
+            self.lean = fmean(gives(f, "old") - gives(f, "new") for f in chain(*fresh.sides))
         self.is_steady = any(
             fresh.values(p) == ([s.old] * _PAIRS_FOR_ALL, [s.new] * _PAIRS_FOR_ALL)
             for p, s in shifts.items()
         )
+
+    def _is_symmetric(self) -> bool:
+        """Whether noise alone would make either side's first output the unusual one as often."""
+        before, after = self.first.sides
+        case = self._evidence.pairs.dataset.cases[self.id]
+        return len(before) == len(after) and not expected_fields(case, self._evidence.metric)
 
 
 def _is_answered(trial: Trial | None) -> bool:
@@ -219,20 +231,20 @@ def _doubt(
 
 def _varying_more(noisy: Sequence[_Case], spare: int) -> Finding | None:
     """No single case shows a change that is spread thinly over many."""
-    tested = {case.id: case.agreement for case in noisy if case.agreement}
-    gaps = {
-        id: (sum(before) - sum(after)) / _PAIRS_FOR_ALL for id, (before, after) in tested.items()
-    }
-    error = math.hypot(*(shuffled_error(*agreement) for agreement in tested.values()))
+    tested = [(case, *case.agreement) for case in noisy if case.agreement]
+    gaps = {case.id: fmean(before) - fmean(after) + case.lean for case, before, after in tested}
+    error = math.hypot(
+        *(shuffled_error(before, after) for _, before, after in tested),
+        *(case.lean for case in noisy),
+    )
     if (gap := sum(gaps.values())) <= max(spare, z_for(_FALSE_ALARMS) * error):
         return None
-    repeated = [sum(sum(own[side]) for own in tested.values()) for side in SIDES]
-    before, after = (f"{n / (_PAIRS_FOR_ALL * len(tested)):.0%}" for n in repeated)
-    reason = (
-        f"outputs change now and then: in reruns of {count(len(tested), 'case')}, the baseline "
-        f"gave its first output again {before} of the time, and the candidate {after}"
-    )
     ids = [id for id in gaps if gaps[id] > 0]
+    reason = (
+        f"outputs change now and then: the candidate gave an unusual output more often than the "
+        f"baseline in {count(len(ids), 'case')}, and less often in "
+        f"{sum(own < 0 for own in gaps.values()):,}"
+    )
     return Finding(Verdict.BLOCK, reason, ids, extent=Extent(gap, 3 * error), kind="varies")
 
 

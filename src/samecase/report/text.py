@@ -83,7 +83,7 @@ def section(title: str, *parts: RenderableType) -> RenderableType:
 
 def grid(rows: Iterable[Iterable[RenderableType]]) -> Table:
     """Aligned columns, of which the last takes what is left."""
-    table = Table.grid(padding=(0, 2))
+    table = Table.grid(padding=(0, 2, 0, 0))
     cells = [list(row) for row in rows]
     for column in range(max(map(len, cells), default=0)):
         is_last = column == len(cells[0]) - 1

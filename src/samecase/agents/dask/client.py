@@ -79,7 +79,7 @@ def _local(concurrency: int) -> LocalCluster:
 
 class _ClusterAgent:
     def __init__(
-        self, client: Client, delivery: Future[host.Delivery], task: str, files: Path | None
+        self, client: Client, delivery: "Future[host.Delivery]", task: str, files: Path | None
     ) -> None:
         """The `files` of a case go with it, unless the workers can read them where they are."""
         self._client, self._delivery, self._task, self._files = client, delivery, task, files
