@@ -108,7 +108,12 @@ def no_op(folder, rounds):
     ours, *theirs = in_turns(rounds, small.samecase, *map(small.peer, peers))
     for name, cost in zip(peers, theirs, strict=True):
         row(
-            "10,000 no-op cases, CPU", ours.cpu, cost.cpu, "s", name, "0.5" * (name == "braintrust")
+            "10,000 no-op cases, CPU",
+            ours.cpu,
+            cost.cpu,
+            "s",
+            name,
+            "0.45" * (name == "braintrust"),
         )
     print(f"| Store for each no-op trial | {small.bytes_stored() / 10_000:,.0f} bytes | | | |")
 
@@ -121,7 +126,7 @@ def waiting(folder, rounds):
             rounds, load.samecase, load.peer("asyncio"), one.samecase, one.peer("asyncio")
         )
         name = f"4,000 calls of 100 ms, {task.removeprefix('wait_')}, wall"
-        row(name, ours.wall, bare.wall, "s", "asyncio", "1.10")
+        row(name, ours.wall, bare.wall, "s", "asyncio", "1.08")
         rest = ours.wall - our_start.wall, bare.wall - bare_start.wall
         row("The same, less a run of one case", *rest, "s", "asyncio")
 

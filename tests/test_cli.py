@@ -144,7 +144,7 @@ def test_a_terminal_gets_a_progress_bar(project):
     ("arguments", "unneeded"),
     [
         (["--help"], {"pydantic", "rich", "opentelemetry", "msgspec"}),
-        (["run"], {"numpy", "scipy", "genai_prices"}),
+        (["run"], {"numpy", "scipy", "genai_prices", "packaging", "httpx"}),
     ],
 )
 def test_heavy_imports_stay_off_the_quick_paths(project, arguments, unneeded):

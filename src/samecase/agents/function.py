@@ -117,15 +117,8 @@ class FunctionAgent:
         call = Call(body, is_async=self._is_async, timeout=timeout, context=context)
         yield call
         attempt = self._outcome(call, course, recorder)
-        attempt.was_limited |= recorder.was_limited
-        if loan and recorder.model_calls:
-            attempt.returned = [loan.give_back(recorder, attempt.trace)]
-            _count_as_recorded(attempt, timeout)
-        if outage := recorder.outage:
-            # Also if the agent caught the error: what it then said shows nothing about it.
-            attempt.error = attempt.error or f"a model call failed: {outage}"
-            attempt.status, attempt.output = "environment_error", None
-            attempt.retry_after = outage.retry_after
+        if recorder.model_calls:
+            _add_model_calls(attempt, recorder, loan, timeout)
         if tape:
             tape.finish(attempt.trace)
             attempt.replayed = tape.seconds
@@ -253,6 +246,20 @@ def _unrecorded() -> Iterator[None]:
             yield
     finally:
         recorder.finish()
+
+
+def _add_model_calls(
+    attempt: Attempt, recorder: Recorder, loan: Loan | None, timeout: float
+) -> None:
+    attempt.was_limited |= recorder.was_limited
+    if loan:
+        attempt.returned = [loan.give_back(recorder, attempt.trace)]
+        _count_as_recorded(attempt, timeout)
+    if outage := recorder.outage:
+        # Also if the agent caught the error: what it then said shows nothing about it.
+        attempt.error = attempt.error or f"a model call failed: {outage}"
+        attempt.status, attempt.output = "environment_error", None
+        attempt.retry_after = outage.retry_after
 
 
 def _count_as_recorded(attempt: Attempt, timeout: float) -> None:

@@ -212,8 +212,8 @@ def _failures(trial: Trial) -> list[Failure]:
 
 def _measure(readings: Readings) -> float | None:
     """Unknown if any answered trial lacks it: a partial sum would look cheap."""
-    trials = (t for t in readings.sheet.first_pass if t.status != "environment_error")
-    if any(readings.value(trial) is None for trial in trials):
+    answered = sum(trial.status != "environment_error" for trial in readings.sheet.first_pass)
+    if sum(map(len, readings.scored.values())) < answered:
         return None
     return fmean(readings.means) if readings.means else None
 

@@ -14,12 +14,10 @@ from samecase.model import Score
 
 _LETTER = r"[^\W\d_\u0e00-\U0010ffff]"  # Of a script that has spaces between its words.
 _HANZI_DIGIT, _HANZI_UNIT = "[零一二两兩三四五六七八九十]", "[零十百千万亿]"
-_INSIDE_A_WORD = re.compile(
-    rf"""(?<={_LETTER})(?={_LETTER}|'t\b)
-      | (?<=\d)(?=[.:]?\d) | (?<=\d[.:])(?=\d)
-      | (?<={_HANZI_DIGIT})(?={_HANZI_UNIT}) | (?<={_HANZI_UNIT})(?={_HANZI_DIGIT}|[万亿])""",
-    re.VERBOSE,
-)
+# It is slow to compile, so that waits for its first use.
+_INSIDE_A_WORD = rf"""(?x) (?<={_LETTER})(?={_LETTER}|'t\b)
+    | (?<=\d)(?=[.:]?\d) | (?<=\d[.:])(?=\d)
+    | (?<={_HANZI_DIGIT})(?={_HANZI_UNIT}) | (?<={_HANZI_UNIT})(?={_HANZI_DIGIT}|[万亿])"""
 _NEGATION = re.compile(r"(?:[不未非无無没沒]|[没沒]有|\bnot |\bnon-)\Z", re.IGNORECASE)
 _THOUSANDS = re.compile(r"(?<![\d.,])\d{1,3}(?:,\d{3})+(?!\d)")
 _SHORTEST_PHONE = 7
@@ -52,7 +50,7 @@ class _Text:
 
     def _stands_alone(self, start: int, end: int) -> bool:
         is_a_part = any(
-            at in self._inside_numbers or _INSIDE_A_WORD.match(self._text, at)
+            at in self._inside_numbers or re.compile(_INSIDE_A_WORD).match(self._text, at)
             for at in (start, end)
         )
         return not is_a_part and not _NEGATION.search(self._text, max(0, start - 4), start)

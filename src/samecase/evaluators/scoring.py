@@ -48,7 +48,7 @@ class Scorer:
     def score_at_once(self, case: Case, trial: Trial, trace: Trace) -> list[str]:
         """Sets the scores that need no call, and returns the names of those that do."""
         trial.scores = scores = dict(trial.scores)
-        left = []
+        left, part = [], Part(case, trial.output, trace, state=trial.state)
         for name, evaluator in self._evaluators.items():
             if name in scores and scores[name].status != "error":
                 continue
@@ -60,17 +60,19 @@ class Scorer:
                 continue
             elif isinstance(evaluator, Instant):
                 try:
-                    scores[name] = self._score(evaluator, case, trial, trace)
+                    scores[name] = (
+                        self._score_turns(evaluator, case, trial, trace)
+                        if trial.conversation
+                        else evaluator.table.score_part(part)
+                    )
                 except Exception as error:  # The trial has been paid for, and is not saved yet.
                     scores[name] = Score.error(failures.message(error))
             else:
                 left.append(name)
         return left
 
-    def _score(self, evaluator: Instant, case: Case, trial: Trial, trace: Trace) -> Score:
+    def _score_turns(self, evaluator: Instant, case: Case, trial: Trial, trace: Trace) -> Score:
         table = evaluator.table
-        if not trial.conversation:
-            return table.score_part(Part(case, trial.output, trace, state=trial.state))
         own = parts(table, case, trial, trace, self._files)
         return worst([(part, table.score_part(part)) for part in own], evaluator.metric)
 

@@ -158,8 +158,9 @@ class Trace(Struct, omit_defaults=True):
         start = self.spans[0].start
         if (known := self.spans[0].first_token) is not None:
             return known
-        streamed = [span for span in self.spans if span.first_token is not None]
-        return min(((s.start - start) / 1e9 + (s.first_token or 0) for s in streamed), default=None)
+        if not (streamed := [span for span in self.spans if span.first_token is not None]):
+            return None
+        return min((span.start - start) / 1e9 + (span.first_token or 0) for span in streamed)
 
     @property
     def route(self) -> list[str]:

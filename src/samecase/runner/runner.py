@@ -213,7 +213,8 @@ class Runner:
             attempt = yield from self._attempt(job, other, traces)
             trial, scored_by_side = attempt.as_trial(case.id, job.number), attempt.scores
             note_requests(trial, attempt.returned)
-            trial.evaluation_cost = self._charge(attempt.evaluation_traces)
+            if attempt.evaluation_traces:
+                trial.evaluation_cost = self._charge(attempt.evaluation_traces)
             trial.evaluation_cost += trial.conversation.user_cost if trial.conversation else 0.0
             trial.crash = trial.crash or (stored.crash if stored else None)
             if not attempt.left_the_recording:
@@ -331,9 +332,10 @@ class Runner:
             self.stopped, self.has_given_up = self._store.secrets.scrub(reason), True
 
     def _charge(self, traces: list[Trace]) -> float:
+        traces = [trace for trace in traces if trace.spans[1:] or trace.model_calls or trace.unseen]
         for trace in traces:
             self._prices.apply(trace)
-        return self.budget.charge(traces)
+        return self.budget.charge(traces) if traces else 0.0
 
 
 def _with_whole_metrics(run: Run) -> Run | None:

@@ -26,7 +26,8 @@ if TYPE_CHECKING:
     from samecase.scheduler.loop import UserLoop
 
 _TICK = 0.05
-_BATCH = 16
+_QUICK_SECONDS = 0.02
+_QUICK_BATCH, _SLOW_BATCH = 16, 4
 T = TypeVar("T")
 
 
@@ -70,6 +71,15 @@ _Outcome = tuple[Call, Any, BaseException | None]
 def resolved(value: Any) -> Any:
     """A sync wrapper around an async function returns something that is still to be awaited."""
     return user_loop().wait_for(value) if inspect.isawaitable(value) else value
+
+
+def _batch_with(event: _Outcome | Steps[Any]) -> int:
+    """How many results to take before the caller saves them and starts new calls.
+
+    Saving few at a time costs CPU. Saving many keeps the places of slow calls idle for longer.
+    """
+    is_slow = isinstance(event, tuple) and event[0].clock.elapsed > _QUICK_SECONDS
+    return _SLOW_BATCH if is_slow else _QUICK_BATCH
 
 
 def user_loop() -> "UserLoop":
@@ -123,9 +133,10 @@ class Scheduler:
         self._dispatch()
         wait = min(_TICK, self._waiting[0][0] - perf_counter()) if self._waiting else _TICK
         try:
-            self._receive(self._events.get(timeout=max(0.0, wait)))
-            # A few at a time, or the first to finish would stay idle until the last is scored.
-            for _ in range(_BATCH - 1):
+            first = self._events.get(timeout=max(0.0, wait))
+            batch = _batch_with(first)
+            self._receive(first)
+            for _ in range(batch - 1):
                 self._receive(self._events.get_nowait())
         except Empty:
             pass

@@ -10,13 +10,14 @@ from collections.abc import Callable
 from samecase.content import digest_bytes
 
 _LONG = 512
+_WORTH_PACKING = 1024
 _STRING = re.compile(rb'"(?:[^"\\]++|\\.)*+"')
 _ZLIB_HEADER = b"\x78"  # "x", with which no JSON starts.
 
 
 def pack(json: bytes, blobs: dict[str, bytes]) -> bytes:
     """Adds the long texts to `blobs`, by hash."""
-    if len(json) < _LONG:
+    if len(json) < _WORTH_PACKING:
         return json
 
     def set_aside(match: re.Match[bytes]) -> bytes:

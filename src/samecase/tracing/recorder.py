@@ -175,7 +175,8 @@ class Recorder:
         return self.current_langchain_span() if self.current_langchain_span else None
 
     def finish(self, error: str | None = None) -> Trace:
-        self._look_for_strays()
+        if self.stray_spans or self.working_threads:
+            self._look_for_strays()
         del _by_trace_id[self._trace_id]
         root, self.is_finished = self.root, True
         root.end, root.error = root.end or time.time_ns(), error

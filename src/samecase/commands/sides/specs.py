@@ -6,7 +6,6 @@ from contextlib import suppress
 from msgspec.structs import replace
 
 from samecase.agents import AgentSpec
-from samecase.commands.sides.checkout import checked_out
 from samecase.commands.sides.edits import edited_files
 from samecase.commands.sides.reference import CommitRef, Runnable, VariantRef, parse_side
 from samecase.commands.workspace import Workspace
@@ -33,6 +32,8 @@ def spec_of(
         )
     else:
         commit, variant = reference.resolve(suite.folder), reference.variant or beside
+        from samecase.commands.sides.checkout import checked_out  # It is slow to import.
+
         checkout = checked_out(workspace, commit, name=reference.text, variant=variant)
         spec = workspace.enter_context(checkout)
     spec = replace(spec, variant=with_prompt_versions(workspace, spec.variant))
