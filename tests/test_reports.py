@@ -139,7 +139,7 @@ def test_junit_keeps_the_product_and_the_evaluation_apart(decision):
 def test_the_comment_says_what_broke_and_how_much_was_scored(decision):
     comment = markdown.markdown(decision)
     assert "4 evaluator errors in the candidate: broken: RuntimeError: the evaluator" in comment
-    assert "broken: 0 of 4 scored in the candidate" in comment
+    assert "broken: 0 of 4 scored on each side" in comment
     assert "Case c0: the output is different" in comment
 
 

@@ -50,7 +50,7 @@ def first_pass(
         if runner.stopped or is_settled():
             break
         batch = jobs[start : start + size]
-        runner.execute("first pass", batch, len(batch))
+        runner.execute(sides[-1].run.manifest.variant.name, batch, len(batch))
     return runner
 
 

@@ -86,7 +86,7 @@ class Decision(Comparison, kw_only=True):
             if rule.catches and not rule.slice:
                 rules.setdefault(rule.catches, []).append(rule.rule)
         lines = [f"{some(names, 3)}: {catches}" for catches, names in rules.items()]
-        return [*lines, self.reach] if self.reach else lines
+        return [*lines, self.reach] if self.reach and not self.stopped else lines
 
     def metric_at_fault(self, case: str) -> str | None:
         """That of the worst rule that names the case."""

@@ -90,16 +90,18 @@ def _finding(
     rule, stat = clause.rule, clause.stat(metric)
     old, new = statistic(before, stat), statistic(after, stat)
     share = f" ({new / old - 1:+.0%})" if old > 0 and metric.is_measure else ""
-    standing = {Verdict.PASS: "within", Verdict.BLOCK: "past", Verdict.REVIEW: "too close to"}
+    standing = {Verdict.PASS: "is within", Verdict.BLOCK: "is past"}.get(
+        verdict, "may or may not be within"
+    )
     reason = (
         f"{clause.figure(metric)} went from {metric.format(old)} to "
-        f"{metric.format(new)}{share}; allowing for noise, that is {standing[verdict]} the "
+        f"{metric.format(new)}{share}; allowing for noise, that {standing} the "
         f"tolerance of {rule.tolerance}"
     )
     if metric.use == PAIRWISE:
         reason = (
-            f"the candidate's net share of losses is {old - new:.1%}; allowing for noise, that is "
-            f"{standing[verdict]} the tolerance of {rule.tolerance}"
+            f"the candidate's net share of losses is {old - new:.1%}; allowing for noise, that "
+            f"{standing} the tolerance of {allowance(rule, lambda: old):.1%}"
         )
     if verdict is Verdict.PASS:
         return Finding(verdict, reason)

@@ -27,7 +27,7 @@ ANSWERS = {
     Verdict.INVALID: "Do not ship yet: the check could not be completed.",
 }
 _MOST_SLICES = 60
-_MOST_CASES = 5
+_MOST_CASES, _MOST_ALIKE = 5, 2
 _MOST_FLIPS = 8
 _MOST_DIFF_LINES = 30
 _NOT_NEEDED = "The verdict was clear without proof for each of these, so they got no more trials."
@@ -181,7 +181,14 @@ def _other_rules(decision: Decision) -> Iterator[tuple[Text, Text]]:
 
 
 def _departures(decision: Decision) -> Iterator[RenderableType]:
-    for departure in decision.departures[:_MOST_CASES]:
+    shown: list[Departure] = []
+    for departure in decision.departures:
+        alike = [
+            other for other in shown if describe_departure(other) == describe_departure(departure)
+        ]
+        if len(shown) < _MOST_CASES and len(alike) < _MOST_ALIKE:
+            shown.append(departure)
+    for departure in shown:
         yield text(departure.case, "bold") + text(f": {describe_departure(departure)}")
         before, after = differing_parts(departure.baseline, departure.candidate)
         rows = [
@@ -191,7 +198,7 @@ def _departures(decision: Decision) -> Iterator[RenderableType]:
         reasons = {departure.metric: departure.reason, **departure.other_reasons}
         rows += [("  failed", brief(f"{n}: {why or 'worse'}", 300)) for n, why in reasons.items()]
         yield fields(rows)
-    if rest := [departure.case for departure in decision.departures[_MOST_CASES:]]:
+    if rest := [departure.case for departure in decision.departures if departure not in shown]:
         yield text(f"Also: {some(rest, 10)}", "dim")
 
 
@@ -269,10 +276,16 @@ def gaps(result: Comparison, metric: Metric) -> Iterator[str]:
         yield f"{metric.name}: lower is better."
     if preferences := result.preferences.get(metric.name):
         yield f"{metric.name}: {preferences}"
-    for side, summary in (("baseline", result.baseline), ("candidate", result.candidate)):
-        own = summary.metrics[metric.name]
-        if own.scored < own.planned:
-            yield f"{metric.name}: {own.scored:,} of {own.planned:,} scored in the {side}."
+    before, after = (
+        f"{own.scored:,} of {own.planned:,} scored" if own.scored < own.planned else None
+        for own in (result.baseline.metrics[metric.name], result.candidate.metrics[metric.name])
+    )
+    sides = (
+        {"on each side": before}
+        if before == after
+        else {"in the baseline": before, "in the candidate": after}
+    )
+    yield from (f"{metric.name}: {scored} {side}." for side, scored in sides.items() if scored)
     if outside := result.candidate.metrics[metric.name].not_applicable:
         yield f"{metric.name}: not applicable to {count(outside, 'trial')}."
 
@@ -318,7 +331,7 @@ def _flips(decision: Decision) -> Iterator[tuple[Text, Text]]:
 def _changes(result: Comparison) -> Iterator[RenderableType]:
     for change in result.changes:
         yield text(change.name, "bold") + brief(f": {change.baseline} -> {change.candidate}")
-        lines = change.diff.split("\n") if change.diff else []
+        lines = change.diff.rstrip().split("\n") if change.diff else []
         for line in lines[:_MOST_DIFF_LINES]:
             yield brief(f"  {line}", 230, {"+": "green", "-": "red"}.get(line[:1], "dim"))
         if len(lines) > _MOST_DIFF_LINES:

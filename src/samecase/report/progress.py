@@ -19,6 +19,7 @@ class ProgressDisplay:
         self._stage: Progress | None = None
         self._bar: bars.Progress | None = None
         self._shown_at = 0.0
+        self._named: set[str] = set()
 
     def update(self, progress: Progress) -> None:
         if progress is not self._stage:
@@ -39,9 +40,11 @@ class ProgressDisplay:
             limit = f"at most {progress.max_calls:,} attempts (max_calls)"
             self._console.print(f"Running {trials}, with {limit}.", style="dim")
         elif progress.planned and not self._is_live:
-            self._console.print(
-                f"{'Rerunning' if progress.stage == 'reruns' else 'Going on with'} {trials}."
-            )
+            if progress.stage == "reruns":
+                self._console.print(f"Rerunning {trials}.")
+            elif progress.stage not in self._named:
+                self._console.print(f"Next: {progress.stage}.")
+        self._named.add(progress.stage)
         self._stage, self._shown_at, self._bar = progress, monotonic(), None
         if self._is_live and not progress.is_over:
             self._bar = bars.Progress(

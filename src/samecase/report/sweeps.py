@@ -30,7 +30,11 @@ def render(sweep: Sweep) -> Iterator[RenderableType]:
     others = [row for row in in_order(sweep) if row.verdict is not Verdict.PASS and row.run]
     if others:
         yield section(
-            "Why not", *(text(f"{r.variant}: ", "bold") + brief(r.reason, 150) for r in others)
+            "Why not",
+            *(
+                text(f"{r.variant}: ", "bold") + brief(r.reason.partition(". See ")[0], 150)
+                for r in others
+            ),
         )
     if sweep.notes:
         yield section("Notes", *map(text, sweep.notes))

@@ -116,9 +116,14 @@ def _require_awaited(results: Sequence[RuleResult], subject: Subject, cases: Seq
     if open and set(cases) <= {id for result in open for id in result.awaited or ()}:
         return
     what = some(cases) or results[0].rule
+    reviews = [r for result in results for r in result.reviews if r.case in (None, *cases)]
+    standing = f"It stands as: {results[0].reason}"
+    if reviews:
+        last = reviews[-1]
+        standing = f"{last.by} has {'approved' if last.approved else 'rejected'} it: {last.reason}"
     raise UsageError(
-        f"{what} no longer awaits a decision, so yours was not recorded. It stands as: "
-        f"{results[0].reason}. To change that, use `samecase review`."
+        f"{what} no longer awaits a decision, so yours was not recorded. {standing}. To change "
+        "that, use `samecase review`."
     )
 
 

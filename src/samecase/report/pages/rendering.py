@@ -15,6 +15,7 @@ from samecase.errors import count
 from samecase.gate import slice_name
 from samecase.model import MEASURES, Case, Metric, Trial
 from samecase.model.attachments import IMAGES
+from samecase.model.traces import REUSED
 from samecase.privacy import Secrets
 from samecase.report import comparisons, ledger, outputs, sweeps
 from samecase.report.pages import graphs, marks, plots, trees
@@ -81,6 +82,6 @@ def _environment() -> Environment:
     helpers += [ledger.amendment_lines, ledger.why, graphs.graph, plots.intervals, plots.trend]
     helpers += [plots.trade_off, plots.confusions, plots.frontier]
     environment.globals |= {helper.__name__: helper for helper in helpers}
-    environment.globals |= {"MEASURES": MEASURES, "zip": zip, "UNSET": UNSET}
+    environment.globals |= {"MEASURES": MEASURES, "zip": zip, "UNSET": UNSET, "REUSED": REUSED}
     environment.globals |= {"ANSWERS": comparisons.ANSWERS, "outputs": outputs, "sweeps": sweeps}
     return environment
