@@ -117,7 +117,7 @@ def test_the_second_decision_on_a_case_is_told_of_the_first(project, address):
     assert "Mei approved" in first.text
     assert [json.loads(left["case"]) for left in forms(first)] == ["c1", "c2", "c3", ""]
     second = decide(address, form, "reject", by="Li")
-    assert (second.status, "Mei has approved it: Seen" in second.text) == (400, True)
+    assert (second.status, "Mei approved holds on c0: Seen" in second.text) == (400, True)
     assert len(list((project.folder / "samecase-ledger").glob("*.json"))) == 1
 
 

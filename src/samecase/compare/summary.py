@@ -256,19 +256,19 @@ def _stability(cases: Mapping[str, Sequence[float]], metric: Metric) -> Stabilit
 
 def _confusion(readings: Readings) -> labels.Confusion | None:
     """The matrix, if the expectations are labels: short texts or booleans, some of them shared."""
-    run, field = readings.run, readings.metric.field
-    expected = {}
-    for case in run.dataset:
-        if (value := pick(case.expected_output, field)) is not UNSET:
-            expected[case.id] = label = _label(value)
-            if label == NO_LABEL:
-                return None
-    if not 1 < len(set(expected.values())) < len(expected):
+    cases, field = readings.run.dataset.cases, readings.metric.field
+
+    def expected(case_id: str) -> str | None:
+        value = pick(cases[case_id].expected_output, field)
+        return None if value is UNSET else _label(value)
+
+    counts = Counter(filter(None, map(expected, cases)))
+    if NO_LABEL in counts or not 1 < len(counts) < counts.total():
         return None
     return labels.confusion(
-        (expected[trial.case_id], _label(pick(trial.output, field)))
+        (label, _label(pick(trial.output, field)))
         for trial in readings.sheet.first_pass
-        if trial.case_id in expected and readings.value(trial) is not None
+        if (label := expected(trial.case_id)) and readings.value(trial) is not None
     )
 
 

@@ -19,6 +19,9 @@ _MOST_TURNS = 200
 HashOf = Callable[[str], str]
 """Gives the hash of a file that a case names, or raises `UsageError`."""
 
+_NO_FILES: dict[str, str] = {}
+"""One for all cases that have none, which saves memory."""
+
 
 def read_cases(path: Path, hash_of: HashOf | None = None) -> Dataset:
     """Without `hash_of`, a `$file` is plain data."""
@@ -73,6 +76,7 @@ def _case(row: Row, shared: dict[str, Any], hash_of: HashOf | None) -> Case:
     if type(id) not in (str, int) or not str(id).strip():
         raise UsageError(f"{place}: the id is {excerpt(id)}. Make it a text that is not empty.")
     fields["id"], fields["metadata"] = str(id), shared.setdefault(repr(metadata), metadata or {})
+    fields.setdefault("files", _NO_FILES)
     return Case(**fields)
 
 

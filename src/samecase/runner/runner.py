@@ -215,7 +215,8 @@ class Runner:
             note_requests(trial, attempt.returned)
             if attempt.evaluation_traces:
                 trial.evaluation_cost = self._charge(attempt.evaluation_traces)
-            trial.evaluation_cost += trial.conversation.user_cost if trial.conversation else 0.0
+            if trial.conversation:
+                trial.evaluation_cost += trial.conversation.user_cost
             trial.crash = trial.crash or (stored.crash if stored else None)
             if not attempt.left_the_recording:
                 self._stop(self._outages.after_attempts(job.side, attempt))

@@ -5,7 +5,7 @@ Such a text is replaced by its hash between two NUL bytes, which JSON itself nev
 
 import re
 import zlib
-from collections.abc import Callable
+from collections.abc import Callable, Iterable
 
 from samecase.content import digest_bytes
 
@@ -44,3 +44,12 @@ def hashes_in(packed: bytes) -> list[str]:
 
 def compress(data: bytes) -> bytes:
     return zlib.compress(data, level=1)
+
+
+def compress_list(items: Iterable[bytes]) -> bytes:
+    """The JSON list of these JSON values, which is never whole in memory."""
+    compressor = zlib.compressobj(level=1)
+    packed = bytearray(compressor.compress(b"["))
+    for at, item in enumerate(items):
+        packed += compressor.compress(b"," + item if at else item)
+    return bytes(packed + compressor.compress(b"]") + compressor.flush())

@@ -60,7 +60,11 @@ def record_decision(
     results = [result for result in ruling.rules if result.rule in rules]
     blocks = [r for r in results if r.verdict is Verdict.BLOCK and not r.rejected]
     if only_if_awaited:
-        _require_awaited(results, subject, cases)
+        ledger_reviews = reversed(workspace.suite.ledger.of(Reviewed).values())
+        fingerprint = candidate.manifest.variant.fingerprint
+        _require_awaited(
+            results, subject, cases, [e for e in ledger_reviews if e.fingerprint == fingerprint]
+        )
     overrides = approved and bool(blocks and subject.rule and not only_if_awaited and not group)
     kept = expectations(workspace, ruling, results, cases, of_candidate=approved) if keep else {}
 
@@ -110,17 +114,20 @@ def _group(ruling: Ruling, subject: Subject) -> tuple[list[str], str]:
     return groups[subject.group or ""]
 
 
-def _require_awaited(results: Sequence[RuleResult], subject: Subject, cases: Sequence[str]) -> None:
+def _require_awaited(
+    results: Sequence[RuleResult],
+    subject: Subject,
+    cases: Sequence[str],
+    earlier: Sequence[Reviewed],
+) -> None:
     """A page from before must not replace another person's decision, or lift a new block."""
     open = [r for r, _ in awaiting(results) if subject.slice in (None, r.slice)]
     if open and set(cases) <= {id for result in open for id in result.awaited or ()}:
         return
     what = some(cases) or results[0].rule
-    reviews = [r for result in results for r in result.reviews if r.case in (None, *cases)]
-    standing = f"It stands as: {results[0].reason}"
-    if reviews:
-        last = reviews[-1]
-        standing = f"{last.by} has {'approved' if last.approved else 'rejected'} it: {last.reason}"
+    same = (e for e in earlier if e.case == subject.case or not set(cases).isdisjoint(e.group))
+    decided = (f"{entry.by} {entry.summary}: {entry.reason}" for entry in same)
+    standing = next(decided, f"It stands as: {results[0].reason}")
     raise UsageError(
         f"{what} no longer awaits a decision, so yours was not recorded. {standing}. To change "
         "that, use `samecase review`."
