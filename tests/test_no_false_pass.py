@@ -20,7 +20,7 @@ WITHOUT_LABELS = {
     "no_evaluators": "",
     "same_as_baseline": '[evaluators.same]\nuse = "same_as_baseline"\nfield = "answer"',
     "pairwise": '[evaluators.better]\nuse = "pairwise"\nrubric = "Which helps more?"\n'
-    'model = "openai:gpt-4o-mini"\nbase_url = "URL"',
+    'model = "openai:gpt-4o-mini"\nbase_url = "URL"\nfield = "answer"',
 }
 RULES = {
     "tolerance": f"{LABELLED}max_drop = 0.1",

@@ -79,7 +79,8 @@ def opened(path: Path) -> Iterator[Bundle]:
             KeyError, EOFError, OSError, RuntimeError, ValueError,
         ) as error:  # fmt: skip
             raise UsageError(
-                f"{path} is damaged or no bundle: {error}. Nothing was imported. Export it again."
+                f"{path} is damaged, or is not a bundle: {error}. Nothing was imported. "
+                "Export it again."
             ) from None
         yield bundle
 

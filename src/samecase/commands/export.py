@@ -25,7 +25,7 @@ def export(workspace: Workspace, path: Path, run: str | None, *, force: bool) ->
     if is_table(path.name):
         raise UsageError(f"{path} would hold one run. Say which: --run RUN. A bundle ends in .zip.")
     if path.exists() and not force and not _is_bundle(path):
-        raise UsageError(f"{path} exists and is no bundle. Name another file, or add --force.")
+        raise UsageError(f"{path} exists and is not a bundle. Name another file, or add --force.")
     runs, left_out = pack(workspace.suite, workspace.store, path)
     return Exported(file=str(path), count=runs, noun="run", left_out=left_out)
 

@@ -19,7 +19,7 @@ def align(baseline: Run, candidate: Run, *, common: bool = False) -> tuple[Run, 
     if Condition.RECORDING in differing and not (baseline.is_file or candidate.is_file):
         raise UsageError(
             f"Runs {baseline.id} and {candidate.id} were not answered by the same recording, so "
-            "they did not meet the same world. Run both again: `samecase check`."
+            "they cannot be compared. Run both again: `samecase check`."
         )
     if Condition.HARNESS in differing and not (baseline.is_file or candidate.is_file):
         raise UsageError(

@@ -161,10 +161,21 @@ def _plain_preference(metric: Metric, before: Trial, after: Trial) -> Score | No
     old, new = compared_part(before, metric), compared_part(after, metric)
     if old is UNSET and new is UNSET:
         return Score.error(f"neither output has {metric.field}")
-    if old is UNSET or new is UNSET:
-        lacking = "candidate" if new is UNSET else "baseline"
-        return Score(LOSS if new is UNSET else WIN, f"the {lacking} has no {metric.field}")
+    if gain := (old is UNSET) - (new is UNSET) or _fields_gained(metric, before, after):
+        lacking = "baseline" if gain > 0 else "candidate"
+        return Score(WIN if gain > 0 else LOSS, f"a reply of the {lacking} has no {metric.field}")
     return Score(TIE, "the outputs are equal") if same(old, new) else None
+
+
+def _fields_gained(metric: Metric, before: Trial, after: Trial) -> int:
+    """In the turns in which both sides were asked the same. A judge might not notice one."""
+    if not (before.conversation and after.conversation):
+        return 0
+    return sum(
+        (pick(old.output, metric.field) is UNSET) - (pick(new.output, metric.field) is UNSET)
+        for old, new in zip(before.conversation.turns, after.conversation.turns, strict=False)
+        if same(old.input, new.input)
+    )
 
 
 def _stored_score(pair: Pair) -> Score:
