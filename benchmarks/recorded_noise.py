@@ -77,7 +77,9 @@ if __name__ == "__main__":
     parser.add_argument("--runs", type=int, default=1000)
     runs = parser.parse_args().runs
     print(
-        "| Systems | True change | Pass | Block | Review | Invalid | Calls |\n" + "|---" * 7 + "|"
+        "| Systems | True change | Pass | Block | Review | Invalid | Attempts |\n"
+        + "|---" * 7
+        + "|"
     )
     with ProcessPoolExecutor() as pool:
         for row in pool.map(measure, PAIRS, [runs] * len(PAIRS)):

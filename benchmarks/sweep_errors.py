@@ -68,7 +68,7 @@ if __name__ == "__main__":
     parser.add_argument("--runs", type=int, default=200)
     runs = parser.parse_args().runs
     tables = {
-        "| Worse variants | A worse one leads % | Confirmed % | The right one wins % |": (
+        "| Worse variants | A worse one leads % | A worse one wins % | The right one wins % |": (
             sweep,
             [("break", 3), ("half", 4), ("diffuse", 4), ("diffuse", 6)],
         ),
