@@ -17,9 +17,13 @@ with TemporaryDirectory() as temporary:
     shutil.copytree(ROOT / "examples/intent-routing", folder, ignore=earlier)
     samecase.Suite(folder / "samecase.toml").check()
     with viewing(folder) as address, chromium() as browser:
-        page = browser.new_page(viewport={"width": 1200, "height": 1440})
+        page = browser.new_page(viewport={"width": 1200, "height": 2000})
         page.goto(address)
         page.locator("a.verdict").click()
         page.locator("a.case").first.click()
         page.wait_for_load_state()
-        page.locator(".sides").screenshot(path=ROOT / "docs/viewer.png")
+        sides, step = (
+            page.locator(name).first.bounding_box() for name in (".sides", ".step:has(.parting)")
+        )
+        area = sides | {"height": step["y"] + step["height"] - sides["y"]}
+        page.screenshot(path=ROOT / "docs/viewer.png", clip=area)

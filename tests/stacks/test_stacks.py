@@ -98,7 +98,9 @@ def require(module):
         pytest.skip("it needs the dependency group `frameworks`")
 
 
-@pytest.mark.parametrize("tracer", TRACERS)
+@pytest.mark.parametrize(
+    "tracer", [pytest.param(t, marks=() if t == "alone" else pytest.mark.slow) for t in TRACERS]
+)
 @pytest.mark.parametrize("stack", STACKS)
 def test_an_unchanged_agent(project, models, stack, tracer):
     (library, agents), (tracing, start, switches) = STACKS[stack], TRACERS[tracer]
