@@ -59,7 +59,7 @@ class _Finder:
 
     def _forget_modules(self) -> None:
         stale = {name.partition(".")[0] for name in self.sources}
-        for name in [name for name in sys.modules if name.partition(".")[0] in stale]:
+        for name in [name for name in sys.modules.copy() if name.partition(".")[0] in stale]:
             del sys.modules[name]
         self.sources, self.hashes = {}, {}
         watcher.forget()

@@ -140,7 +140,7 @@ class _Watcher:
 
     def _seen(self) -> list[tuple[Path, _File]]:
         """A copy, since other threads add to them."""
-        return list(self._files.items())
+        return list(self._files.copy().items())
 
     def _add(self, name: Any, readers: tuple[str, ...], is_written: bool = False) -> Path | None:
         if name is None or isinstance(name, int):

@@ -15,7 +15,7 @@ _MOCKING = {"respx", "responses", "vcr", "pytest_httpx", "requests_mock", "aiore
 def patched_name(libraries: Iterable[str], is_callers: Callable[[str], bool]) -> str | None:
     """The first stand-in in those libraries or in an HTTP client, as far as they are loaded."""
     wanted = {*libraries, *_HTTP_CLIENTS}
-    for name, module in list(sys.modules.items()):
+    for name, module in sys.modules.copy().items():
         library = name.partition(".")[0]
         if library not in wanted or module is None:
             continue

@@ -38,7 +38,7 @@ class Visit:
         return self
 
     def __exit__(self, *_: object) -> None:
-        for name, module in list(sys.modules.items()):
+        for name, module in sys.modules.copy().items():
             if type(module) is ModuleType and module is not self._modules_before.get(name):
                 _imported.add(module)
         now = dict(os.environ)
