@@ -13,7 +13,7 @@ from support.server import Response, Server
 
 import samecase
 from samecase import UsageError
-from samecase.evaluators.catalogue import BUILT_INS
+from samecase.evaluators.catalogue import built_in
 from samecase.tracing.exports import traces_in
 
 pytestmark = pytest.mark.one_process
@@ -429,7 +429,7 @@ def test_tau_benchs_conversations_score_as_their_recorded_traces_do(project, pub
     traces = list(traces_in(episodes))
     names = {call.name for trace in traces for call in trace.tool_calls}
     reads = sorted(n for n in names if not n.startswith(("book", "cancel", "update", "send")))
-    table, cases, recorded = BUILT_INS["tools"](use="tools", ignore=reads), [], {}
+    table, cases, recorded = built_in("tools")(use="tools", ignore=reads), [], {}
     for at, (episode, trace) in enumerate(zip(episodes, traces, strict=True)):
         actions = episode["info"].get("task", {}).get("actions", [])
         expected = {"tools": [{"name": a["name"], "arguments": a["kwargs"]} for a in actions]}

@@ -5,7 +5,7 @@ import pytest
 from support.project import flat
 
 from samecase import Case, Span, Trace, UsageError
-from samecase.evaluators.catalogue import BUILT_INS
+from samecase.evaluators.catalogue import built_in
 from samecase.evaluators.numerals import numbers_in
 from samecase.tracing.exports import traces_in
 
@@ -26,7 +26,7 @@ def node(name):
 
 
 def score(use, expected, output=None, spans=(), input=None, **settings):
-    table, case = BUILT_INS[use](use=use, **settings), Case("a", input, expected_output=expected)
+    table, case = built_in(use)(use=use, **settings), Case("a", input, expected_output=expected)
     assert table.applies_to(case)
     return table.score(case, output, trace_of(*spans))
 
@@ -228,7 +228,7 @@ def test_the_writes_of_tau_bench_predict_its_reward(public_data):
     traces = list(traces_in(episodes))
     names = {call.name for trace in traces for call in trace.tool_calls}
     reads = [n for n in names if not n.startswith(("book", "cancel", "update", "send"))]
-    table, agreed = BUILT_INS["tools"](use="tools", ignore=reads), 0
+    table, agreed = built_in("tools")(use="tools", ignore=reads), 0
     for episode, trace in zip(episodes, traces, strict=True):
         actions = episode["info"].get("task", {}).get("actions", [])
         tools = [{"name": action["name"], "arguments": action["kwargs"]} for action in actions]

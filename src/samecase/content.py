@@ -16,6 +16,7 @@ from pydantic_core import to_jsonable_python
 # Stored hashes depend on these exact settings, and on the standard library's number format.
 _canonical = json.JSONEncoder(sort_keys=True, separators=(",", ":"), ensure_ascii=False).encode
 _readable = json.JSONEncoder(ensure_ascii=False).encode
+_NESTED = frozenset({dict, list})
 
 
 def digest(value: Any) -> str:
@@ -44,9 +45,9 @@ def each(value: Any) -> list[Any]:
 def clone(value: Any) -> Any:
     """A deep copy of JSON data, several times cheaper than `copy.deepcopy`."""
     if type(value) is dict:
-        return {key: clone(item) for key, item in value.items()}
+        return {key: clone(item) if type(item) in _NESTED else item for key, item in value.items()}
     if type(value) is list:
-        return [clone(item) for item in value]
+        return [clone(item) if type(item) in _NESTED else item for item in value]
     return value
 
 
@@ -63,7 +64,7 @@ def plain(value: Any, otherwise: Callable[[object], Any] = _refuse) -> Any:
     """`value` as JSON data. Models, dataclasses, enums, dates and arrays are converted."""
     kind = type(value)
     if kind is str:
-        return encodable(value)
+        return value if value.isascii() else encodable(value)
     if value is None or kind is bool or kind is int:
         return value
     if isinstance(value, float):

@@ -75,26 +75,33 @@ class Attempt(Struct, kw_only=True):
         )
 
     def as_trial(self, case_id: str, number: int) -> Trial:
-        trace, calls = self.trace, self.trace.model_calls
-        cost, tokens = (trace.cost, trace.tokens) if calls or trace.unseen else (0.0, 0)
-        return Trial(
+        trial = Trial(
             case_id,
             number,
             self.status,
             self.output,
             self.error,
             latency=self.latency,
-            first_token=trace.first_token,
+            cost=0.0,
+            tokens=0,
+            first_token=self.trace.spans[0].first_token,
             scores=self.scores,
             replayed=self.replayed,
             crash=self.crash,
-            cost=None if self.lost_spans else cost,
-            tokens=None if self.lost_spans else tokens,
-            models=tuple(sorted({call.model or call.name for call in calls})) if calls else (),
             turns=len(self.conversation.turns) if self.conversation else 1,
             conversation=self.conversation,
             state=self.state,
         )
+        if not (trace := self.trace).is_empty:
+            trial.cost, trial.tokens, trial.first_token = (
+                trace.cost,
+                trace.tokens,
+                trace.first_token,
+            )
+            trial.models = tuple(sorted({call.model or call.name for call in trace.model_calls}))
+        if self.lost_spans:
+            trial.cost = trial.tokens = None
+        return trial
 
 
 class Agent(Protocol):

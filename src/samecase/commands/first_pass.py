@@ -38,7 +38,10 @@ def first_pass(
     store.save_manifests(*(run.manifest for run in stored))
     if check:
         store.save_check(check)
-    planned = sum(1 for _ in _jobs(sides, reruns))
+    if any(side.run.trials for side in sides):
+        planned = sum(1 for _ in _jobs(sides, reruns))
+    else:
+        planned = sum(side.run.planned for side in sides if side.agent)
     if not is_settled:
         runner.execute("first pass", _jobs(sides, reruns), planned)
         return runner

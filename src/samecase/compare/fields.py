@@ -24,7 +24,7 @@ WHOLE_OUTPUT = Metric("")
 
 _DEEPEST = 6
 _LONGEST_LABEL = 64
-_PROSE = re.compile(r"(\S+\s+){3}|[\u2e80-\ud7ff].{11}|[。！？]")
+_PROSE = r"(\S+\s+){3}|[\u2e80-\ud7ff].{11}|[。！？]"  # Slow to compile, and seldom used.
 _as_json = json.JSONEncoder(sort_keys=True, ensure_ascii=False).encode
 
 
@@ -106,7 +106,7 @@ def _shown(value: str) -> str:
     if value in (MISSING, FAILED):
         return value
     text = as_text(json.loads(value))
-    is_prose = value.startswith('"') and _PROSE.search(text)
+    is_prose = value.startswith('"') and re.search(_PROSE, text)
     if is_prose or len(text) > _LONGEST_LABEL:
         return TEXT
     return text if text and text == text.strip() else value

@@ -7,6 +7,7 @@ never left out.
 from collections import defaultdict
 from collections.abc import Iterable, Mapping, Sequence
 from functools import cached_property
+from itertools import chain
 from statistics import fmean
 from typing import Literal, cast
 
@@ -53,6 +54,10 @@ class Sheet:
     def with_reruns(self) -> list[Trial]:
         return list(self.run.all_trials())
 
+    @cached_property
+    def models(self) -> set[str]:
+        return {model for trial in self.first_pass for model in trial.models}
+
 
 class Readings:
     """One metric in one run."""
@@ -68,7 +73,7 @@ class Readings:
         if not self._is_measure:
             score = trial.scores.get(self.metric.name)
             return score.value if score else None
-        if trial.status == "environment_error" or not self._was_measured:
+        if trial.status == "environment_error" or not self.was_measured:
             return None
         measured: float | None = getattr(trial, self.metric.name)
         if trial.status == "task_error":
@@ -104,27 +109,36 @@ class Readings:
     def scored(self) -> Mapping[str, Sequence[float]]:
         """The values that there are, of each case that has one."""
         cases = self.first_pass
-        if not any(None in values for values in cases.values()):
+        if None not in chain.from_iterable(cases.values()):
             return cast(Mapping[str, Sequence[float]], cases)
         return {id: found for id, values in cases.items() if (found := known(values))}
 
     @cached_property
+    def values(self) -> list[float]:
+        """All that are in `scored`."""
+        return list(chain.from_iterable(self.scored.values()))
+
+    @property
+    def is_repeated(self) -> bool:
+        return len(self.values) > len(self.scored)
+
+    @cached_property
     def means(self) -> list[float]:
         """Of each case in `scored`."""
-        return list(map(mean, self.scored.values()))
+        return list(map(mean, self.scored.values())) if self.is_repeated else self.values
 
     @cached_property
     def is_binary(self) -> bool:
         """Whether every trial is a plain pass or fail."""
-        if (
-            self.metric.use == PAIRWISE
-        ):  # Its two sides mirror each other, which no tally allows for.
+        # A pairwise judge's two sides mirror each other, which no tally allows for.
+        if self._is_measure or self.metric.use == PAIRWISE:
             return False
-        ends = {*self.metric.range, None}
-        return not self._is_measure and ends.issuperset(map(self.value, self.sheet.with_reruns))
+        name, trials = self.metric.name, self.sheet.with_reruns
+        seen = {trial.scores[name].value for trial in trials if name in trial.scores}
+        return seen <= {*self.metric.range, None}
 
     @cached_property
-    def _was_measured(self) -> bool:
+    def was_measured(self) -> bool:
         """Without one traced model call, a cost of nothing means that nothing was seen."""
         if self.metric.name == "first_token":
             return any(trial.first_token is not None for trial in self.sheet.first_pass)
@@ -132,7 +146,7 @@ class Readings:
             return self.run.dataset.has_conversations and not self.run.is_file
         if self.metric.name == "latency" or self.run.is_file:
             return True
-        return any(trial.models for trial in self.sheet.first_pass)
+        return bool(self.sheet.models)
 
     @cached_property
     def _worst_measured(self) -> float:

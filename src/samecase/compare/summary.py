@@ -2,7 +2,7 @@
 
 import math
 from collections import Counter
-from collections.abc import Callable, Iterator, Mapping, Sequence
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from datetime import datetime
 from functools import partial
 from statistics import fmean
@@ -157,7 +157,7 @@ def summarize(run: Run) -> Summary:
 
 def summarize_sheet(sheet: Sheet, read: Callable[[Metric], Readings]) -> Summary:
     run, manifest, trials = sheet.run, sheet.run.manifest, sheet.first_pass
-    failures = [failure for trial in trials for failure in _failures(trial)]
+    failures = list(_failures(trials))
     failures += [
         Failure(case="", kind="evaluator", message=f"{name}: {score.reason}")
         for name, score in manifest.scores.items()
@@ -166,7 +166,6 @@ def summarize_sheet(sheet: Sheet, read: Callable[[Metric], Readings]) -> Summary
     kinds = Counter(failure.kind for failure in failures)
     metrics = {name: _metric(read(metric)) for name, metric in manifest.metrics.items()}
     latency, cost, tokens = (_measure(read(MEASURES[name])) for name in RESERVED_NAMES)
-    is_streamed = "first_token" not in metrics and any(t.first_token is not None for t in trials)
     return Summary(
         run=run.id,
         name=manifest.name,
@@ -174,7 +173,7 @@ def summarize_sheet(sheet: Sheet, read: Callable[[Metric], Readings]) -> Summary
         dataset=manifest.dataset,
         fingerprint=manifest.variant.fingerprint,
         prompts=manifest.variant.prompts,
-        models=sorted({model for trial in trials for model in trial.models}),
+        models=sorted(sheet.models),
         commit=manifest.commit,
         shard="{}/{}".format(*manifest.selection.shard) if manifest.selection.shard else None,
         created=manifest.created,
@@ -192,30 +191,31 @@ def summarize_sheet(sheet: Sheet, read: Callable[[Metric], Readings]) -> Summary
         latency=latency,
         cost=cost,
         tokens=tokens,
-        first_token=_measure(read(MEASURES["first_token"])) if is_streamed else None,
+        first_token=None if "first_token" in metrics else _measure(read(MEASURES["first_token"])),
         turns=None if "turns" in metrics else _measure(read(MEASURES["turns"])),
         user_cost=math.fsum(t.conversation.user_cost for t in trials if t.conversation),
         evaluation_cost=math.fsum(trial.evaluation_cost for trial in trials),
     )
 
 
-def _failures(trial: Trial) -> list[Failure]:
-    if trial.status != "ok":
-        kind: Any = trial.status.removesuffix("_error")
-        return [Failure(case=trial.case_id, kind=kind, message=trial.error or "")]
-    return [
-        Failure(case=trial.case_id, kind="evaluator", message=f"{name}: {score.reason}")
-        for name, score in trial.scores.items()
-        if score.status == "error"
-    ]
+def _failures(trials: Iterable[Trial]) -> Iterator[Failure]:
+    for trial in trials:
+        if trial.status != "ok":
+            kind: Any = trial.status.removesuffix("_error")
+            yield Failure(case=trial.case_id, kind=kind, message=trial.error or "")
+            continue
+        for name, score in trial.scores.items():
+            if score.status == "error":
+                message = f"{name}: {score.reason}"
+                yield Failure(case=trial.case_id, kind="evaluator", message=message)
 
 
 def _measure(readings: Readings) -> float | None:
     """Unknown if any answered trial lacks it: a partial sum would look cheap."""
-    answered = sum(trial.status != "environment_error" for trial in readings.sheet.first_pass)
-    if sum(map(len, readings.scored.values())) < answered:
+    if not readings.was_measured or not readings.values:
         return None
-    return fmean(readings.means) if readings.means else None
+    answered = [trial for trial in readings.sheet.first_pass if trial.status != "environment_error"]
+    return fmean(readings.means) if len(readings.values) >= len(answered) else None
 
 
 def _metric(readings: Readings) -> MetricSummary:
@@ -227,22 +227,20 @@ def _metric(readings: Readings) -> MetricSummary:
     matrix = _confusion(readings) if has_labels else None
     return MetricSummary(
         mean=fmean(readings.means) if cases else None,
-        scored=sum(map(len, cases.values())),
+        scored=len(readings.values),
         planned=planned,
         not_applicable=readings.run.planned - planned,
         range=metric.range,
         better=metric.better,
-        passed=sum(values.count(best) for values in cases.values()) if is_binary else None,
+        passed=readings.values.count(best) if is_binary else None,
         failing=[id for id, values in cases.items() if values.count(best) < len(values)],
-        stability=_stability(cases, metric) if is_binary else None,
+        stability=_stability(cases, metric) if is_binary and readings.is_repeated else None,
         confusion=matrix,
         macro_f1=labels.macro_f1(matrix) if matrix else None,
     )
 
 
-def _stability(cases: Mapping[str, Sequence[float]], metric: Metric) -> Stability | None:
-    if all(len(values) == 1 for values in cases.values()):
-        return None
+def _stability(cases: Mapping[str, Sequence[float]], metric: Metric) -> Stability:
     tallies = {case_id: tally(values, metric) for case_id, values in cases.items()}
     every = list(tallies.values())
     ks = range(1, min(_LARGEST_K, *(case.trials for case in every)) + 1)
@@ -256,19 +254,18 @@ def _stability(cases: Mapping[str, Sequence[float]], metric: Metric) -> Stabilit
 
 def _confusion(readings: Readings) -> labels.Confusion | None:
     """The matrix, if the expectations are labels: short texts or booleans, some of them shared."""
-    cases, field = readings.run.dataset.cases, readings.metric.field
-
-    def expected(case_id: str) -> str | None:
-        value = pick(cases[case_id].expected_output, field)
-        return None if value is UNSET else _label(value)
-
-    counts = Counter(filter(None, map(expected, cases)))
-    if NO_LABEL in counts or not 1 < len(counts) < counts.total():
+    field, expected = readings.metric.field, {}
+    for case in readings.run.dataset:
+        if (value := pick(case.expected_output, field)) is not UNSET:
+            expected[case.id] = label = _label(value)
+            if label == NO_LABEL:
+                return None
+    if not 1 < len(set(expected.values())) < len(expected):
         return None
     return labels.confusion(
-        (label, _label(pick(trial.output, field)))
+        (expected[trial.case_id], _label(pick(trial.output, field)))
         for trial in readings.sheet.first_pass
-        if (label := expected(trial.case_id)) and readings.value(trial) is not None
+        if trial.case_id in expected and readings.value(trial) is not None
     )
 
 

@@ -1,7 +1,7 @@
 """Evaluators: the tables that a suite declares, and what their results mean."""
 
 from samecase.evaluators.base import BuiltIn, Evaluator, Instant
-from samecase.evaluators.catalogue import EvaluatorTable, is_union_tag
+from samecase.evaluators.catalogue import EvaluatorTable, every_kind
 from samecase.evaluators.custom import Custom, FunctionEvaluator
 from samecase.evaluators.judges import (
     Judge,
@@ -29,6 +29,6 @@ __all__ = [
     "RunEvaluator",
     "RunEvaluatorTable",
     "SameAsBaseline",
-    "is_union_tag",
+    "every_kind",
     "judge_of",
 ]

@@ -11,6 +11,7 @@ from samecase.evaluators.parts import Part
 from samecase.model import Case, Metric, Score, Table, Trace
 
 PASS = Score(1.0)
+NOT_APPLICABLE = Score.not_applicable("the case has no expectation for it")
 NO_STATE = Score.error("this trial was stored without a final state. Run it again")
 
 
@@ -60,6 +61,10 @@ class BuiltIn(Table):
 
     def score(self, case: Case, output: Any, trace: Trace) -> Score:
         raise NotImplementedError
+
+    def score_single(self, part: Part) -> Score:
+        """For a case of one turn, whether this applies to it or not."""
+        return self.score_part(part) if self.applies_to(part.case) else NOT_APPLICABLE
 
     def score_part(self, part: Part) -> Score:
         if self.reads_state:

@@ -1,57 +1,69 @@
-"""Everything that `use` can name."""
+"""Everything that `use` can name. A suite loads only the built-ins that it uses."""
 
-from typing import TYPE_CHECKING, Annotated, Any, Union, get_args
+from importlib import import_module
+from typing import TYPE_CHECKING, Annotated, Any
 
-from pydantic import BeforeValidator, Discriminator, Tag
+from pydantic import BeforeValidator
 
 from samecase.errors import suggest
-from samecase.evaluators.base import BuiltIn
 from samecase.evaluators.custom import Custom
-from samecase.evaluators.endings import UserStops
-from samecase.evaluators.facts import Facts
-from samecase.evaluators.judges import JudgeTable, PairwiseTable
-from samecase.evaluators.leaks import NoLeaks
-from samecase.evaluators.numbers import Number
-from samecase.evaluators.paths import ForbiddenTools, Route, Steps, Tools, ToolsSucceed
-from samecase.evaluators.sameness import SameAsBaseline
-from samecase.evaluators.texts import Citations, Contains, Regex, Similarity
-from samecase.evaluators.values import Equals, JsonSchema, JsonSubset, OneOf, Retrieval
 from samecase.model import Table
 
-_KINDS: tuple[type[Table], ...] = (
-    *(Equals, OneOf, JsonSubset, JsonSchema, Retrieval, Number),
-    *(Contains, Regex, Similarity, Facts, Citations, NoLeaks),
-    *(Tools, ForbiddenTools, ToolsSucceed, Route, Steps, UserStops, JudgeTable),
-    *(SameAsBaseline, PairwiseTable),
-)
-BUILT_INS = {use: kind for kind in _KINDS for use in get_args(kind.model_fields["use"].annotation)}
-_TAG = "use="
+if TYPE_CHECKING:
+    from samecase.evaluators.base import BuiltIn
+    from samecase.evaluators.judges import JudgeTable, PairwiseTable
+    from samecase.evaluators.sameness import SameAsBaseline
+
+_BUILT_INS = {
+    "equals": "values:Equals",
+    "one_of": "values:OneOf",
+    "json_subset": "values:JsonSubset",
+    "json_schema": "values:JsonSchema",
+    "recall": "values:Retrieval",
+    "precision": "values:Retrieval",
+    "number": "numbers:Number",
+    "contains": "texts:Contains",
+    "not_contains": "texts:Contains",
+    "regex": "texts:Regex",
+    "similarity": "texts:Similarity",
+    "facts": "facts:Facts",
+    "citations": "texts:Citations",
+    "no_leaks": "leaks:NoLeaks",
+    "tools": "paths:Tools",
+    "forbidden_tools": "paths:ForbiddenTools",
+    "tools_succeed": "paths:ToolsSucceed",
+    "route": "paths:Route",
+    "steps": "paths:Steps",
+    "user_stops": "endings:UserStops",
+    "judge": "judges:JudgeTable",
+    "same_as_baseline": "sameness:SameAsBaseline",
+    "pairwise": "judges:PairwiseTable",
+}
 
 
-def is_union_tag(part: object) -> bool:
-    """Whether a part of an error's location is pydantic's, and no key of the user's."""
-    return str(part).startswith(_TAG)
+def built_in(use: str) -> type[Table]:
+    module, _, name = _BUILT_INS[use].partition(":")
+    kind: type[Table] = getattr(import_module(f"samecase.evaluators.{module}"), name)
+    return kind
 
 
-def _names_an_evaluator(table: Any) -> Any:
+def every_kind() -> list[type[Table]]:
+    return [*dict.fromkeys(map(built_in, _BUILT_INS)), Custom]
+
+
+def _read(table: Any) -> Table:
     use = table.get("use") if isinstance(table, dict) else None
     if not isinstance(use, str):
         raise ValueError('add use = "equals", another built-in, or "module:function"')
-    if use not in BUILT_INS and ":" not in use:
-        hint = suggest(use, BUILT_INS)
+    if use in _BUILT_INS:
+        return built_in(use).model_validate(table)
+    if ":" not in use:
+        hint = suggest(use, _BUILT_INS)
         raise ValueError(f'there is no built-in {use!r}. {hint} Name yours as "module:function"')
-    return table
-
-
-def _tag(table: Any) -> str:
-    use = table["use"] if isinstance(table, dict) else table.use
-    return _TAG + BUILT_INS.get(use, Custom).__name__
+    return Custom.model_validate(table)
 
 
 if TYPE_CHECKING:
     EvaluatorTable = BuiltIn | JudgeTable | PairwiseTable | SameAsBaseline | Custom
 else:
-    _kinds = [Annotated[kind, Tag(_TAG + kind.__name__)] for kind in (*_KINDS, Custom)]
-    EvaluatorTable = Annotated[
-        Union[*_kinds], Discriminator(_tag), BeforeValidator(_names_an_evaluator)
-    ]
+    EvaluatorTable = Annotated[Any, BeforeValidator(_read)]

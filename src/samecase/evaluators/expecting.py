@@ -7,7 +7,8 @@ from msgspec import UNSET
 from pydantic import Field
 
 from samecase.content import pick
-from samecase.evaluators.base import BuiltIn, fail
+from samecase.evaluators.base import NOT_APPLICABLE, BuiltIn, fail
+from samecase.evaluators.parts import Part
 from samecase.model import Case, Score, Trace
 
 _PARTS = ("input", "context", "metadata", "expected_output")
@@ -70,7 +71,10 @@ class Expecting(BuiltIn):
         try:
             return self.compare(self.expectation(case), output, trace)
         except Unusable as error:
-            return Score.error(f"{'value' if self.value is not None else self.needs}: {error}")
+            return self._unusable(error)
+
+    def _unusable(self, error: Unusable) -> Score:
+        return Score.error(f"{'value' if self.value is not None else self.needs}: {error}")
 
     def compare(self, expected: Any, output: Any, trace: Trace) -> Score:
         raise NotImplementedError
@@ -85,6 +89,17 @@ class OnOutput(Expecting):
     @property
     def reads_state(self) -> bool:
         return self.on == "state"
+
+    def score_single(self, part: Part) -> Score:
+        """It looks for the expectation only once, since large runs spend much time here."""
+        if (expected := self.expectation(part.case)) is UNSET:
+            return NOT_APPLICABLE
+        if self.on == "state":
+            return self.score_part(part)
+        try:
+            return self.compare(expected, part.output, part.trace)
+        except Unusable as error:
+            return self._unusable(error)
 
     def compare(self, expected: Any, output: Any, trace: Trace) -> Score:
         if (actual := pick(output, self.field)) is UNSET:

@@ -2,16 +2,16 @@
 
 from collections.abc import Iterator, Mapping, Sequence
 from pathlib import Path
-from typing import Any, NamedTuple, Protocol
+from typing import Any, Protocol
 
-from msgspec import UNSET
+from msgspec import UNSET, Struct
 from msgspec.structs import replace
 
 from samecase.model import Case, Conversation, File, Metric, Score, Trace, Trial
 from samecase.model.conversations import Message, messages_of
 
 
-class Part(NamedTuple):
+class Part(Struct, frozen=True):
     case: Case
     """For a turn, with that turn's input and expectation."""
     output: Any

@@ -7,7 +7,7 @@ from typing import Any
 
 from msgspec.structs import replace
 
-from samecase.evaluators.base import Called, Evaluator, Instant
+from samecase.evaluators.base import NOT_APPLICABLE, Called, Evaluator, Instant
 from samecase.evaluators.parts import Part, applies, parts, worst
 from samecase.evaluators.whole_run import RunEvaluator
 from samecase.model import Case, Conversation, Run, Score, Trace, Trial, Turn
@@ -20,8 +20,6 @@ from samecase.scheduler import failures
 from samecase.scheduler.scheduler import Call, Displaced, Overran, Steps
 from samecase.scheduler.throttle import Throttle
 from samecase.tracing import Recorder
-
-_NOT_APPLICABLE = Score.not_applicable("the case has no expectation for it")
 
 
 class Scorer:
@@ -40,6 +38,7 @@ class Scorer:
         self._comparers = {
             e.metric.name: e for e in evaluators if e.metric.compares and not isinstance(e, Instant)
         }
+        self.reads_traces = any(e.metric.reads_trace for e in evaluators)
         self._timeout, self._retries, self._files = timeout, retries, files
         self._throttle = throttle
         self._charge = charge
@@ -48,31 +47,30 @@ class Scorer:
     def score_at_once(self, case: Case, trial: Trial, trace: Trace) -> list[str]:
         """Sets the scores that need no call, and returns the names of those that do."""
         trial.scores = scores = dict(trial.scores)
-        left, part = [], Part(case, trial.output, trace, state=trial.state)
+        left, part = [], Part(case, trial.output, trace, None, trial.state)
         for name, evaluator in self._evaluators.items():
             if name in scores and scores[name].status != "error":
                 continue
-            if not applies(evaluator, case):
-                scores[name] = _NOT_APPLICABLE
-            elif trial.status == "task_error":
-                scores[name] = Score(evaluator.metric.worst, f"the task failed: {trial.error}")
-            elif trial.status == "environment_error":
-                continue
-            elif isinstance(evaluator, Instant):
+            if trial.status == "ok" and isinstance(evaluator, Instant):
                 try:
                     scores[name] = (
                         self._score_turns(evaluator, case, trial, trace)
                         if trial.conversation
-                        else evaluator.table.score_part(part)
+                        else evaluator.table.score_single(part)
                     )
                 except Exception as error:  # The trial has been paid for, and is not saved yet.
                     scores[name] = Score.error(failures.message(error))
-            else:
+            elif not applies(evaluator, case):
+                scores[name] = NOT_APPLICABLE
+            elif trial.status == "task_error":
+                scores[name] = Score(evaluator.metric.worst, f"the task failed: {trial.error}")
+            elif trial.status == "ok":
                 left.append(name)
         return left
 
     def _score_turns(self, evaluator: Instant, case: Case, trial: Trial, trace: Trace) -> Score:
-        table = evaluator.table
+        if not applies(table := evaluator.table, case):
+            return NOT_APPLICABLE
         own = parts(table, case, trial, trace, self._files)
         return worst([(part, table.score_part(part)) for part in own], evaluator.metric)
 
@@ -150,7 +148,7 @@ class Scorer:
         """The score of an evaluator that compares the two sides, and its cost."""
         evaluator = self._comparers[name]
         if not evaluator.applies_to(part.case):
-            return _NOT_APPLICABLE, 0.0
+            return NOT_APPLICABLE, 0.0
         score, _, cost = yield from self._call(
             name,
             partial(evaluator.bind, part),

@@ -4,14 +4,15 @@ import base64
 import mimetypes
 from collections.abc import Callable, Iterator, Mapping
 from dataclasses import dataclass
+from functools import cache
 from pathlib import Path, PurePosixPath
 from typing import Any
+
+from samecase.content import clone
 
 FILE = "$file"
 IMAGES = ("image/png", "image/jpeg", "image/gif", "image/webp")
 """Those that judges and pages are given. An SVG can hold a script."""
-# Python's own table alone, so that every machine gives the same answer.
-_TYPES = mimetypes.MimeTypes().types_map[True] | {".webp": "image/webp", ".md": "text/markdown"}
 
 
 @dataclass(frozen=True)
@@ -28,8 +29,14 @@ class File:
 def stored_file(folder: Path, name: str, hash: str) -> File:
     """Under its own name, since an agent may go by that."""
     path = PurePosixPath(name)
-    media_type = _TYPES.get(path.suffix.lower(), "application/octet-stream")
+    media_type = _media_types().get(path.suffix.lower(), "application/octet-stream")
     return File(folder / hash / path.name, media_type)
+
+
+@cache
+def _media_types() -> dict[str, str]:
+    """Python's own table alone, so that every machine gives the same answer."""
+    return mimetypes.MimeTypes().types_map[True] | {".webp": "image/webp", ".md": "text/markdown"}
 
 
 def references(value: Any) -> Iterator[dict[str, Any]]:
@@ -55,4 +62,4 @@ def with_files(value: Any, files: Mapping[str, File], convert: Callable[[File], 
 
 def given(value: Any, files: Mapping[str, File]) -> Any:
     """A copy for the user's own code."""
-    return with_files(value, files, lambda file: file)
+    return with_files(value, files, lambda file: file) if files else clone(value)

@@ -105,10 +105,16 @@ class Trace(Struct, omit_defaults=True):
             stack += [(depth + 1, child) for child in reversed(children.pop(span.id, []))]
 
     @property
+    def is_empty(self) -> bool:
+        """Whether it has nothing to price or to count, and no gap."""
+        return len(self.spans) == 1 and self.spans[0].kind != "model" and not self.unseen
+
+    @property
     def is_blind(self) -> bool:
         """Whether it may show no tool call only because nothing in the task is traced."""
-        is_empty = all(span.kind == "turn" for span in self.spans[1:])
-        return is_empty and not self.spans[0].attributes.get(TRACES_TOOLS)
+        if self.spans[0].attributes.get(TRACES_TOOLS):
+            return False
+        return len(self.spans) == 1 or all(span.kind == "turn" for span in self.spans[1:])
 
     @property
     def turn_spans(self) -> list[Span]:

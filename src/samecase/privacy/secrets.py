@@ -62,7 +62,7 @@ class Secrets:
 
     def _catch_up(self) -> None:
         with self._lock:
-            if (self._variables, self._elsewhere) == (_undecoded_variables(), _elsewhere):
+            if self._variables == _undecoded_variables() and self._elsewhere == _elsewhere:
                 return
             self._variables, self._elsewhere = _undecoded_variables().copy(), _elsewhere.copy()
             variables = _decoded(self._variables).items()

@@ -6,7 +6,7 @@ import os
 import sys
 import traceback
 from collections.abc import Callable, Iterator, Sequence
-from functools import reduce
+from functools import lru_cache, reduce
 from importlib.util import resolve_name
 from pathlib import Path
 from typing import Any
@@ -88,7 +88,7 @@ class Project:
                 found = imports[module] = locate(module, self.roots)
                 queue.append(module.rpartition(".")[0])
                 if found:
-                    queue += _imports(module, found[1])
+                    queue += _imports(module, found[1].name, found[1].read_bytes())
         return imports
 
     def share_state(self, one: str, others: Sequence[str]) -> bool:
@@ -176,11 +176,16 @@ def _is_environment(entry: Path) -> bool:
     return is_installed(entry) or (entry.parent / "pyvenv.cfg").exists()
 
 
-def _imports(module: str, path: Path) -> Iterator[str]:
-    package = module if path.name == "__init__.py" else module.rpartition(".")[0]
+@lru_cache(maxsize=4096)
+def _imports(module: str, file: str, source: bytes) -> list[str]:
+    return list(_imported_names(module, file, source))
+
+
+def _imported_names(module: str, file: str, source: bytes) -> Iterator[str]:
+    package = module if file == "__init__.py" else module.rpartition(".")[0]
     depth = len(package.split(".")) if package else 0
     try:
-        for node in ast.walk(ast.parse(path.read_bytes())):
+        for node in ast.walk(ast.parse(source)):
             if isinstance(node, ast.Import):
                 yield from (alias.name for alias in node.names)
             elif isinstance(node, ast.ImportFrom) and node.level <= depth:

@@ -103,7 +103,8 @@ class _Watcher:
 
     def look_again(self) -> int:
         """C code writes to a database unseen. Gives `changes`."""
-        self._settle(list(self._databases))
+        if self._databases:
+            self._settle(list(self._databases))
         return self.changes
 
     def reads(

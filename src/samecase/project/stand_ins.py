@@ -4,12 +4,13 @@ import sys
 from collections.abc import Callable, Iterable, Iterator
 from functools import cache, partial
 from pathlib import Path
-from types import FunctionType
+from types import BuiltinFunctionType, FunctionType, ModuleType, NoneType
 
 from samecase.project.files import is_installed
 
 _HTTP_CLIENTS = ("httpx", "httpx2", "httpcore", "requests", "urllib3", "aiohttp", "botocore")
 _MOCKING = {"respx", "responses", "vcr", "pytest_httpx", "requests_mock", "aioresponses", "moto"}
+_PLAIN = {str, int, float, bool, NoneType, tuple, list, dict, BuiltinFunctionType, ModuleType}
 
 
 def patched_name(libraries: Iterable[str], is_callers: Callable[[str], bool]) -> str | None:
@@ -22,7 +23,7 @@ def patched_name(libraries: Iterable[str], is_callers: Callable[[str], bool]) ->
         if name == library and _is_made_up(module):
             return name
         for path, value in _members(name, module):
-            if _is_stand_in(value, library, is_callers):
+            if type(value) not in _PLAIN and _is_stand_in(value, library, is_callers):
                 return path
     return None
 

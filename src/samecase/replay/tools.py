@@ -12,7 +12,7 @@ from wrapt import register_post_import_hook, wrap_function_wrapper
 from samecase.content import as_json, observed
 from samecase.model.traces import DEFAULTS, KEYWORDS
 from samecase.replay.tape import Turn, tape_for
-from samecase.tracing import known_tools, own_tracer, recorder_for_work
+from samecase.tracing import known_tools, load_sdk, own_tracer, recorder_for_work
 
 F = TypeVar("F", bound=Callable[..., Any])
 
@@ -28,6 +28,7 @@ def tool(function: F) -> F:
     """
     name, signature = function.__name__, inspect.signature(function)
     known_tools.add(name, function)
+    load_sdk()  # Now, so that it adds to no trial's latency.
 
     @contextmanager
     def traced(arguments: Any, keywords: Any) -> Iterator[Turn]:

@@ -1,11 +1,13 @@
 import sys
 from time import monotonic
-
-from rich import progress as bars
+from typing import TYPE_CHECKING
 
 from samecase.errors import count
 from samecase.report.text import console
 from samecase.runner import Progress
+
+if TYPE_CHECKING:
+    from rich.progress import Progress as Bar
 
 _LOG_SECONDS = 30
 
@@ -17,7 +19,7 @@ class ProgressDisplay:
         self._console = console(sys.stderr)
         self._is_live = self._console.is_terminal or self._console.is_jupyter
         self._stage: Progress | None = None
-        self._bar: bars.Progress | None = None
+        self._bar: Bar | None = None
         self._shown_at = 0.0
         self._named: set[str] = set()
 
@@ -47,6 +49,8 @@ class ProgressDisplay:
         self._named.add(progress.stage)
         self._stage, self._shown_at, self._bar = progress, monotonic(), None
         if self._is_live and not progress.is_over:
+            from rich import progress as bars  # A log does without its import.
+
             self._bar = bars.Progress(
                 bars.TextColumn("{task.description}"),
                 bars.BarColumn(),

@@ -20,11 +20,11 @@ STYLES = {"pass": "green", "block": "red", "review": "yellow", "invalid": "magen
 # Control characters, half surrogates, and the marks that reverse the text after them.
 _UNPRINTABLE = re.compile("[\0-\x08\x0b-\x1f\x7f-\x9f\u202a-\u202e\u2066-\u2069\ud800-\udfff]")
 
-
 # A word, or one wide character, with the punctuation that must not start a line.
-_WORD = re.compile(
+_WORD = (
     r"\s*(?:[\u2e80-\ud7ff\uf900-\uffef]|[^\s\u2e80-\ud7ff\uf900-\uffef]+)[，。、：；？！）」]*\s*"
 )
+_ASCII_WORD = r"\s*\S+\s*"  # The other is slow to compile.
 
 
 def printable(content: str) -> str:
@@ -49,7 +49,7 @@ class Prose(Text):
         lines = Lines()
         for line in self.split(allow_blank=True):
             breaks, used = [], 0
-            for word in _WORD.finditer(line.plain):
+            for word in re.finditer(_ASCII_WORD if line.plain.isascii() else _WORD, line.plain):
                 if used and used + cell_len(word[0].rstrip()) > width:
                     breaks.append(word.start())
                     used = 0

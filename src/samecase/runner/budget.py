@@ -1,7 +1,6 @@
 """How hard one command may work, and how much it may spend."""
 
 import re
-from collections.abc import Iterable
 
 from pydantic import Field, field_validator
 
@@ -79,19 +78,18 @@ class Budget:
         """`None` if a price is unknown."""
         return None if self.unpriced or self._unseen else self.cost
 
-    def charge(self, traces: Iterable[Trace]) -> float:
+    def charge(self, trace: Trace) -> float:
+        self._unseen = self._unseen or trace.unseen.get("model_calls")
+        reused = sum(REUSED in call.attributes for call in trace.model_calls)
+        self.model_calls.reused += reused
+        self.model_calls.live += len(trace.model_calls) - reused
+        self.has_seen_a_model |= bool(trace.billed_calls)
         cost = 0.0
-        for trace in traces:
-            self._unseen = self._unseen or trace.unseen.get("model_calls")
-            reused = sum(REUSED in call.attributes for call in trace.model_calls)
-            self.model_calls.reused += reused
-            self.model_calls.live += len(trace.model_calls) - reused
-            self.has_seen_a_model |= bool(trace.billed_calls)
-            for call in trace.live_calls:
-                cost += call.cost or 0.0
-                # A call that was cut off has no tokens to price, whatever its model.
-                if call.cost is None and call.end is not None:
-                    self.unpriced.add(call.model or call.name)
+        for call in trace.live_calls:
+            cost += call.cost or 0.0
+            # A call that was cut off has no tokens to price, whatever its model.
+            if call.cost is None and call.end is not None:
+                self.unpriced.add(call.model or call.name)
         self.cost += cost
         return cost
 

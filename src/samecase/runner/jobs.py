@@ -3,7 +3,8 @@
 from collections import deque
 from collections.abc import Iterable
 from dataclasses import dataclass
-from typing import NamedTuple
+
+from msgspec import Struct
 
 from samecase.agents import Agent, AgentSpec
 from samecase.compare.comparers import Pair
@@ -28,7 +29,7 @@ class Side:
         return not self.run.is_file and bool(self.run.unscored(trial))
 
 
-class Job(NamedTuple):
+class Job(Struct, frozen=True):
     side: Side
     case_id: str
     number: int
@@ -40,12 +41,9 @@ class Job(NamedTuple):
     @property
     def other_trial(self) -> Trial | None:
         """The gate wants a trial that exists only if that must be run again beside this one."""
-        is_repeated = self.beside and self.side.run.trial(self.case_id, self.number)
-        return (
-            self.beside.run.trial(self.case_id, self.number)
-            if self.beside and is_repeated
-            else None
-        )
+        if self.beside and self.side.run.trial(self.case_id, self.number):
+            return self.beside.run.trial(self.case_id, self.number)
+        return None
 
     @property
     def is_unscored(self) -> bool:
@@ -77,4 +75,5 @@ class Queue:
         return job
 
     def finish(self, job: Job) -> None:
-        self._ready.extendleft(self._waiting.pop((job.case_id, job.number), ()))
+        if self._in_pairs:
+            self._ready.extendleft(self._waiting.pop((job.case_id, job.number), ()))

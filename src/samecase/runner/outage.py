@@ -12,7 +12,12 @@ class Outages:
         self._streaks: dict[tuple[object, str], tuple[str, int]] = {}
         self._crashes: dict[object, tuple[str | None, int]] = {}
 
-    def after_attempts(self, side: object, attempt: Attempt) -> str | None:
+    def after(self, side: object, attempt: Attempt) -> str | None:
+        """`attempt` is the last of a trial."""
+        if attempt.status == "ok":
+            self._streaks.pop((side, ""), None)
+            self._crashes[side] = None, 0
+            return None
         error = attempt.error if attempt.status == "environment_error" else None
         if self._is_long(side, "", error):
             return f"{_IN_A_ROW} trials in a row failed the same way ({error})"

@@ -73,7 +73,7 @@ class Runner:
         self.has_given_up = False
         """Whether the reason is an outage, and not the budget."""
         self._store, self._library = store, library
-        self._settings = settings
+        self._settings, self._timeout = settings, settings.timeout
         self._prices = prices
         self._throttle = Throttle(
             settings.concurrency, settings.requests_per_minute, settings.tokens_per_minute
@@ -193,47 +193,31 @@ class Runner:
     def _do(self, job: Job, progress: Progress) -> Steps[None]:
         run, case = job.side.run, job.side.run.dataset.cases[job.case_id]
         stored = run.trial(job.case_id, job.number)
-        traces, is_partial = self._store.traces(run.id, stored) if stored else [], False
-        unscorable: dict[str, str] = {}
-        other = job.other_trial
-        self._store.files.require(case)
-        scored_by_side: Collection[str] = ()
+        traces = self._store.traces(run.id, stored) if stored else []
+        other = job.other_trial if stored else None
+        if case.files:
+            self._store.files.require(case)
+        attempt = None
         if stored and not self._needs_call(job):
             # Evaluators get any secret with the output, now as then: they may be looking for one.
-            secrets = self._store.secrets
-            trial, traces = (
-                copy(secrets.restore(stored, Trial)),
-                secrets.restore(traces, list[Trace]),
-            )
-            unscorable = dict.fromkeys(self._state_readers, _STATE_IS_GONE)
-            if masked := masked_name([trial.output, trial.conversation, trial.state or None]):
-                why = f"the output held the secret {masked}. Set it, and score again"
-                unscorable = dict.fromkeys(run.manifest.metrics, why)
+            trial = copy(self._store.secrets.restore(stored, Trial))
+            traces = self._store.secrets.restore(traces, list[Trace])
         else:
             attempt = yield from self._attempt(job, other, traces)
-            trial, scored_by_side = attempt.as_trial(case.id, job.number), attempt.scores
-            note_requests(trial, attempt.returned)
-            if attempt.evaluation_traces:
-                trial.evaluation_cost = self._charge(attempt.evaluation_traces)
-            if trial.conversation:
-                trial.evaluation_cost += trial.conversation.user_cost
-            trial.crash = trial.crash or (stored.crash if stored else None)
-            if not attempt.left_the_recording:
-                self._stop(self._outages.after_attempts(job.side, attempt))
-            is_partial = attempt.left_the_recording
-            if isinstance(job.side.agent, FunctionAgent):
-                self._reads.add_own(run.manifest, with_task=True)
+            trial = self._trial_of(job, attempt, stored)
 
         def save() -> None:
             run.add(self._store.stage(run.id, trial, traces))
 
         lacks_a_sign = learn_of_tools(run.manifest, traces[-1])
         left = self._scorer.score_at_once(case, trial, traces[-1])
-        left = [name for name in left if name not in scored_by_side]
-        if lost := {name: Score.error(unscorable[name]) for name in left if name in unscorable}:
-            trial.scores, left = {**trial.scores, **lost}, [n for n in left if n not in lost]
-        self._scorer.keep_breaches(case, trial, traces[:-1])
-        if is_partial:
+        if not attempt:
+            left = self._without_the_unscorable(left, trial)
+        elif attempt.scores:
+            left = [name for name in left if name not in attempt.scores]
+        if len(traces) > 1:
+            self._scorer.keep_breaches(case, trial, traces[:-1])
+        if attempt and attempt.left_the_recording:
             yield from self._scorer.score_so_far(case, trial, traces[-1])
         save()
         if left:
@@ -246,14 +230,40 @@ class Runner:
                 note_requests(trial, returned)
                 save()
             self._reads.add_own(run.manifest, with_task=False)
-        if lacks_a_sign and job.is_unscored:
-            self._scored_too_early.append(job._replace(beside=None))
+        if lacks_a_sign and self._scorer.reads_traces and job.is_unscored:
+            self._scored_too_early.append(replace(job, beside=None))
         self.budget.count_trial()
         progress.done += 1
-        progress.errors += trial.status != "ok" or bool(
-            (left or scored_by_side) and run.unscored(trial)
-        )
+        was_called = left or (attempt and attempt.scores)
+        progress.errors += trial.status != "ok" or bool(was_called and run.unscored(trial))
         progress.cost = self.budget.cost
+
+    def _trial_of(self, job: Job, attempt: Attempt, stored: Trial | None) -> Trial:
+        """The outcome of the job's last attempt."""
+        trial = attempt.as_trial(job.case_id, job.number)
+        if attempt.returned:
+            note_requests(trial, attempt.returned)
+        if attempt.evaluation_traces:
+            trial.evaluation_cost = self._charge(attempt.evaluation_traces)
+        if trial.conversation:
+            trial.evaluation_cost += trial.conversation.user_cost
+        if stored:
+            trial.crash = trial.crash or stored.crash
+        if not attempt.left_the_recording and (why := self._outages.after(job.side, attempt)):
+            self._stop(why)
+        if isinstance(job.side.agent, FunctionAgent):
+            self._reads.add_own(job.side.run.manifest, with_task=True)
+        return trial
+
+    def _without_the_unscorable(self, names: list[str], stored: Trial) -> list[str]:
+        """Gives an error to each evaluator that needs more than a stored trial has."""
+        if masked := masked_name([stored.output, stored.conversation, stored.state or None]):
+            why = f"the output held the secret {masked}. Set it, and score again"
+            lost = dict.fromkeys(names, Score.error(why))
+        else:
+            lost = {n: Score.error(_STATE_IS_GONE) for n in names if n in self._state_readers}
+        stored.scores = {**stored.scores, **lost}
+        return [name for name in names if name not in lost]
 
     def _compare(self, job: Job, progress: Progress) -> Steps[None]:
         assert job.pair
@@ -268,7 +278,7 @@ class Runner:
         returned: list[Returned] = []
         score, cost = yield from self._scorer.score_pair(
             metric.name,
-            part(trial, traces)._replace(baseline=baseline),
+            replace(part(trial, traces), baseline=baseline),
             self._stock(job, None),
             returned,
         )
@@ -299,9 +309,7 @@ class Runner:
         while True:
             budget.calls += 1
             turn = yield from self._throttle.take_turn(agent)
-            attempt = yield from agent.attempt(
-                case, self._settings.timeout, self._stock(job, beside)
-            )
+            attempt = yield from agent.attempt(case, self._timeout, self._stock(job, beside))
             self._charge([attempt.trace])
             used = [attempt.trace, *attempt.evaluation_traces]
             if attempt.user_trace and attempt.conversation:
@@ -309,17 +317,20 @@ class Runner:
                 used.append(attempt.user_trace)
             self._throttle.end_turn(turn, used, at_least=1, was_limited=attempt.was_limited)
             crash = attempt.crash = attempt.crash or crash
-            self._store.secrets.share(attempt.secrets)
-            self._take_in(job, attempt.returned)
+            if attempt.secrets:
+                self._store.secrets.share(attempt.secrets)
+            if attempt.returned:
+                self._take_in(job, attempt.returned)
             if attempt.reads:
                 self._reads.add(side.run.manifest, attempt.reads)
             if note := attempt.note or attempt.trace.unseen.get("model_calls"):
                 self._remarks[note] += 1
             traces.append(attempt.trace)
-            is_last = retry == self._settings.retries and not attempt.was_displaced
-            if attempt.status != "environment_error" or is_last or attempt.left_the_recording:
+            if attempt.status != "environment_error" or attempt.left_the_recording:
                 return attempt
             if not attempt.was_displaced:
+                if retry == self._settings.retries:
+                    return attempt
                 yield failures.backoff(retry, attempt.retry_after)
                 retry += 1
             if budget.refusal(needs_call=True, in_flight=0):
@@ -333,10 +344,12 @@ class Runner:
             self.stopped, self.has_given_up = self._store.secrets.scrub(reason), True
 
     def _charge(self, traces: list[Trace]) -> float:
-        traces = [trace for trace in traces if trace.spans[1:] or trace.model_calls or trace.unseen]
+        cost = 0.0
         for trace in traces:
-            self._prices.apply(trace)
-        return self.budget.charge(traces) if traces else 0.0
+            if not trace.is_empty:
+                self._prices.apply(trace)
+                cost += self.budget.charge(trace)
+        return cost
 
 
 def _with_whole_metrics(run: Run) -> Run | None:

@@ -6,9 +6,9 @@ the mean of its kind when it starts, and the difference when it ends.
 
 from collections import defaultdict
 from collections.abc import Sequence
-from dataclasses import dataclass
 from time import perf_counter
-from typing import NamedTuple
+
+from msgspec import Struct
 
 from samecase.model import Trace
 from samecase.scheduler.scheduler import Steps
@@ -16,8 +16,7 @@ from samecase.scheduler.scheduler import Steps
 _LOOK_EVERY = 0.01
 
 
-@dataclass
-class _Kind:
+class _Kind(Struct):
     """One side's task, or one evaluator."""
 
     running: int = 0
@@ -26,7 +25,7 @@ class _Kind:
     """How much of the allowance its calls have used."""
 
 
-class Turn(NamedTuple):
+class Turn(Struct):
     kind: _Kind
     charged: float
     cuts: int
@@ -77,7 +76,8 @@ class Throttle:
             self._free_at += used - turn.charged
         # As in TCP: halve once for each round of refusals, and widen by one for each good round.
         if not was_limited:
-            if at_least or any(trace.billed_calls for trace in traces):
+            is_narrowed = self.window < self._widest
+            if is_narrowed and (at_least or any(trace.billed_calls for trace in traces)):
                 self.window = min(self._widest, self.window + 1 / self.window)
         elif turn.cuts == self._cuts:
             self._cuts += 1

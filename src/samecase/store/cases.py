@@ -4,6 +4,7 @@ from samecase.errors import UsageError
 from samecase.model import Case, Dataset
 from samecase.privacy import Secrets
 from samecase.privacy.secrets import masked_name
+from samecase.store.packing import encoded_in_parts
 
 
 class _StillMasked(Dataset):
@@ -11,7 +12,9 @@ class _StillMasked(Dataset):
 
 
 def masked(dataset: Dataset, secrets: Secrets) -> list[Case]:
-    return [secrets.scrub_case(case) for case in dataset]
+    cases = list(dataset)
+    has_one = any(map(secrets.found_in, encoded_in_parts(cases)))
+    return list(map(secrets.scrub_case, cases)) if has_one else cases
 
 
 def restored(cases: list[Case], version: str, secrets: Secrets) -> Dataset:

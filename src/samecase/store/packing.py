@@ -5,12 +5,15 @@ Such a text is replaced by its hash between two NUL bytes, which JSON itself nev
 
 import re
 import zlib
-from collections.abc import Callable, Iterable
+from collections.abc import Callable, Iterator, Sequence
+
+import msgspec
 
 from samecase.content import digest_bytes
 
 _LONG = 512
 _WORTH_PACKING = 1024
+_PART = 100
 _STRING = re.compile(rb'"(?:[^"\\]++|\\.)*+"')
 _ZLIB_HEADER = b"\x78"  # "x", with which no JSON starts.
 
@@ -46,10 +49,14 @@ def compress(data: bytes) -> bytes:
     return zlib.compress(data, level=1)
 
 
-def compress_list(items: Iterable[bytes]) -> bytes:
-    """The JSON list of these JSON values, which is never whole in memory."""
+def encoded_in_parts(items: Sequence[object]) -> Iterator[bytes]:
+    """Their JSON list, which is never whole in memory."""
+    for start in range(0, len(items), _PART):
+        part = msgspec.json.encode(items[start : start + _PART])
+        yield (b"," if start else b"[") + part[1:-1]
+    yield b"]" if items else b"[]"
+
+
+def compress_list(items: Sequence[object]) -> bytes:
     compressor = zlib.compressobj(level=1)
-    packed = bytearray(compressor.compress(b"["))
-    for at, item in enumerate(items):
-        packed += compressor.compress(b"," + item if at else item)
-    return bytes(packed + compressor.compress(b"]") + compressor.flush())
+    return b"".join([*map(compressor.compress, encoded_in_parts(items)), compressor.flush()])

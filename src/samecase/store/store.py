@@ -85,7 +85,7 @@ class Store:
         known = "SELECT 1 FROM datasets WHERE version = ?"
         with transaction(self._db):  # It waits for a prune that may be removing this one.
             if not self._db.execute(known, [dataset.version]).fetchone():
-                row = (dataset.version, compress_list(map(_encode, masked(dataset, self.secrets))))
+                row = (dataset.version, compress_list(masked(dataset, self.secrets)))
                 self._db.execute("INSERT INTO datasets VALUES (?, ?)", row)
 
     def dataset(self, version: str) -> Dataset:

@@ -5,9 +5,17 @@ import re
 import tomllib
 from collections.abc import Sequence
 from pathlib import Path
-from typing import Annotated, Any, Literal
+from typing import Annotated, Any, Literal, Union
 
-from pydantic import Discriminator, Field, Tag, ValidationError, ValidationInfo, field_validator
+from pydantic import (
+    Discriminator,
+    Field,
+    Tag,
+    ValidationError,
+    ValidationInfo,
+    create_model,
+    field_validator,
+)
 from pydantic_core import ErrorDetails
 
 from samecase.agents.conversation import UserTable
@@ -15,7 +23,7 @@ from samecase.agents.remote import TaskTable
 from samecase.content import excerpt, plain
 from samecase.datasets import read_text
 from samecase.errors import UsageError
-from samecase.evaluators import EvaluatorTable, RunEvaluatorTable, is_union_tag
+from samecase.evaluators import EvaluatorTable, RunEvaluatorTable, every_kind
 from samecase.langfuse import LangfuseTable
 from samecase.model import Rule, Table
 from samecase.model.scores import RESERVED_NAMES
@@ -141,7 +149,14 @@ class SuiteFile(Table):
 
 def json_schema() -> dict[str, Any]:
     dialect = {"$schema": "https://json-schema.org/draft/2020-12/schema"}
-    return dialect | SuiteFile.model_json_schema() | {"title": "samecase.toml"}
+    tables: Any = Union[*every_kind()]
+    described = create_model(
+        "SuiteFile",
+        __base__=SuiteFile,
+        __doc__=SuiteFile.__doc__,
+        evaluators=(dict[str, tables], SuiteFile.model_fields["evaluators"]),
+    )
+    return dialect | described.model_json_schema() | {"title": "samecase.toml"}
 
 
 def suite_path(given: Path) -> Path:
@@ -176,7 +191,7 @@ def read_suite_file(path: Path) -> SuiteFile:
 
 def _explain(error: ErrorDetails, path: Path, text: str) -> str:
     places = (part for part in error["loc"] if part not in ("<function>", "<table>"))
-    keys = [part for part in places if isinstance(part, str) and not is_union_tag(part)]
+    keys = [part for part in places if isinstance(part, str)]
     cause = error.get("ctx", {}).get("error")
     if isinstance(cause, UnknownKey):
         keys.append(cause.key)

@@ -23,4 +23,4 @@ def find(name: str) -> Any:
 
 
 def exist() -> bool:
-    return any(find(name) is not None for name in list(_tools))
+    return bool(_tools) and any(find(name) is not None for name in list(_tools))

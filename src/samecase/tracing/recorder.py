@@ -11,11 +11,11 @@ from collections.abc import Callable, Iterator, Mapping, Sequence
 from contextlib import contextmanager
 from contextvars import Context, ContextVar, Token, copy_context
 from copy import copy
+from functools import cached_property
 from typing import TYPE_CHECKING, Any
 
 from opentelemetry import context as otel_context
 from opentelemetry import trace as otel
-from opentelemetry.sdk import trace as sdk
 
 from samecase.content import observed
 from samecase.errors import Unavailable
@@ -29,12 +29,15 @@ from samecase.tracing.tree import Tree, converted
 from samecase.traffic import Exchange
 
 if TYPE_CHECKING:
+    from opentelemetry.sdk import trace as sdk
+
     from samecase.tracing.capture import ModelCall
     from samecase.tracing.messages import ToolUse
 
 # Not the global generator, which a task may seed alike in every trial.
 _ids = random.Random()
 _SAMPLED = otel.TraceFlags(otel.TraceFlags.SAMPLED)
+(_SPAN_KEY,) = otel.set_span_in_context(otel.INVALID_SPAN, otel_context.Context())
 _current: ContextVar["Recorder | None"] = carried(ContextVar("samecase_recorder", default=None))
 _by_trace_id: dict[int, "Recorder"] = {}
 
@@ -77,7 +80,7 @@ def report_stray(what: str) -> None:
         recorder.miss(f"{what} ran outside every trial, as on a thread that serves them all")
 
 
-def record_span(span: sdk.Span) -> bool:
+def record_span(span: "sdk.Span") -> bool:
     """Whether it belongs to an attempt."""
     recorder = _by_trace_id.get(span.get_span_context().trace_id)
     if recorder or (recorder := None if is_stray() else _current.get()):
@@ -91,9 +94,13 @@ def record_span(span: sdk.Span) -> bool:
 class _RootSpan(otel.NonRecordingSpan):
     """The parent of the task's own spans. It is stored with them, and exported nowhere."""
 
-    def __init__(self, context: otel.SpanContext) -> None:
-        super().__init__(context)
+    def __init__(self, trace_id: int, span_id: int) -> None:
+        self._trace_id, self._span_id = trace_id, span_id
         self.attributes: dict[str, Any] = {}
+
+    @cached_property
+    def _context(self) -> otel.SpanContext:  # type: ignore[override]
+        return otel.SpanContext(self._trace_id, self._span_id, False, _SAMPLED)
 
     def is_recording(self) -> bool:
         return True
@@ -108,8 +115,8 @@ class _RootSpan(otel.NonRecordingSpan):
 class Recorder:
     def __init__(self, name: str, *, is_task: bool = False) -> None:
         """`is_task` is for a task in this process, as against an evaluator or a server."""
-        ids = otel.SpanContext(_ids.getrandbits(128), _ids.getrandbits(64), False, _SAMPLED)
-        self.root = Span(f"{ids.span_id:016x}", None, name, "task", time.time_ns())
+        trace_id, span_id = _ids.getrandbits(128), _ids.getrandbits(64)
+        self.root = Span(f"{span_id:016x}", None, name, "task", time.time_ns())
         self.is_task, self.is_finished = is_task, False
         self.turns: list[Span] = []
         self.langchain_spans: dict[object, Span] = {}
@@ -123,11 +130,11 @@ class Recorder:
         self.model_calls: list[ModelCall] = []
         """Those that were captured, once it has finished."""
         self._missed: str | None = None
-        self._otel_root = _RootSpan(ids)
+        self._otel_root = _RootSpan(trace_id, span_id)
         self._otel_spans: dict[int, tuple[sdk.ReadableSpan, Span | None]] = {}
         self._exchanges: list[tuple[Exchange, str, Span | None]] = []
-        self._trace_id = ids.trace_id
-        _by_trace_id[ids.trace_id] = self
+        self._trace_id = trace_id
+        _by_trace_id[trace_id] = self
 
     @property
     def trace_id(self) -> str:
@@ -151,15 +158,14 @@ class Recorder:
 
     def _enter(self) -> Token[otel_context.Context]:
         _current.set(self)
-        root = otel.set_span_in_context(self._otel_root, otel_context.Context())
-        return otel_context.attach(root)
+        return otel_context.attach(otel_context.Context({_SPAN_KEY: self._otel_root}))
 
     def begin_turn(self, message: Any) -> Span:
         name, now = f"turn {len(self.turns) + 1}", time.time_ns()
         self.turns.append(Span(new_span_id(), self.root.id, name, "turn", now, input=message))
         return self.turns[-1]
 
-    def add_span(self, span: sdk.ReadableSpan) -> None:
+    def add_span(self, span: "sdk.ReadableSpan") -> None:
         if id(span) not in self._otel_spans:
             self._otel_spans[id(span)] = span, self._around()
 

@@ -3,13 +3,16 @@
 from bisect import bisect
 from collections.abc import Iterator, Sequence
 from copy import copy
+from typing import TYPE_CHECKING
 
-from opentelemetry.sdk.trace import ReadableSpan
 from opentelemetry.trace import StatusCode
 
 from samecase.content import encodable, observed
 from samecase.model import Span, SpanKind
 from samecase.tracing.conventions import from_otel
+
+if TYPE_CHECKING:
+    from opentelemetry.sdk.trace import ReadableSpan
 
 OWN_SCOPE = "samecase"
 LANGCHAIN = "samecase.langchain"
@@ -40,7 +43,7 @@ class Tree:
         return span
 
     def add_local(
-        self, langchain: Sequence[Span], otel: Sequence[tuple[ReadableSpan, Span | None]]
+        self, langchain: Sequence[Span], otel: Sequence[tuple["ReadableSpan", Span | None]]
     ) -> None:
         own = [copy(span) for span in langchain]
         self.spans |= {span.id: span for span in own}
@@ -97,7 +100,7 @@ class Tree:
         return [root, *sorted(others, key=lambda span: span.start)]
 
 
-def converted(source: ReadableSpan) -> Span:
+def converted(source: "ReadableSpan") -> Span:
     assert source.context
     span = Span(
         id=f"{source.context.span_id:016x}",

@@ -44,4 +44,4 @@ class Harness:
                 )
 
     def files_of(self, case: Case) -> dict[str, File]:
-        return case.files_in(self._files)
+        return case.files_in(self._files) if case.files else {}
