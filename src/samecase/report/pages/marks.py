@@ -2,10 +2,12 @@
 
 import json
 import re
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from difflib import SequenceMatcher
 from itertools import groupby
-from typing import Any
+from typing import Any, NamedTuple
+
+from samecase.content import same
 
 # A number, a word, or else one character, since Chinese has no spaces to go by.
 _TOKEN = re.compile(r"\d+(?:\.\d+)+|[A-Za-z0-9_]+|\s+|.", re.DOTALL)
@@ -20,11 +22,57 @@ Part = tuple[str, bool]
 
 def pretty(value: Any, length: int = _LONGEST_VALUE) -> str:
     """Text as it is, and JSON with each list or object on one line if it fits."""
+    text = _whole(value)
+    return text[:length] + _rest(text, length)
+
+
+def excerpt(value: Any, against: Sequence[Any], length: int) -> list[Part]:
+    """The marked parts of a value. A long one starts near its first difference from the other."""
+    if not against:
+        return [(pretty(value, length), False)]
+    text, other, lead = _whole(value), _whole(against[0]), length // 4
+    if text != other and max(len(text), len(other)) > length:
+        shared = _shared(text, other)
+        if shared > length - lead:
+            text, other = f"…{text[shared - lead :]}", f"…{other[shared - lead :]}"
+    return [*marked(text[:length], other[:length]), (_rest(text, length), False)]
+
+
+def _whole(value: Any) -> str:
     text = value if isinstance(value, str) else _laid_out(value, 0)
-    text = _BASE64.sub(lambda match: f"{match[0][:40]}… ({len(match[0]):,} characters)", text)
-    if len(text) <= length:
-        return text
-    return f"{text[:length]}… ({len(text) - length:,} more characters)"
+    return _BASE64.sub(lambda match: f"{match[0][:40]}… ({len(match[0]):,} characters)", text)
+
+
+def _rest(text: str, length: int) -> str:
+    return f"… ({len(text) - length:,} more characters)" if len(text) > length else ""
+
+
+class Field(NamedTuple):
+    path: tuple[str, ...]
+    value: Any
+    against: list[Any]
+    """The other side's value at that path, if it has one."""
+
+
+def differing_fields(
+    value: Any, against: list[Any], length: int, path: tuple[str, ...] = ()
+) -> list[Field]:
+    """Opens the lists and objects in which JSON would hide a text's lines, or be cut short."""
+    texts = [json.dumps(side, ensure_ascii=False) for side in (value, *against)]
+    fields = []
+    if len(path) < _DEEPEST and any("\\n" in text or len(text) > length for text in texts):
+        others = _items(against[0]) if against else {}
+        for key, item in _items(value).items():
+            twin = [others[key]] if key in others else []
+            if not (twin and same(item, twin[0])):
+                fields += differing_fields(item, twin, length, (*path, key))
+    return fields or [Field(path, value, against)]
+
+
+def _items(value: Any) -> dict[str, Any]:
+    if isinstance(value, list):
+        return {str(at): item for at, item in enumerate(value)}
+    return value if isinstance(value, dict) else {}
 
 
 def _laid_out(value: Any, depth: int) -> str:
@@ -44,9 +92,9 @@ def _laid_out(value: Any, depth: int) -> str:
     return line[0] + ",\n".join(items).replace("\n", "\n ") + line[-1]
 
 
-def marked(text: str, other: str | None) -> list[Part]:
+def marked(text: str, other: str) -> list[Part]:
     """The parts of a text, each with whether the other text lacks it."""
-    if other is None or text == other:
+    if text == other:
         return [(text, False)]
     ours, theirs = _TOKEN.findall(text), _TOKEN.findall(other)
     # The ends that they share are set aside, or repeated lines would be matched out of step.
@@ -66,7 +114,7 @@ def marked(text: str, other: str | None) -> list[Part]:
     return [("".join(piece for piece, _ in run), differs) for differs, run in runs]
 
 
-def _shared(ours: list[str], theirs: list[str]) -> int:
+def _shared(ours: Sequence[str], theirs: Sequence[str]) -> int:
     differing = (at for at, (a, b) in enumerate(zip(ours, theirs, strict=False)) if a != b)
     return next(differing, min(len(ours), len(theirs)))
 

@@ -77,7 +77,8 @@ def _environment() -> Environment:
         "data": to_builtins,
     }
     helpers: list[Callable[..., Any]] = [url, images, metric_of, kind_of, slice_name]
-    helpers += [differing_parts, marks.marked, marks.messages_in, trees.steps, trees.exchanges]
+    helpers += [differing_parts, marks.differing_fields, marks.excerpt, marks.messages_in]
+    helpers += [trees.steps, trees.exchanges]
     helpers += [comparisons.headline, comparisons.rule_name, comparisons.describe_departure]
     helpers += [ledger.amendment_lines, ledger.why, graphs.graph, plots.intervals, plots.trend]
     helpers += [plots.trade_off, plots.confusions, plots.frontier]
