@@ -45,7 +45,7 @@ class Steps(NamedTuple):
 def steps(traces: Sequence[Trace | None]) -> Steps:
     """On one time scale. Of very long traces, only the differences are kept beyond the start."""
     known = [trace for trace in traces if trace]
-    partings = {id(s) for s in parting_spans(known[0], known[-1]) if s} if known[1:] else set()
+    partings = {id(span) for span in _parting(known)}
     longest = max((_end(trace) - trace.spans[0].start for trace in known), default=0) or 1
     aligned: list[Branches] = []
     for at, trace in enumerate(traces):
@@ -59,6 +59,14 @@ def steps(traces: Sequence[Trace | None]) -> Steps:
     kept += [row for row in rows[_MOST_ROWS:] if row.differs and not row.is_parting][:_MOST_ROWS]
     order = {id(row): at for at, row in enumerate(rows)}
     return Steps(sorted(kept, key=lambda row: order[id(row)]), len(rows) - len(kept))
+
+
+def _parting(traces: Sequence[Trace]) -> list[Span]:
+    """Between the first trace and the last one that differs from it."""
+    for other in reversed(traces[1:]):
+        if spans := [span for span in parting_spans(traces[0], other) if span]:
+            return spans
+    return []
 
 
 def _end(trace: Trace) -> int:
