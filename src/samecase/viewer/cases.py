@@ -42,8 +42,8 @@ def matrix(workspace: Workspace, query: QueryParams) -> Page | Redirect:
     comparers = check.comparers if check else {}
     metric = filters.get("metric") if filters.get("metric") in last.metrics | comparers else None
     question = metric, check and check.id, pulse
-    labels = memory.of_runs(
-        store, manifests, question, lambda: _labels(workspace, manifests, check, metric)
+    labels, at_fault = memory.of_runs(
+        store, manifests, question, lambda: _findings(workspace, manifests, check, metric)
     )
     sieve = [filters.get(name, "") for name in ("slice", "error", "q")]
     ids = memory.of_runs(store, manifests, sieve, lambda: _matching(store, manifests, *sieve))
@@ -54,7 +54,11 @@ def matrix(workspace: Workspace, query: QueryParams) -> Page | Redirect:
     page = leaf(list(chain.from_iterable(chosen)), query, _ROWS)
     runs = runs_with(store, manifests, page.rows, comparers)
     rows = [
-        Row(dataset.cases[id], labels.get(id, ""), telling_trials(runs, id, metric))
+        Row(
+            dataset.cases[id],
+            labels.get(id, ""),
+            telling_trials(runs, id, metric or at_fault.get(id)),
+        )
         for id in page.rows
     ]
     is_running = any(store.is_claimed(manifest.id) for manifest in manifests)
@@ -92,13 +96,16 @@ def prepare(workspace: Workspace) -> None:
         matrix(workspace, QueryParams([("run", id) for id in _latest_runs(workspace)]))
 
 
-def _labels(
+def _findings(
     workspace: Workspace, manifests: Sequence[Manifest], check: Check | None, metric: str | None
-) -> dict[str, str]:
+) -> tuple[dict[str, str], dict[str, str]]:
+    """Each case's label, and the metric by which the verdict explains it."""
     store, has_verdict = workspace.store, check and check.verdict and check.state != "started"
     decision = verdicts.standing(workspace, check).decision if check and has_verdict else None
-    is_current = decision and not verdicts.is_outdated(decision, manifests)
-    return ranking.labels(store, manifests, decision if is_current else None, metric)
+    if decision and verdicts.is_outdated(decision, manifests):
+        decision = None
+    at_fault = {one.case: one.metric for one in decision.departures} if decision else {}
+    return ranking.labels(store, manifests, decision, metric), at_fault
 
 
 def _matching(
