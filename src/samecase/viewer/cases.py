@@ -67,6 +67,8 @@ def matrix(workspace: Workspace, query: QueryParams) -> Page | Redirect:
     values = {
         "runs": runs,
         "check": check,
+        "newer": check and verdicts.newer(store, check),
+        "address": verdicts.address,
         "page": page._replace(rows=rows),
         "query": filters,
         "slices": finding.slices(dataset),
@@ -144,6 +146,9 @@ def trace(workspace: Workspace, query: QueryParams) -> Page:
     has_graph = any(trace.route for _, shown in sides for trace in shown.traces)
     values = {
         "sides": sides,
+        "check": check,
+        "newer": check and verdicts.newer(store, check),
+        "address": verdicts.address,
         "metric": metric,
         "query": _filters(query) | {"check": check and check.id},
         "runs": [detail.run for detail, _ in sides],

@@ -52,8 +52,12 @@ def standing(workspace: Workspace, check: Check) -> Standing:
             f"The check ended with {stored.verdict}. The ledger or the rules have changed since, "
             "and this is the verdict with them."
         )
+    return Standing(check, decision, notices, newer(store, check))
+
+
+def newer(store: Store, check: Check) -> Check | None:
     later = (c for c in store.checks() if c.created > check.created and not c.selection.shard)
-    return Standing(check, decision, notices, max(later, key=lambda c: c.created, default=None))
+    return max(later, key=lambda c: c.created, default=None)
 
 
 def _has_only_stored_runs(check: Check, manifests: Sequence[Manifest]) -> bool:
