@@ -13,8 +13,9 @@ from samecase.compare.comparison import Comparison
 from samecase.errors import UsageError
 from samecase.gate import Decision
 from samecase.gate.sweep import Sweep
-from samecase.model import MEASURES, Check
+from samecase.model import MEASURES, Check, Manifest
 from samecase.report.pages.rendering import url
+from samecase.store import Store
 from samecase.viewer import finding, memory, verdicts
 from samecase.viewer.page import Empty, Page, Redirect, chosen_runs, leaf
 
@@ -54,6 +55,7 @@ def listing(workspace: Workspace, query: QueryParams) -> Page:
         and latest
         and latest.verdict
         and verdicts.standing(workspace, latest),
+        "stopped": _stopped_alone(store, manifests[0], every) if manifests else None,
         "sweeps_made": list(store.records(sweeping.KIND, Sweep).values())[::-1][:5],
         "checks": checks,
         "outdated": {
@@ -72,6 +74,13 @@ def listing(workspace: Workspace, query: QueryParams) -> Page:
         },
     }
     return Page("runs", values)
+
+
+def _stopped_alone(store: Store, run: Manifest, checks: list[Check]) -> Manifest | None:
+    """The run, if it stopped early and is part of no check, whose banner would say so."""
+    has_ended = run.finished or run.means_so_far
+    is_checked = any(run.id in check.runs for check in checks)
+    return None if has_ended or is_checked or store.is_claimed(run.id) else run
 
 
 def comparison(workspace: Workspace, query: QueryParams) -> Page | Redirect:
