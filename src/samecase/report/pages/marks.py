@@ -12,6 +12,7 @@ from samecase.content import same
 # A number, a word, or else one character, since Chinese has no spaces to go by.
 _TOKEN = re.compile(r"\d+(?:\.\d+)+|[A-Za-z0-9_]+|\s+|.", re.DOTALL)
 _BASE64 = re.compile(r"(?<=base64,)[A-Za-z0-9+/=]{1000,}")
+_FEW_TOKENS = 300
 _MOST_TOKENS = 1500
 _LONGEST_VALUE = 50_000
 _LINE = 64
@@ -107,6 +108,8 @@ def marked(text: str, other: str) -> list[Part]:
         known = {*other.splitlines(), *"".join(theirs).splitlines()}
         lines = "".join(ours).splitlines(True)
         parts = [(line, line.rstrip("\r\n") not in known) for line in lines]
+    elif len(ours) > _FEW_TOKENS:
+        parts = list(_matched_by_line("".join(ours), "".join(theirs)))
     else:
         parts = list(_matched(ours, theirs))
     parts = [part for part in [(head, False), *parts, (tail, False)] if part[0]]
@@ -119,8 +122,20 @@ def _shared(ours: Sequence[str], theirs: Sequence[str]) -> int:
     return next(differing, min(len(ours), len(theirs)))
 
 
+def _matched_by_line(text: str, other: str) -> Iterator[Part]:
+    """Among many tokens the frequent ones are not matched, so equal lines are set aside first."""
+    ours, theirs = text.splitlines(True), other.splitlines(True)
+    steps = SequenceMatcher(None, ours, theirs, autojunk=False).get_opcodes()
+    for tag, start, end, other_start, other_end in steps:
+        own, twin = "".join(ours[start:end]), "".join(theirs[other_start:other_end])
+        if tag == "equal":
+            yield own, False
+        else:
+            yield from _matched(_TOKEN.findall(own), _TOKEN.findall(twin))
+
+
 def _matched(ours: list[str], theirs: list[str]) -> Iterator[Part]:
-    steps = SequenceMatcher(None, ours, theirs, autojunk=len(ours) > 300).get_opcodes()
+    steps = SequenceMatcher(None, ours, theirs, autojunk=len(ours) > _FEW_TOKENS).get_opcodes()
     for at, (tag, start, end, _, _) in enumerate(steps):
         piece = "".join(ours[start:end])
         # A space or a character that two rewritten passages share by chance only breaks them up.
