@@ -149,6 +149,31 @@ def test_filters_and_search(blocked, filters, cases):
     assert (list(reply.rows), "No case matches" in reply.text) == (cases.split(), not cases)
 
 
+def test_the_way_back_from_a_trace_keeps_the_filters(blocked):
+    filtered = get(blocked, "/cases", run=BOTH, label="blocking", slice="kind=偶")
+    trace = get(blocked, filtered.link("c4"))
+    assert list(get(blocked, trace.link("Every case")).rows) == ["c4"]
+
+
+def test_one_filter_has_the_cases_of_a_slice_that_got_worse_and_no_flaky_one(project, address):
+    agent = """
+    def answer(input, params):
+        is_new = params["side"] == "new"
+        is_unlucky = input == 5 and is_new and called("luck") == 1
+        if is_unlucky or (is_new and input in (1, 2)):
+            return "no"
+        return 3.0 if is_new and input == 3 else input
+    """
+    whole = '[evaluators.whole]\nuse = "checks:whole"\n'
+    rule = '[run]\nrepeats = 3\n[rules.holds]\nmetric = "correct"\nrequire = "no_regression"'
+    checks = "def whole(output): return type(output) is not float"
+    assert project.make(agent, CASES[:8], whole + rule, checks=checks).check().verdict == "block"
+    odd = get(address, "/cases", run=BOTH, slice="kind=odd")
+    assert odd.rows == {"c1": "blocking", "c3": "worse", "c5": "flaky", "c7": None}
+    assert list(get(address, odd.link("regressed 2")).rows) == ["c1", "c3"]
+    assert list(get(address, odd.link("flaky 1")).rows) == ["c5"]
+
+
 def test_three_runs_side_by_side_where_a_missing_score_is_no_improvement(blocked):
     runs = [*BOTH, "third"]
     reply = get(blocked, "/cases", run=runs)
@@ -199,6 +224,41 @@ def test_empty_pages_say_what_to_do(project, address):
     assert "datset" in get(address, "/").text
 
 
+def test_a_broken_case_file_needs_fixing(project, address):
+    project.make()
+    project.write("cases.jsonl", '{"id": "c0", "input": ')
+    assert re.search("This needs fixing .*cases.jsonl", get(address, "/dataset").text)
+
+
+def test_a_check_keeps_its_address_when_its_candidate_is_checked_again(project, address):
+    suite = project.make(AGENT, CASES[:5], TABLES)
+    for variant in ("baseline", "candidate", "third"):
+        suite.run(variant)
+    first = suite.gate("baseline", "candidate").check
+    bookmark = get(address, "/").link("✕ block")
+    suite.gate("third", "candidate")
+    project.edit("samecase.toml", "[rules.holds]", "[rules.renamed]")
+    suite.gate("baseline", "candidate")
+    assert f"Check {first}: baseline" in get(address, bookmark).text
+    assert get(address, "/").table("runs")[2][3] == "✕ block ✕ block ✕ block"
+
+
+def test_runs_marks_a_verdict_as_outdated_once_another_evaluator_has_scored(project, address):
+    evaluators = '[evaluators.correct]\nuse = "checks:correct"'
+    checks = "def correct(input, output): return output == input"
+    agent = (
+        "def answer(input, params): return -1 if params['side'] == 'new' and input > 2 else input"
+    )
+    suite = project.make(agent, 5, TABLES, evaluators=evaluators, checks=checks)
+    suite.check()
+    assert "outdated" not in get(address, "/").text
+    project.edit("checks.py", "output == input", "True")
+    suite.score("candidate")
+    page = get(address, "/")
+    assert "This verdict is outdated" in page.text
+    assert "block, outdated" in page.text
+
+
 def test_a_changed_dataset_shows_in_the_trend_the_history_and_an_old_verdict(project, address):
     suite = project.make(AGENT, CASES[:5], TABLES)
     suite.record(reason="The first cases", by="QA")
@@ -239,6 +299,13 @@ def test_differences_are_marked_by_word_by_character_in_chinese_and_by_line_in_l
     rules = "".join(f"Rule {n} holds.\n" for n in range(1000))
     edited = f"Hi\n{rules}Be brief.\n{rules}Bye"
     assert marks(edited, f"Hello\n{rules}{rules}End") == ["Hi\n", "Be brief.\n", "Bye"]
+
+
+@pytest.mark.parametrize("lines", [20, 100, 400])
+def test_repeated_lines_that_both_texts_have_are_not_marked(lines):
+    same = "Same line here.\n" * lines
+    parts = marked(f"{same}Yes\n{same}Bye", f"{same}No\n{same}End")
+    assert [part.strip() for part, differs in parts if differs] == ["Yes", "Bye"]
 
 
 def test_a_value_laid_out_is_the_same_json():

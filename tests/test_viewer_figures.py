@@ -63,6 +63,10 @@ def test_a_check_that_has_ended(project, address, has_outage):
     assert {pages[path].verdict for path in ("/", "/compare", "/review")} == {said["verdict"]}
     assert all(rule["reason"] in pages["/compare"].text for rule in said["rules"])
     assert_lists_the_runs(pages["/"], project)
+    baseline = said["baseline"]
+    point = f"<title>baseline {baseline['run']}: {shown(baseline['metrics']['correct']['mean'])}<"
+    assert point in pages["/"].html
+    assert ("3 unscored" in pages["/"].text) == has_outage
 
     table = {row[0]: row[1:] for row in pages["/compare"].table("differences")[::-1]}
     rows = [row for row in said["metrics"] if row["metric"] == "correct"]
@@ -102,6 +106,40 @@ def test_a_check_in_progress_and_then_interrupted(project, address):
             process.send_signal(signal.SIGKILL)
     resume = "samecase check --resume"
     assert_is_unfinished(project, address, earlier, "was interrupted", resume)
+
+
+def test_a_check_is_still_followed_during_its_reruns(project, address):
+    agent = """
+    import time
+    def answer(input, params):
+        while input == 0 and params["side"] == "new" and called("trial") > 1:
+            time.sleep(0.05)
+        return -1 if input == 0 and params["side"] == "new" else input
+    """
+    project.make(agent, tables='[rules.holds]\nmetric = "correct"\nrequire = "no_regression"')
+    with project.start("check") as process:
+        try:
+            wait_until(lambda: project.calls.count("trial") > 1)
+            cases = get(address, "/cases")
+            assert "This is still running" in cases.text
+            assert "data-live" in cases.html
+        finally:
+            process.kill()
+    assert "samecase check --resume" in get(address, "/cases").text
+
+
+def test_a_run_that_stopped_has_the_command_to_go_on(project, address):
+    run = project.make().run("candidate", max_calls=2).run
+    for path in ("/", "/cases"):
+        assert f"samecase run {run} --resume" in get(address, path).text, path
+
+
+def test_a_check_that_ran_out_of_budget_has_the_command_to_go_on(project, address):
+    suite = project.make(cases=10)
+    suite.check(max_calls=3)
+    assert "samecase check --resume" in get(address, "/").text
+    suite.check(resume=True)
+    assert "--resume" not in get(address, "/").text
 
 
 def assert_is_unfinished(project, address, earlier, state, notice):

@@ -78,6 +78,16 @@ def test_each_persons_labels_are_kept_and_their_agreement_is_reported(judged, ad
     assert json.loads(forms(get(address, "/label", by="美", again=1))[0]["case"]) == meis[-1]
 
 
+def test_going_back_shows_each_earlier_label_in_turn(judged, address):
+    first, second = label(address, "Mei", "fail"), label(address, "Mei", "pass")
+    as_mei = {"Cookie": "samecase-name=Mei"}
+    page = get(address, "/label", as_mei)
+    for case, verdict in ((second, "pass"), (first, "fail")):
+        page = get(address, page.link("u Correct"), as_mei)
+        assert json.loads(forms(page)[0]["case"]) == case
+        assert f"{verdict} (your label)" in page.text
+
+
 def test_neither_an_approval_nor_a_second_check_changes_the_labels(judged, address):
     label_all(address, "Mei", "fail")
     before = judged.judge.calibrate().confusion
@@ -119,6 +129,14 @@ def test_the_second_decision_on_a_case_is_told_of_the_first(project, address):
     second = decide(address, form, "reject", by="Li")
     assert (second.status, "Mei approved holds on c0: Seen" in second.text) == (400, True)
     assert len(list((project.folder / "samecase-ledger").glob("*.json"))) == 1
+
+
+def test_a_blank_reason_is_explained_without_command_line_flags(project, address):
+    project.make(AGENT, CASES, EACH_CASE).check()
+    form = forms(get(address, "/review"))[0] | {"decision": "approve", "reason": " ", "by": "Mei"}
+    page = get(address, "/review", {"Origin": address}, form)
+    assert "A decision needs a reason and your name" in page.text
+    assert "--reason" not in page.text
 
 
 def test_a_rejection_names_its_case_and_keeps_the_others_in_view(project, address):
@@ -163,14 +181,28 @@ def test_a_decision_in_an_old_tab_leaves_the_newer_check_the_latest(project, add
     assert (get(address, "/").verdict, suite.gate().check) == ("review", new)
 
 
+def test_each_page_names_its_check_and_leads_to_a_newer_one(project, address):
+    suite = project.make(AGENT, CASES, EACH_CASE)
+    old, verdict = suite.check().check, get(address, "/compare")
+    tabs = [verdict.link(words) for words in ("Decide", "Every case", "c0")]
+    tabs.append(get(address, tabs[0]).link("← Comparison"))
+    for tab in tabs:
+        assert f"Check {old}" in get(address, tab).text, tab
+        assert "newer" not in get(address, tab).text, tab
+    new = suite.check().check
+    for tab in tabs:
+        assert f"There is a newer one: check {new}" in get(address, tab).text, tab
+
+
 def test_a_cases_history_has_its_old_and_new_values(project, address):
     suite = project.make(AGENT, CASES, EACH_CASE)
     suite.record("The first cases", by="Mei")
     project.commit()
     project.cases([CASES[0] | {"expected_output": "零"}, *CASES[2:]])
     suite.record("Corrected", by="Li")
-    changed = get(address, "/dataset", case="c0").text
+    dataset = get(address, "/dataset")
+    changed = get(address, dataset.link("c0")).text
     assert re.search(
         'Corrected.*"expected_output": "零".*first cases.*"expected_output": 0', changed
     )
-    assert re.search('removed.*"input": 1', get(address, "/dataset", case="c1").text)
+    assert re.search('removed.*"input": 1', get(address, dataset.link("c1")).text)

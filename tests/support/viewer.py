@@ -17,6 +17,41 @@ from support.project import flat
 CHROMIUM = os.environ.get("SAMECASE_CHROMIUM")
 _QUIET = "--disable-background-networking --disable-component-update --disable-sync --disable-quic"
 
+# An agent that makes twenty tool calls. In case 0 the new side rewords its first reply, and its
+# 15th call differs. In case 1 only its last reply differs.
+LONG_TRACE = """
+import json, samecase
+from opentelemetry import trace
+
+@samecase.tool
+def look_up(page):
+    return "found"
+
+def said(messages):
+    return json.dumps([{"role": r, "parts": [{"type": "text", "content": t}]} for r, t in messages])
+
+def chat(history, reply, side):
+    attributes = {
+        "gen_ai.operation.name": "chat",
+        "gen_ai.request.model": "m",
+        "gen_ai.usage.input_tokens": {"old": 25, "new": 36}[side],
+        "gen_ai.usage.output_tokens": 0,
+        "gen_ai.input.messages": said(history),
+        "gen_ai.output.messages": said([("assistant", reply)]),
+    }
+    trace.get_tracer("agent").start_span("chat", attributes=attributes).end()
+
+def answer(input, params):
+    side, history = params["side"], [("user", "Refund?")]
+    strays = (input, side) == (0, "new")
+    chat(history, "Let me see" if strays else "One moment", side)
+    for page in range(1, 21):
+        found = look_up(99 if strays and page == 15 else page)
+        history += [("assistant", f"Reading page {page}"), ("tool", found)]
+    chat(history, "Refused" if (input, side) == (1, "new") else "Granted", side)
+    return input if side == "old" else -1
+"""
+
 
 @contextmanager
 def viewing(folder):
@@ -47,6 +82,11 @@ class Page(NamedTuple):
         table = re.search(f'<table class="{name}">(.*?)</table>', self.html, re.DOTALL)[1]
         cell = re.compile(r"<t[dh](?: [^>]*)?>(.*?)</t[dh]>", re.DOTALL)
         return [list(map(_text, cell.findall(row))) for row in table.split("<tr>")[1:]]
+
+    def link(self, words):
+        """The address of the first link that starts with these words."""
+        links = re.findall(r'<a [^>]*?href="([^"]*)"[^>]*>(.*?)</a>', self.html, re.DOTALL)
+        return next(html.unescape(to) for to, text in links if _text(text).startswith(words))
 
     @property
     def verdict(self):
