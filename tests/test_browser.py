@@ -5,9 +5,9 @@ from contextlib import ExitStack
 
 import pytest
 from playwright.sync_api import expect
-from support.project import Project
+from support.project import Project, echo_cases
 from support.provider import Reply
-from support.viewer import CHROMIUM, chromium, find_chromium, viewing
+from support.viewer import CHROMIUM, LONG_TRACE, chromium, find_chromium, viewing
 
 import samecase
 
@@ -135,6 +135,14 @@ def blocked(tmp_path_factory):
     return project, decision
 
 
+@pytest.fixture(scope="module")
+def long_traces(tmp_path_factory):
+    project = Project(tmp_path_factory.mktemp("long"), isolates=False)
+    tables = "[run]\ndeterministic = true\n[prices.m]\ninput = 0.1\noutput = 0"
+    project.make(LONG_TRACE, 2, tables).check()
+    return project
+
+
 def assert_is_text(page):
     assert page.locator(".injected").count() == 0
     assert MARKUP in page.locator("main").text_content()
@@ -190,6 +198,39 @@ def test_cases_are_searched_filtered_and_opened_from_the_keyboard(visit, blocked
     expect(page.locator(".side").last).to_contain_text("task error")
 
 
+def test_after_back_the_box_names_the_slice_that_is_shown(visit, blocked):
+    page = visit(blocked[0], "/cases")
+    for index in (1, 2):
+        with page.expect_navigation():
+            page.get_by_label("Slice").select_option(index=index)
+    page.go_back()
+    expect(page.locator(".row h3 a")).to_contain_text([f"1{MARKUP}", f"0{MARKUP}"])
+    expect(page.get_by_label("Slice")).to_have_value(f"{MARKUP}={MARKUP}0")
+
+
+def test_keys_move_between_the_steps_that_differ(visit, long_traces):
+    page = visit(long_traces, "/trace?run=baseline&run=candidate&case=c0")
+    expect(page.locator("mark", has_text="99")).to_be_in_viewport()
+    for key, mark in (("n", "Let me see"), ("n", "99"), ("p", "Let me see")):
+        page.keyboard.press(key)
+        expect(page.locator(":focus mark", has_text=mark)).to_be_in_viewport()
+
+
+def test_a_long_history_leaves_the_reply_that_differs_in_view(visit, long_traces):
+    page = visit(long_traces, "/trace?run=baseline&run=candidate&case=c1")
+    expect(page.locator(".parting mark", has_text="Refused")).to_be_in_viewport()
+
+
+def test_a_phone_shows_each_metric_with_its_baseline_and_candidate(visit, long_traces):
+    page = visit(long_traces, "/compare", viewport={"width": 360, "height": 700})
+    table = page.locator(".differences")
+    table.scroll_into_view_if_needed()
+    for column in ("Baseline", "Candidate"):
+        expect(table.get_by_text(column)).to_be_in_viewport(ratio=1)
+    lines = "th => { const r = new Range(); r.selectNodeContents(th); return r.getClientRects().length }"
+    assert table.get_by_text("latency").evaluate(lines) == 1
+
+
 def test_the_report_stands_alone_on_disk(visit, blocked, tmp_path):
     project, decision = blocked
     samecase.write_reports(decision, html=tmp_path / "report.html", suite=project.folder)
@@ -218,6 +259,26 @@ def test_a_review_is_decided_from_the_keyboard(visit, project):
     expect(page.locator("main")).to_contain_text("美 rejected holds. Nothing is left")
     page.get_by_role("link", name="Verdict").click()
     expect(page.locator(".verdict.block")).to_contain_text("Not a refund")
+
+
+@pytest.mark.one_process
+def test_a_reviewer_keeps_their_name_and_their_place(visit, project):
+    agent = "def answer(input, params): return input if params['side'] == 'old' else -1"
+    rule = '[rules.holds]\nmetric = "correct"\nrequire = "no_regression"\non_fail = "review"'
+    project.make(agent, echo_cases(4), f"[run]\ndeterministic = true\n{rule}").check()
+    page = visit(project, "/review")
+    page.get_by_label("Name").first.fill("美")
+    page.keyboard.press("Tab")
+    page.goto("/review")
+    card = page.locator("[data-item]", has_text="c2")
+    expect(card.get_by_label("Name")).to_have_value("美")
+
+    card.get_by_label("Reason").fill("Fine")
+    page.keyboard.press("Enter")
+    expect(card.get_by_role("button", name="Approve")).to_be_focused()
+    press(page, "Enter")
+    expect(page.locator(".confirmation")).to_contain_text("美 approved holds on c2")
+    expect(page.locator("[data-item]", has_text="c3")).to_be_focused()
 
 
 def test_outputs_are_labelled_blind_from_the_keyboard(visit, project, provider):
@@ -259,3 +320,23 @@ def test_a_run_in_progress_updates_the_page(visit, project):
         expect(page.locator(".runs")).to_contain_text("1.000")
         expect(page.get_by_role("checkbox")).to_be_checked()
         assert process.wait(60) == 0
+
+
+@pytest.mark.one_process
+def test_a_live_page_says_when_it_is_behind_and_then_catches_up(browser, project, address):
+    suite = project.make()
+    suite.run("candidate", max_calls=2)
+    with browser.new_page() as page:
+        page.route("**/pulse", lambda request: request.abort())
+        page.goto(f"{address}/cases")
+        expect(page.locator(".status")).to_contain_text("The viewer has stopped")
+
+        page.get_by_label("Search").focus()
+        suite.run("candidate", resume=True)
+        page.unroute("**/pulse")
+        expect(page.locator(".status")).to_contain_text("There are newer results")
+        expect(page.locator("main")).to_contain_text("This did not finish")
+
+        page.get_by_label("Search").blur()
+        expect(page.locator("main")).not_to_contain_text("This did not finish")
+        expect(page.locator(".status")).to_be_empty()
