@@ -7,7 +7,7 @@ import sys
 import threading
 import traceback
 from collections.abc import Callable
-from concurrent.futures import ThreadPoolExecutor
+from concurrent.futures import Future, ThreadPoolExecutor
 from contextvars import ContextVar
 from functools import cache
 from queue import Queue
@@ -29,6 +29,12 @@ def carried(variable: ContextVar[T]) -> ContextVar[T]:
     """Its default must be false."""
     _carried.append(variable)
     return variable
+
+
+started_work: ContextVar[Callable[[tuple[Any, object]], None] | None] = carried(
+    ContextVar("samecase_started", default=None)
+)
+"""It is told of each thread, future and asyncio task that starts, with its function."""
 
 
 def waits_for_work(thread: threading.Thread) -> bool:
@@ -74,16 +80,22 @@ def _carrying(function: Callable[..., T], thread: threading.Thread | None) -> Ca
 def _start(wrapped: Any, thread: Any, arguments: Any, keywords: Any) -> Any:
     # A pool's thread serves every trial. Each piece of work brings its own.
     if not _is_in_a_pool.get() and (run := _carrying(thread.run, thread)) != thread.run:
+        if note := started_work.get():
+            note((thread, getattr(thread, "function", None) or thread._target or thread.run))
         thread.run = run
     return wrapped(*arguments, **keywords)
 
 
 def _submit(wrapped: Any, pool: object, arguments: Any, keywords: Any) -> Any:
+    function = arguments[0] if arguments else None
     if arguments:
         arguments = (_carrying(arguments[0], None), *arguments[1:])
     elif "func" in keywords:
         keywords = keywords | {"func": _carrying(keywords["func"], None)}
-    return _in_a_pool(wrapped, pool, arguments, keywords)
+    result = _in_a_pool(wrapped, pool, arguments, keywords)
+    if isinstance(result, Future) and (note := started_work.get()):
+        note((result, function))
+    return result
 
 
 def _in_a_pool(wrapped: Any, _: object, arguments: Any, keywords: Any) -> Any:

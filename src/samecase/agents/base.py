@@ -23,7 +23,9 @@ class Attempt(Struct, kw_only=True):
     state: Any = UNSET
     retry_after: float | None = None
     was_displaced: bool = False
-    """It was lost through another trial's fault, and so uses up no retry."""
+    """It was lost through no fault of the agent or its environment, and so uses up no retry."""
+    needs_live_replies: bool = False
+    """Only they can show whether it meets its own deadline."""
     replayed: float | None = None
     left_the_recording: bool = False
     """It asked for what was never recorded. A retry would hide what the agent did."""
@@ -31,6 +33,8 @@ class Attempt(Struct, kw_only=True):
     """A provider asked it to slow down, even if it then succeeded."""
     was_refused: bool = False
     """A server found fault with its request, as with an unknown model."""
+    outages: int = 0
+    """See `Trial.outages`. The runner counts them."""
     lost_spans: bool = False
     """Its cost is then unknown, and not nothing."""
     note: str | None = None
@@ -91,6 +95,7 @@ class Attempt(Struct, kw_only=True):
             turns=len(self.conversation.turns) if self.conversation else 1,
             conversation=self.conversation,
             state=self.state,
+            outages=self.outages or UNSET,
         )
         if not (trace := self.trace).is_empty:
             trial.cost, trial.tokens, trial.first_token = (

@@ -9,6 +9,7 @@ from typing import Any, Literal
 
 from msgspec import UNSET
 
+from samecase.agents.background import Background
 from samecase.agents.base import Attempt
 from samecase.agents.conversation import Dialogue, Harness
 from samecase.content import clone, plain
@@ -25,7 +26,7 @@ from samecase.reuse import Loan
 from samecase.scheduler import Overran, failures, user_loop
 from samecase.scheduler.clock import Clock, current_clock
 from samecase.scheduler.scheduler import Call, Steps, resolved
-from samecase.tracing import Recorder
+from samecase.tracing import Recorder, known_tools
 
 _ARGUMENTS = ("input", "context", "params")
 Stage = Literal["setup", "the simulated user", "task", "final_state", "teardown"]
@@ -114,8 +115,11 @@ class FunctionAgent:
         context = recorder.context()
         tape = self._player.start(case, context) if self._player else None
         loan = Loan(stock, "task", context) if stock else None
+        background = Background(context) if known_tools.exist() else None
         call = Call(body, is_async=self._is_async, timeout=timeout, context=context)
         yield call
+        if background and not (call.error or course.failure):
+            yield from background.wait(recorder, timeout)
         attempt = self._outcome(call, course, recorder)
         if recorder.model_calls:
             _add_model_calls(attempt, recorder, loan, timeout)
@@ -255,6 +259,11 @@ def _add_model_calls(
     if loan:
         attempt.returned = [loan.give_back(recorder, attempt.trace)]
         _count_as_recorded(attempt, timeout)
+        if loan.deadlines.would_have_passed:
+            attempt.error = "its stored replies took longer than a deadline that it sets"
+            attempt.status, attempt.output = "environment_error", None
+            attempt.was_displaced = attempt.needs_live_replies = True
+            return
     if outage := recorder.outage:
         # Also if the agent caught the error: what it then said shows nothing about it.
         attempt.error = attempt.error or f"a model call failed: {outage}"

@@ -1,5 +1,7 @@
 """Model replies that are kept, so that an identical request need not be paid for again."""
 
+from collections.abc import Iterable
+
 from msgspec import Struct
 
 from samecase.model.result import Result
@@ -16,6 +18,16 @@ class StoredReply(Struct):
     first_token: float | None
     content_type: str
     chunks: list[bytes]
+
+
+def live_seconds(replies: Iterable[StoredReply]) -> float:
+    """How long they took when they were live. Calls that ran side by side count once."""
+    total = reached = 0.0
+    for reply in sorted(replies, key=lambda reply: reply.at):
+        end = reply.at + reply.seconds
+        total += max(0.0, end - max(reply.at, reached))
+        reached = max(reached, end)
+    return total
 
 
 class Stock(Struct):

@@ -127,6 +127,8 @@ class Trial(Struct, gc=False):
     """What the suite's `final_state` returned."""
     compared: dict[str, Score] | UnsetType = UNSET
     """Its scores beside an output of a baseline, each under a hash of that and the evaluator."""
+    outages: int | UnsetType = UNSET
+    """How many of its attempts ended in an environment error other than a rate limit."""
 
     def value(self, metric: str) -> float | None:
         score = self.scores.get(metric)

@@ -33,6 +33,9 @@ class Score(Struct, frozen=True, gc=False):
         return cls(None, reason, "error")
 
 
+EQUAL = Score(TIE, "the outputs are equal")
+
+
 def fitted(value: float, range: tuple[float, float]) -> float | None:
     """The value, or the end of the range that it misses by a rounding error. `None` if outside."""
     low, high = range

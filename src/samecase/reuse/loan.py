@@ -12,8 +12,9 @@ from msgspec import Struct
 from samecase import traffic
 from samecase.content import digest
 from samecase.model import Requests, Trace
-from samecase.model.replies import Stock, StoredReply
+from samecase.model.replies import Stock, StoredReply, live_seconds
 from samecase.model.traces import REUSED, SAVED
+from samecase.reuse.deadlines import Deadlines
 from samecase.reuse.requests import identity, is_always_live
 from samecase.threads import carried
 from samecase.tracing import Recorder
@@ -40,6 +41,7 @@ class Loan:
         self._asked: dict[str, list[traffic.Exchange]] = defaultdict(list)
         self._keys: dict[traffic.Exchange, str] = {}
         self._lock = threading.Lock()
+        self.deadlines = Deadlines(context)
         traffic.listen(_listener)
         context.run(_current.set, self)
 
@@ -54,6 +56,8 @@ class Loan:
             equal[place : place + 1] = [exchange]
             key = self._keys[exchange] = digest([self._borrower, request, place])[:_KEY_LENGTH]
         if reply := self._stock.replies.get(key):
+            with self._lock:
+                self.deadlines.add(exchange, reply)
             exchange.answer(200, {"content-type": reply.content_type}, reply.chunks)
 
     def give_back(self, recorder: Recorder, trace: Trace) -> Returned:
@@ -74,7 +78,7 @@ class Loan:
             new = [(self._stored(call), call.span.output) for call in storable]
         for span, part in zip(trace.turn_spans, trace.turns, strict=True) if reused else ():
             own = {c: r for c, r in reused.items() if c.span.id in {s.id for s in part.spans}}
-            span.attributes = {SAVED: _seconds(own.values())}
+            span.attributes = {SAVED: live_seconds(own.values())}
             span.first_token = _first_token(part, calls, own)
         if reused and not trace.turn_spans:
             trace.spans[0].first_token = _first_token(trace, calls, reused)
@@ -84,7 +88,7 @@ class Loan:
             always_live=len(answered) - len(storable),
             oldest=min((reply.at for reply in reused.values()), default=None),
         )
-        return Returned(requests, new, _seconds(reused.values()))
+        return Returned(requests, new, live_seconds(reused.values()))
 
     def _stored(self, call: "ModelCall") -> StoredReply:
         exchange = call.exchange
@@ -108,21 +112,11 @@ def _first_token(
     first = min((time for time in streamed if time >= start), default=None)
     if waited is None or first is None:
         return waited
-    return waited + _seconds(r for call, r in reused.items() if call.exchange.start < first)
+    return waited + live_seconds(r for call, r in reused.items() if call.exchange.start < first)
 
 
 def _has_failed(exchange: traffic.Exchange) -> bool:
     return exchange.error is not None or exchange.status >= 400
-
-
-def _seconds(replies: Iterable[StoredReply]) -> float:
-    """How long they took when they were live. Calls that ran side by side count once."""
-    total = reached = 0.0
-    for reply in sorted(replies, key=lambda reply: reply.at):
-        end = reply.at + reply.seconds
-        total += max(0.0, end - max(reply.at, reached))
-        reached = max(reached, end)
-    return total
 
 
 class _Listener:

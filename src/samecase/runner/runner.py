@@ -305,11 +305,14 @@ class Runner:
     def _attempt(self, job: Job, beside: Trial | None, traces: list[Trace]) -> Steps[Attempt]:
         side, agent, case = job.side, job.side.agent, job.side.run.dataset.cases[job.case_id]
         assert agent
-        retry, budget, crash = 0, self.budget, None
+        retry, budget, crash, outages, is_live = 0, self.budget, None, 0, False
         while True:
             budget.calls += 1
             turn = yield from self._throttle.take_turn(agent)
-            attempt = yield from agent.attempt(case, self._timeout, self._stock(job, beside))
+            stock = self._stock(job, beside)
+            if stock and is_live:
+                stock.replies = {}
+            attempt = yield from agent.attempt(case, self._timeout, stock)
             self._charge([attempt.trace])
             used = [attempt.trace, *attempt.evaluation_traces]
             if attempt.user_trace and attempt.conversation:
@@ -326,8 +329,13 @@ class Runner:
             if note := attempt.note or attempt.trace.unseen.get("model_calls"):
                 self._remarks[note] += 1
             traces.append(attempt.trace)
+            attempt.outages = outages
             if attempt.status != "environment_error" or attempt.left_the_recording:
                 return attempt
+            attempt.outages = outages = outages + (
+                not (attempt.was_displaced or attempt.was_limited)
+            )
+            is_live |= attempt.needs_live_replies
             if not attempt.was_displaced:
                 if retry == self._settings.retries:
                     return attempt

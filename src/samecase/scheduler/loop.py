@@ -13,6 +13,7 @@ from time import perf_counter
 from typing import Any, ClassVar
 
 from samecase.scheduler.clock import Clock, current_clock
+from samecase.threads import started_work
 
 # LangGraph runs sync nodes on the default executor, which would have only a few threads.
 _EXECUTOR_THREADS = 1024
@@ -27,6 +28,8 @@ def _owned_task(
 ) -> _Task:
     task = _Task(coroutine, loop=loop, context=context, **more)
     task.clock = current_clock.get(None) if context is None else context.get(current_clock)
+    if note := started_work.get():
+        note((task, coroutine))
     return task
 
 

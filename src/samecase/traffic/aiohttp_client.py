@@ -19,7 +19,8 @@ def patch(aiohttp: Any) -> None:
         headers = {**session.headers, **dict(given.get("headers") or ())}
         json = given.get("json")
         body = given.get("data") if json is None else session.json_serialize(json)
-        with intercepted("aiohttp", given["method"], str(url), headers, body) as seen:
+        timeout = _timeout(given.get("timeout"), session.timeout)
+        with intercepted("aiohttp", given["method"], str(url), headers, body, timeout) as seen:
             if seen and seen.is_answered:
                 return _rebuilt(aiohttp, session, url, seen)
             response = await wrapped(*arguments, **keywords)
@@ -29,6 +30,13 @@ def patch(aiohttp: Any) -> None:
             return response
 
     wrap_function_wrapper(aiohttp.ClientSession, "_request", request)
+
+
+def _timeout(own: Any, sessions: Any) -> object:
+    if isinstance(own, int | float):
+        return own
+    limits = own if hasattr(own, "total") else sessions
+    return min(filter(None, [limits.total, limits.sock_read]), default=None)
 
 
 class _Copying:

@@ -31,6 +31,8 @@ class Exchange:
     """In memory only. Like the reply's, they have lowercase names."""
     body: bytes | None
     """`None` if the client streams it, so that looking at it would use it up."""
+    timeout: float | None = None
+    """How many seconds the client would wait for the reply to begin."""
     start: int = field(default_factory=time.time_ns)
     end: int | None = None
     """When the latest part of the reply came."""
@@ -109,7 +111,7 @@ def needs_whole(url: str) -> bool:
 
 @contextmanager
 def intercepted(
-    client: str, method: str, url: str, headers: Any, body: object
+    client: str, method: str, url: str, headers: Any, body: object, timeout: object = None
 ) -> Iterator[Exchange | None]:
     """Around sending a request. It gives `None` if nobody listens to this one."""
     if _is_sending.get():
@@ -117,7 +119,8 @@ def intercepted(
         return
     content = body.encode(errors="replace") if isinstance(body, str) else body or b""
     known = bytes(content) if isinstance(content, bytes | bytearray) else None
-    exchange = Exchange(client, method.upper(), url, _lowercase(headers), known)
+    seconds = timeout if isinstance(timeout, int | float) else None
+    exchange = Exchange(client, method.upper(), url, _lowercase(headers), known, seconds)
     with ExitStack() as stack:
         managers = list(filter(None, (listener.around(exchange) for listener in _listeners)))
         for manager in managers:

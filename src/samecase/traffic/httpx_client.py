@@ -1,6 +1,7 @@
 """httpx and httpx2, above the transport, since LiteLLM and others bring their own."""
 
 from collections.abc import AsyncIterator, Iterator
+from contextlib import AbstractContextManager
 from functools import cache, partial
 from typing import Any
 
@@ -27,7 +28,7 @@ class _Transport:
     def handle_request(self, request: Any) -> Any:
         if is_whole := needs_whole(url := str(request.url)):
             request.read()
-        with intercepted("httpx", request.method, url, request.headers, _body(request)) as seen:
+        with _intercepted(request, url) as seen:
             if seen and seen.is_answered:
                 return self._rebuilt(seen)
             response = self._real.handle_request(request)
@@ -40,7 +41,7 @@ class _Transport:
     async def handle_async_request(self, request: Any) -> Any:
         if is_whole := needs_whole(url := str(request.url)):
             await request.aread()
-        with intercepted("httpx", request.method, url, request.headers, _body(request)) as seen:
+        with _intercepted(request, url) as seen:
             if seen and seen.is_answered:
                 return self._rebuilt(seen)
             response = await self._real.handle_async_request(request)
@@ -69,6 +70,11 @@ class _Transport:
 def _as_stream_of(httpx: Any, kind: type) -> Any:
     """Each of the two libraries accepts only subclasses of its own streams."""
     return type(kind.__name__, (kind, httpx.SyncByteStream, httpx.AsyncByteStream), {})
+
+
+def _intercepted(request: Any, url: str) -> AbstractContextManager[Exchange | None]:
+    timeout = request.extensions.get("timeout", {}).get("read")
+    return intercepted("httpx", request.method, url, request.headers, _body(request), timeout)
 
 
 def _body(request: Any) -> object:

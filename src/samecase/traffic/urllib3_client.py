@@ -16,7 +16,10 @@ def patch(urllib3: Any) -> None:
         if url.startswith("/"):
             url = f"{pool.scheme}://{pool.host}:{pool.port}{url}"
         headers = given.get("headers") or pool.headers
-        with intercepted("urllib3", given["method"], url, headers, given.get("body")) as seen:
+        timeout = _read_timeout(given.get("timeout")) or _read_timeout(pool.timeout)
+        with intercepted(
+            "urllib3", given["method"], url, headers, given.get("body"), timeout
+        ) as seen:
             if seen and seen.is_answered:
                 return _rebuilt(seen, is_preloaded)
             response = wrapped(*arguments, **keywords)
@@ -35,7 +38,10 @@ def patch_requests(requests: Any) -> None:
     def send(wrapped: Any, adapter: Any, arguments: Any, keywords: Any) -> Any:
         request = arguments[0] if arguments else keywords["request"]
         url, is_whole = request.url, needs_whole(request.url)
-        with intercepted("requests", request.method, url, request.headers, request.body) as seen:
+        timeout = _read_timeout(keywords.get("timeout"))
+        with intercepted(
+            "requests", request.method, url, request.headers, request.body, timeout
+        ) as seen:
             if seen and seen.is_answered:
                 return adapter.build_response(request, _rebuilt(seen, is_preloaded=False))
             response = wrapped(*arguments, **keywords)
@@ -47,6 +53,16 @@ def patch_requests(requests: Any) -> None:
             return response
 
     wrap_function_wrapper(requests.adapters.HTTPAdapter, "send", send)
+
+
+def _read_timeout(given: Any) -> float | None:
+    """It is a number, a pair for connecting and reading, or urllib3's own object."""
+    limits = (
+        given[-1] if isinstance(given, tuple) else given,
+        getattr(given, "_read", None),
+        getattr(given, "total", None),
+    )
+    return min((limit for limit in limits if isinstance(limit, int | float)), default=None)
 
 
 def _rebuilt(exchange: Exchange, is_preloaded: bool) -> Any:

@@ -16,7 +16,9 @@ def patch(module: Any) -> None:
         request = arguments[1]
         url, headers = request.full_url, request.header_items()
         is_whole = needs_whole(url)
-        with intercepted("urllib", request.get_method(), url, headers, request.data) as seen:
+        with intercepted(
+            "urllib", request.get_method(), url, headers, request.data, request.timeout
+        ) as seen:
             if seen and seen.is_answered:
                 return _rebuilt(seen)
             response = wrapped(*arguments, **keywords)
