@@ -88,3 +88,19 @@ def test_what_is_no_answer(project, settings, body, message):
     trial = served(project, settings, body)
     assert (trial.status, trial.value("clean")) == ("task_error", 0)
     assert message in trial.error
+
+
+@pytest.mark.parametrize(
+    "kind", ["reasoning-delta", "THINKING_TEXT_MESSAGE_CONTENT", "TOOL_CALL_ARGS"]
+)
+def test_reasoning_and_arguments_are_no_part_of_the_answer(project, kind):
+    body = events(f'{{"type": "{kind}", "delta": "想"}}', '{"type": "text-delta", "delta": "好"}')
+    assert served(project, 'reply = "events"\noutput = "delta"', body).output == "好"
+
+
+@pytest.mark.parametrize(
+    ("kind", "status"),
+    [("RUN_ERROR", "task_error"), ("response.failed", "task_error"), ("tool-output-error", "ok")],
+)
+def test_other_protocols_say_in_their_own_way_that_the_agent_failed(project, kind, status):
+    assert served(project, EVENTS, events(*PARTS, f'{{"type": "{kind}"}}')).status == status

@@ -19,7 +19,7 @@ from samecase.evaluators.calls import Expected, expected_groups, most_in_order, 
 from samecase.evaluators.expecting import Expecting, Unseen, Unusable
 from samecase.evaluators.parts import Part
 from samecase.model import Case, Score, Span, Trace
-from samecase.model.traces import ASKED_WITH, EMBEDDING, ROLE, Aspect
+from samecase.model.traces import ASKED_WITH, EMBEDDING, MAY_HAVE_FAILED, ROLE, Aspect
 
 _UNTRACED = Score.error(
     "nothing in the task was traced, so its way is unknown. Put @samecase.tool on its tools, or "
@@ -81,6 +81,15 @@ class OnTrace(BuiltIn):
         return list(faults), None
 
 
+def _require_clear_results(calls: Iterable[Span]) -> None:
+    for call in calls:
+        if MAY_HAVE_FAILED in call.attributes:
+            raise Unseen(
+                f"the trace does not show whether {call.name} failed: it gave "
+                f"{excerpt(call.output, 80)}. Put @samecase.tool on it"
+            )
+
+
 def _shown(call: Span) -> str:
     return f"{call.name}({excerpt(call.input, 100) if call.input else ''})"
 
@@ -123,6 +132,7 @@ class Tools(OnTrace, Expecting):
         if self.ordered and is_whole and not unmet and self._met(groups, calls) < len(expected):
             wanted = [" and ".join(one.name for one in group) for group in groups if group]
             yield f"the order was {some([call.name for call in calls], 12)}, not {some(wanted, 12)}"
+        _require_clear_results(calls[at] for at in paired if self.succeed and is_whole)
 
     def partial_credit(self, case: Case, trace: Trace) -> float:
         """Each call that is refused counts like one more that is missing."""
@@ -220,6 +230,7 @@ class ToolsSucceed(OnTrace):
         for call in trace.tool_requests if is_whole else ():
             if call.error and call.attributes.get(ROLE) != "final answer":
                 yield f"{_shown(call)} failed: {call.error[:200]}"
+        _require_clear_results(trace.tool_calls if is_whole else ())
 
 
 class Route(OnTrace, Expecting):

@@ -10,14 +10,24 @@ from dataclasses import dataclass
 
 from samecase.content import as_text, digest, same
 from samecase.model import Span
-from samecase.model.traces import ASKED_WITH, REQUESTED, ROLE, UNTIMED
+from samecase.model.traces import ASKED_WITH, MAY_HAVE_FAILED, REQUESTED, ROLE, UNTIMED
 from samecase.tracing import known_tools
 from samecase.tracing.messages import ToolRequest, ToolResult, ToolUse
 from samecase.tracing.tree import HELD, OWN_SCOPE, Tree
 
 _CALL_IDS = ("gen_ai.tool.call.id", "tool_call.id", "tool.id", "ai.toolCall.id")
 # How the common frameworks word a result that is not the tool's own.
-_FAILURE = re.compile(r"error\b|an error occurred|.*fix the errors and try again", re.I | re.S)
+_FAILURE = re.compile(
+    r"(?i:error\b|an error occurred|.*fix the errors and try again)"
+    r"|.{0,120}(Traceback \(most recent|\b[A-Z]\w*(Error|Exception)[(:])",
+    re.DOTALL,
+)
+# An agent's own loop may word an exception in any way, and a good result may have these words too.
+_MAY_BE_A_FAILURE = re.compile(
+    r"\b(fail(ed|ure)|error|exception|could ?n.t|unable to|went wrong|timed out)\b"
+    r"|失[败敗]|[错錯][误誤]|出[错錯]|[异異]常|[无無]法|超[时時]",
+    re.IGNORECASE,
+)
 _NOT_RUN = re.compile(
     r"(error: )?(unknown tool|tool \S+ not found|\S+ is not a valid tool|tool execution was not "
     r"approved|the tool call was denied|user rejected|tool not executed)",
@@ -27,6 +37,7 @@ _FINAL_RESULT = re.compile(
     r"Final result processed|Returning structured response|Error: Failed to parse structured"
 )
 _FINAL_NAME = re.compile(r"final_(result|answer)(_\w+)?")
+_OPENING = 60
 _SHORTEST_ID = 6
 _HANDOFF_SPAN = "handoff to "
 _HANDOFF_DESCRIPTION = re.compile(r"Handoff to the (.+?) agent to handle the request")
@@ -182,6 +193,8 @@ def _span_of(one: _Asked, number: int) -> Span:
         has_error = isinstance(result.content, dict) and result.content.get("error")
         if result.is_error or has_error or _FAILURE.match(text) or _NOT_RUN.match(text):
             span.error = text[:2000]
+        elif isinstance(result.content, str) and _MAY_BE_A_FAILURE.search(text[:_OPENING]):
+            span.attributes[MAY_HAVE_FAILED] = True
     return span
 
 

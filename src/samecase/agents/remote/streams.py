@@ -18,6 +18,10 @@ _BROKE_OFF = "its stream broke off before the end"
 # OpenAI's and Anthropic's streams, which many agents copy, say when they are complete.
 _PROMISES_AN_END = re.compile(rb'"finish_reason": ?null|"type": ?"message_start"')
 _END = re.compile(rb'"finish_reason": ?"|"type": ?"message_stop"|\[DONE\]')
+# The types of events in the protocols of Vercel's AI SDK, AG-UI and OpenAI's Responses API. They
+# put the model's reasoning and a tool's arguments under the same key as the answer.
+_NO_ANSWER = re.compile(r"reasoning|thinking|tool.call.(args|chunk)|call.arguments", re.IGNORECASE)
+_FAILED = re.compile(r"((run|response|stream)[._-])?(error|failed)", re.IGNORECASE)
 
 
 def joined_text(chunks: Chunks, form: str, path: str | None) -> tuple[str, int]:
@@ -32,7 +36,7 @@ def joined_text(chunks: Chunks, form: str, path: str | None) -> tuple[str, int]:
     for time, data in _events(chunks, body) if form == "events" else _lines(chunks):
         if data != _DONE:
             last = _plain(data) if path is None else _document(data)
-            if isinstance(text := pick(last, path), str):
+            if isinstance(text := pick(last, path), str) and not _NO_ANSWER.search(_kind(last)):
                 texts.append((time, text))
     if not body or (_PROMISES_AN_END.search(body) and not _END.search(body)):
         raise Unavailable(_BROKE_OFF)
@@ -54,7 +58,7 @@ def _events(chunks: Chunks, body: bytes) -> Iterator[tuple[int, str]]:
         200, headers={"content-type": "text/event-stream"}, content=arriving()
     )
     for event in EventSource(response).iter_sse():
-        if event.event == "error":
+        if _FAILED.fullmatch(event.event):
             raise _failure(event.data)
         if event.data:
             yield now, event.data
@@ -87,9 +91,14 @@ def _document(data: str) -> Any:
         document = msgspec.json.decode(data)
     except (msgspec.DecodeError, RecursionError):
         raise AgentError(f"a part of its stream is not JSON: {excerpt(data)}") from None
-    if isinstance(document, dict) and (document.get("error") or document.get("type") == "error"):
+    has_error = isinstance(document, dict) and document.get("error")
+    if has_error or _FAILED.fullmatch(_kind(document)):
         raise _failure(as_text(document))
     return document
+
+
+def _kind(event: Any) -> str:
+    return str(event.get("type", "")) if isinstance(event, dict) else ""
 
 
 def _failure(error: str) -> Exception:

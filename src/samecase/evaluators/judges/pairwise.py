@@ -13,7 +13,7 @@ from samecase.evaluators.judges.material import files_in
 from samecase.evaluators.judges.table import PairwiseTable
 from samecase.evaluators.parts import Part
 from samecase.model import Metric, Score
-from samecase.model.scores import LOSS, PAIRWISE, TIE, WIN
+from samecase.model.scores import EQUAL, LOSS, PAIRWISE, TIE, WIN
 
 INSTRUCTIONS = """\
 You compare two answers of an AI agent to the same request.
@@ -52,6 +52,8 @@ class PairwiseJudge(Judge):
         assert part.baseline
         instructions = INSTRUCTIONS.format(rubric=self.rubric(part.case))
         materials = self.both(part.baseline, part), self.both(part, part.baseline)
+        if materials[0] == materials[1]:
+            return lambda: EQUAL
         second, first = (
             Question(instructions, as_json(m), files_in(m, part), self._form) for m in materials
         )
