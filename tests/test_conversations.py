@@ -463,3 +463,19 @@ def test_tau_benchs_conversations_score_as_their_recorded_traces_do(project, pub
     played = {row["case_id"]: row["score.t"] for row in rows}
     assert played == recorded
     assert set(played.values()) == {0, 1}
+
+
+@pytest.mark.parametrize(
+    ("reply", "asked_again", "heard"),
+    [
+        ("Say yes to confirm.", "Yes, go ahead", ["Yes, go ahead"]),
+        ("Shall I?", "Yes, go ahead ###STOP###", ["Yes, go ahead"]),
+        ("It is done. Anything else?", "###STOP###", []),
+    ],
+)
+def test_a_message_that_comes_with_the_sign_to_stop_is_not_lost(
+    project, provider, reply, asked_again, heard
+):
+    provider.play(Reply("Yes, go ahead ###STOP###"), Reply(asked_again), Reply("###STOP###"))
+    project.make(f"def answer(input): return {reply!r}", [VAGUE], MODEL_USER, evaluators=STOPS)
+    assert [turn.input["message"] for turn in only_trial(project).conversation.turns[1:]] == heard

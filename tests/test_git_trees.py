@@ -189,8 +189,8 @@ def test_a_new_adapter_runs_each_sides_own_agent(existing):
     existing.commit()
     done = existing.cli("check", "--suite", "evals")
     assert done.code == 0
-    assert "has no agent.py, so both sides ran today's copy" in flat(done.out)
-    assert "own code is shop.py, limits.py." in flat(done.out)
+    assert "so both sides ran today's copy of it" in flat(done.out)
+    assert "as usual: shop.py, limits.py." in flat(done.out)
     existing.write("limits.py", "MOST = 0")
     assert existing.cli("check", "--suite", "evals").code == 1
 
@@ -203,7 +203,7 @@ def test_a_new_adapter_comes_with_its_package(existing):
     existing.write("limits.py", "MOST = 0")
     with checkout(existing) as (tree, caveats):
         assert (tree.read("evals/__init__.py"), tree.read("limits.py")) == ("", "MOST = 99")
-        assert "has no evals/adapter.py, so" in caveats[0]
+        assert "evals/adapter.py is new since" in caveats[0]
 
 
 def test_a_new_agent_is_never_taken_for_an_adapter(existing):

@@ -118,3 +118,10 @@ def test_a_module_named_like_one_of_pythons(project):
 def test_the_published_schema_is_current():
     published = Path(__file__).parents[1] / "docs/samecase.schema.json"
     assert json.loads(published.read_text()) == json_schema(), "run `samecase schema` again"
+
+
+def test_a_misnamed_argument_gets_the_choices_and_no_far_fetched_guess(project):
+    with pytest.raises(
+        UsageError, match="'question'. Give it a default, or one of these names: input"
+    ):
+        project.make("def answer(question): ...").run()

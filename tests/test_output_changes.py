@@ -223,3 +223,46 @@ def test_rare_changes_in_many_cases_count_only_if_they_are_on_one_side(project, 
     decision = project.make(agent, [{"input": n} for n in range(40)], evaluators="").check()
     assert decision.verdict == verdict
     assert ("now and then" in decision.rules[0].reason) == (verdict == "review")
+
+
+def unlabelled(project, agent, cases=12):
+    cases = [{"id": f"c{n}", "input": f"question {n}"} for n in range(cases)]
+    return project.make(f"import uuid\n{agent}", cases, evaluators="")
+
+
+def test_a_field_that_only_repeats_the_input_is_nothing_to_compare(project):
+    agent = 'def answer(input): return {"question": input, "reply": f"It is in box {uuid.uuid4()}"}'
+    (rule,) = unlabelled(project, agent).check().rules
+    assert (rule.verdict, "cannot tell" in rule.reason) == ("review", True)
+
+
+def test_the_cases_that_have_only_free_text_do_not_pass_on_the_others(project):
+    agent = 'def answer(input): return f"See ticket {uuid.uuid4()}" if input[-1] in "123" else input[-1]'
+    (rule,) = unlabelled(project, agent, cases=10).check().rules
+    assert (rule.verdict, "anything changed in 3 cases" in rule.reason) == ("review", True)
+
+
+def test_an_object_that_is_keyed_by_new_ids_cannot_be_compared(project):
+    agent = 'def answer(input, params): return {"order": input[-1], "refunds": {uuid.uuid4().hex: len(params["side"])}}'
+    (rule,) = unlabelled(project, agent).check().rules
+    assert (rule.verdict, "keys that no other has" in rule.reason) == ("review", True)
+
+
+@pytest.mark.parametrize("failure", ['raise KeyError("API_KEY")', 'route = "sorry"'])
+@pytest.mark.parametrize("good_trials", [1, 2])
+def test_reruns_that_fail_on_both_sides_do_not_turn_a_change_into_noise(
+    project, failure, good_trials
+):
+    change = f"""route = "other" if is_new and input == 5 else route
+    if called((input, is_new, "key")) > {good_trials}: {failure}"""
+    assert router(project, change).check().verdict == "review"
+
+
+def test_keep_leaves_out_free_text_that_changed_with_a_value(project):
+    suite = router(project, f'{REROUTED}; reply = f"This goes to the team for {{route}}."')
+    suite.check()
+    group = suite.review.queue().items[0].groups[0]
+    suite.review.reject(group=group.group, keep=True, **DECIDER)
+    cases = map(json.loads, project.read("cases.jsonl").splitlines())
+    kept = [case["expected_output"] for case in cases if "expected_output" in case]
+    assert [list(expected) for expected in kept] == [["route"]] * 4

@@ -124,3 +124,22 @@ def test_its_arithmetic_on_llmbars_recorded_verdicts(project, provider, public_d
     assert (seen.losses, seen.wins) == (orders.count("11"), orders.count("22"))
     assert 1 - seen.swayed / seen.asked == pytest.approx(0.95)  # As LLMBar publishes.
     assert decision.metrics[0].delta == pytest.approx((seen.wins - seen.losses) / len(rows))
+
+
+@pytest.mark.parametrize(
+    ("refunds", "verdict", "requests"), [("old", "block", 12), ("old new", "pass", 0)]
+)
+def test_a_judge_that_sees_the_tools_is_asked_if_only_those_differ(
+    project, provider, refunds, verdict, requests
+):
+    provider.script = lambda body: says("A" if answers(body)["A"].get("tools") else "B")
+    agent = f"""
+import samecase
+@samecase.tool
+def refund(order): return "done"
+def answer(input, params):
+    if params["side"] in {refunds!r}: refund(input)
+    return f"Refunded {{input}}"
+"""
+    decision = project.make(agent, 6, RUN, evaluators=JUDGE + '\nsees = ["tools"]').check()
+    assert (decision.verdict, len(provider.requests)) == (verdict, requests)

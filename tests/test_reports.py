@@ -245,3 +245,33 @@ def test_a_snapshot_has_a_report(project):
     project.write("prompt.md", "Be brief")
     suite = project.make(variants='[params]\nprompt = { file = "prompt.md" }')
     assert "The prompt prompt is v1 (prompt.md)." in report(suite.snapshot())
+
+
+def test_a_check_against_a_commit_shows_the_edit_and_the_input(project):
+    agent = (
+        'def answer(input): return input + int(pathlib.Path(__file__).with_name("add").read_text())'
+    )
+    suite = project.make(agent, variants="")
+    project.write("add", "0\n")
+    project.commit()
+    project.write("add", "1\n")
+    said = flat(report(suite.check()))
+    assert "-0 +1" in said
+    assert "c1: the output is different input 1 baseline 1 candidate 2" in said
+
+
+@pytest.mark.parametrize(
+    "agent", ['def answer(params): return params["modle"]', 'def answer(): return "?"']
+)
+def test_if_both_sides_fail_the_next_step_is_to_look_at_a_trial(project, agent):
+    said = flat(report(project.make(agent, tables="[run]\ndeterministic = true").check()))
+    assert re.search(r"Fix the cause, and check again. `samecase show \w+ c0`", said)
+    assert "--resume" not in said
+    assert "samecase review" not in said
+
+
+def test_a_block_on_many_small_losses_says_that_they_add_up(project):
+    agent = 'def answer(input, params): return -1 if params["side"] == "new" and called(input) % 3 == 0 else input'
+    (rule,) = project.make(agent, 12).check().rules
+    assert rule.verdict == "block"
+    assert rule.reason.startswith("12 of 12 cases fail more often. That adds up to a loss of")

@@ -265,3 +265,70 @@ def test_shards_use_the_replies_that_ci_brought_back(project, model, tmp_path):
 def test_an_age_must_be_one(project):
     with pytest.raises(UsageError, match='write an age, such as "7d"'):
         project.make(tables="[run]\nreuse = true").check()
+
+
+HURRIED = {
+    "asyncio": """
+import asyncio
+async def answer(input, params):
+    async def twice():
+        await asyncio.to_thread(ask, "Think", input)
+        return await asyncio.to_thread(ask, "Be right", input)
+    return await asyncio.wait_for(twice(), params["seconds"] * 2)
+""",
+    "a future": """
+from concurrent.futures import ThreadPoolExecutor
+def answer(input, params):
+    return ThreadPoolExecutor().submit(ask, "Be right", input).result(params["seconds"])
+""",
+    "the client": 'def answer(input, params): return ask("Be right", input, timeout=params["seconds"])',
+}
+
+
+@pytest.mark.parametrize("agent", HURRIED.values(), ids=HURRIED)
+def test_a_stored_reply_does_not_beat_the_agents_own_deadline(project, model, agent):
+    model.script = lambda body: Reply("right", delay=0.4)
+    variants = "[variants.patient]\nseconds = 60\n[variants.hurried]\nseconds = 0.3"
+    suite = make(project, agent, cases=2, variants=variants)
+    suite.run("patient")
+    assert suite.run("patient").model_calls.live == 0
+    assert len(suite.run("hurried").failures) == 2
+
+
+def test_a_timeout_of_requests_is_a_deadline_too(project, model):
+    model.script = lambda body: Reply("right", delay=0.4)
+    agent = f"""
+import requests
+def answer(input, params):
+    body = {{"model": "gpt-4o-mini", "messages": [{{"role": "user", "content": "Hi"}}]}}
+    return requests.post("{model.url}/v1/chat/completions", json=body, timeout=(5, params["seconds"])).ok
+"""
+    variants = "[variants.patient]\nseconds = 60\n[variants.hurried]\nseconds = 0.2"
+    suite = make(project, agent, cases=1, variants=variants)
+    assert [len(suite.run(name).failures) for name in ("patient", "hurried")] == [0, 1]
+
+
+@pytest.mark.parametrize(
+    ("change", "verdict"),
+    [('text.replace("is", "was")', "review"), ('f"{text} Ticket {uuid.uuid4()}"', "pass")],
+)
+def test_free_text_that_differs_after_the_same_replies_was_changed_by_the_code(
+    project, model, change, verdict
+):
+    model.script = lambda body: Reply(f"It is in {''.join(random.sample('abcdefghij', 10))} now.")
+    agent = f"""
+import uuid
+def answer(input, params):
+    text = ask("Be right", input)
+    reply = {change} if params["side"] == "new" or "Ticket" in {change!r} else text
+    return {{"route": f"team {{input}}", "reply": reply}}
+"""
+    cases = [{"id": f"c{n}", "input": n} for n in range(6)]
+    assert make(project, agent, "", cases, evaluators="").check().verdict == verdict
+
+
+def test_a_param_that_reaches_no_request_is_named_and_wins_no_sweep(project, model):
+    variants = '[variants.baseline]\n[variants.candidate]\npromt = "Be correct"'
+    suite = make(project, variants=variants, tables=f'{ONE_TRIAL}\n[matrix]\nmodel = ["a", "b"]')
+    assert "param promt differs" in suite.check().caveats[0]
+    assert suite.sweep().best is None

@@ -73,3 +73,10 @@ def test_a_function_whose_arguments_the_log_lacks_is_explained(repository):
     with pytest.raises(samecase.UsageError, match="takes question, account"):
         samecase.init(repository.folder, task="two:ask", cases=repository.folder / "requests.jsonl")
     assert not (repository.folder / "samecase.toml").exists()
+
+
+def test_a_function_may_be_named_by_its_file(repository):
+    samecase.init(
+        repository.folder, task="bot.py:route", cases=repository.folder / "requests.jsonl"
+    )
+    assert repository.suite.check().verdict == "pass"

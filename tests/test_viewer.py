@@ -243,7 +243,12 @@ def test_a_check_keeps_its_address_when_its_candidate_is_checked_again(project, 
     assert get(address, "/").table("runs")[2][3] == "✕ block ✕ block ✕ block"
 
 
-def test_runs_marks_a_verdict_as_outdated_once_another_evaluator_has_scored(project, address):
+@pytest.mark.parametrize(
+    "scoring", ["True", "input < 3 or output == 7"], ids=["another mean", "the same mean"]
+)
+def test_runs_marks_a_verdict_as_outdated_once_another_evaluator_has_scored(
+    project, address, scoring
+):
     evaluators = '[evaluators.correct]\nuse = "checks:correct"'
     checks = "def correct(input, output): return output == input"
     agent = (
@@ -252,7 +257,7 @@ def test_runs_marks_a_verdict_as_outdated_once_another_evaluator_has_scored(proj
     suite = project.make(agent, 5, TABLES, evaluators=evaluators, checks=checks)
     suite.check()
     assert "outdated" not in get(address, "/").text
-    project.edit("checks.py", "output == input", "True")
+    project.edit("checks.py", "output == input", scoring)
     suite.score("candidate")
     page = get(address, "/")
     assert "This verdict is outdated" in page.text

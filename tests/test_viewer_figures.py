@@ -137,7 +137,8 @@ def test_a_run_that_stopped_has_the_command_to_go_on(project, address):
 def test_a_check_that_ran_out_of_budget_has_the_command_to_go_on(project, address):
     suite = project.make(cases=10)
     suite.check(max_calls=3)
-    assert "samecase check --resume" in get(address, "/").text
+    assert get(address, "/").text.count("samecase check --resume") == 1
+    assert "This check did not finish" in get(address, "/compare").text
     suite.check(resume=True)
     assert "--resume" not in get(address, "/").text
 

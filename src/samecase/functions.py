@@ -2,9 +2,10 @@
 
 import inspect
 from collections.abc import Callable, Sequence
+from difflib import get_close_matches
 from typing import Any
 
-from samecase.errors import UsageError, suggest
+from samecase.errors import UsageError
 
 _BY_NAME = (inspect.Parameter.POSITIONAL_OR_KEYWORD, inspect.Parameter.KEYWORD_ONLY)
 
@@ -43,7 +44,9 @@ class Function:
             elif (
                 parameter.default is parameter.empty and parameter.kind != parameter.VAR_POSITIONAL
             ):
-                hint = suggest(parameter.name, known)
+                hint = f"Give it a default, or one of these names: {', '.join(known)}."
+                if nearest := get_close_matches(parameter.name, known, n=1, cutoff=0.8):
+                    hint = f"Did you mean {nearest[0]!r}?"
                 if parameter.name in known:
                     hint = "It is passed by name, so remove the `/` that follows it."
                 raise UsageError(f"{name} cannot be given its argument {parameter.name!r}. {hint}")

@@ -8,7 +8,7 @@ from typer import Argument, Exit, Option, Typer
 from samecase.cli import options as o
 from samecase.cli.process import own_stdout, print_json
 from samecase.cli.reports import Reports
-from samecase.errors import UsageError
+from samecase.errors import UsageError, count
 
 if TYPE_CHECKING:
     from samecase.api.suite import CheckOptions
@@ -78,10 +78,9 @@ def init(
         return print_json({"files": files})
     advice = "Read samecase.toml, then run:"
     if cases:
-        from samecase.commands.init.existing import MOST_CASES
-
+        number = len(written[1].read_bytes().splitlines())
         advice = (
-            f"The cases are up to {MOST_CASES} different requests from the log. Emails and the "
+            f"The cases are {count(number, 'different request')} from the log. Emails and the "
             "like\nare replaced, but names are not: read them before you commit.\n\n"
             "Make your change to the agent, then run:"
         )

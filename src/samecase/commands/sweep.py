@@ -23,6 +23,7 @@ from samecase.commands.sides import (
     spec_of,
     stored_side,
 )
+from samecase.commands.sides.edits import edited_files
 from samecase.commands.verdict import Hearing, new_check_id
 from samecase.commands.workspace import Workspace
 from samecase.compare.alignment import align
@@ -153,8 +154,11 @@ class _Sweeper:
 
     def _try(self, row: Swept, *, confirming: bool) -> None:
         workspace, runner, baseline = self._workspace, self._runner, self._baseline
-        variant = self._specs[row.variant].variant
-        if variant.fingerprint == baseline.run.manifest.variant.fingerprint and variant.is_pinned:
+        spec, manifest = self._specs[row.variant], baseline.run.manifest
+        is_alike = (
+            spec.variant.fingerprint == manifest.variant.fingerprint and spec.variant.is_pinned
+        )
+        if is_alike and not edited_files(workspace, manifest, spec):
             self._stand_for_baseline(row)
             return
         check, side = self._open(row.variant, confirming=confirming)

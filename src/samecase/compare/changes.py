@@ -20,13 +20,13 @@ class Change(Result):
 
 
 def variant_changes(old: Variant, new: Variant) -> Iterator[Change]:
-    for name in _differing(old.params, new.params):
+    for name in differing_keys(old.params, new.params):
         yield _param_change(name, old, new)
     entry_points = [{"task": variant.task, "setup": variant.setup} for variant in (old, new)]
-    for name in _differing(*entry_points):
+    for name in differing_keys(*entry_points):
         before, after = (points[name] or ABSENT for points in entry_points)
         yield Change(name=name, kind="task", baseline=before, candidate=after)
-    for name in _differing(old.files, new.files):
+    for name in differing_keys(old.files, new.files):
         before, after = (variant.files.get(name, ABSENT)[:8] for variant in (old, new))
         yield Change(name=name, kind="file", baseline=before, candidate=after)
 
@@ -80,7 +80,7 @@ def _library_changes(old: Manifest, new: Manifest) -> Iterator[Change]:
             )
 
 
-def _differing(old: Mapping[str, Any], new: Mapping[str, Any]) -> list[str]:
+def differing_keys(old: Mapping[str, Any], new: Mapping[str, Any]) -> list[str]:
     return [
         name
         for name in {**old, **new}
@@ -93,8 +93,7 @@ def _param_change(name: str, old: Variant, new: Variant) -> Change:
     diff = None
     are_texts = isinstance(before, str) and isinstance(after, str)
     if are_texts and (name in old.prompts or name in new.prompts or "\n" in before + after):
-        lines = difflib.unified_diff(before.split("\n"), after.split("\n"), n=1, lineterm="")
-        diff = "\n".join(list(lines)[2:])
+        diff = text_diff(before, after)
     return Change(
         name=name,
         kind="param" if diff is None else "prompt",
@@ -102,6 +101,11 @@ def _param_change(name: str, old: Variant, new: Variant) -> Change:
         candidate=_shown(name, new),
         diff=diff,
     )
+
+
+def text_diff(before: str, after: str) -> str:
+    lines = difflib.unified_diff(before.split("\n"), after.split("\n"), n=1, lineterm="")
+    return "\n".join(list(lines)[2:])
 
 
 def _shown(name: str, variant: Variant) -> str:

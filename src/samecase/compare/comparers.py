@@ -16,7 +16,7 @@ from samecase.compare.fields import Outputs, fields_of, value_at
 from samecase.compare.readings import BASELINE, CANDIDATE, SIDES, SideIndex
 from samecase.content import digest, pick, same
 from samecase.model import Metric, Run, Score, Trial
-from samecase.model.scores import LOSS, PAIRWISE, SAME_AS_BASELINE, TIE, WIN
+from samecase.model.scores import EQUAL, LOSS, PAIRWISE, SAME_AS_BASELINE, TIE, WIN
 
 NO_OUTPUTS = "an approval or a results file has only scores, and no output to compare"
 _NOT_YET = "the two outputs have not been compared yet. `samecase check` does that"
@@ -137,7 +137,10 @@ def _pair(runs: Runs, metric: Metric, side: SideIndex, trial: Trial) -> Pair | N
         return None
     if metric.use == PAIRWISE and side == BASELINE:
         side, trial, other = CANDIDATE, other, trial
-    key = digest([metric.version, case.version, compared_part(other, metric) or None])
+    reference = [compared_part(other, metric) or None]
+    if metric.reads_trace:
+        reference += [runs[BASELINE].id, other.number]
+    key = digest([metric.version, case.version, *reference])
     return Pair(metric, side, trial, other, key[:16])
 
 
@@ -164,7 +167,8 @@ def _plain_preference(metric: Metric, before: Trial, after: Trial) -> Score | No
     if gain := (old is UNSET) - (new is UNSET) or _fields_gained(metric, before, after):
         lacking = "baseline" if gain > 0 else "candidate"
         return Score(WIN if gain > 0 else LOSS, f"a reply of the {lacking} has no {metric.field}")
-    return Score(TIE, "the outputs are equal") if same(old, new) else None
+    # A judge that sees the traces finds out by itself whether those are equal too.
+    return EQUAL if same(old, new) and not metric.reads_trace else None
 
 
 def _fields_gained(metric: Metric, before: Trial, after: Trial) -> int:

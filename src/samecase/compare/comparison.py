@@ -17,6 +17,11 @@ from samecase.stats import intervals
 from samecase.stats.intervals import Interval
 from samecase.stats.power import MARGIN
 
+IDENTICAL = (
+    "Both sides are identical in params, code and files. Any difference is noise, or comes from "
+    "outside the project."
+)
+
 
 class Difference(Result):
     """One metric on one slice. The figures are `None` if no case has a value on both sides."""
@@ -170,10 +175,7 @@ def _notes(
             "to any one of them."
         )
     if not (causes or unread) and before.fingerprint and before.fingerprint == after.fingerprint:
-        notes.append(
-            "Both sides are identical in params, code and files. Any difference is noise, or comes "
-            "from outside the project."
-        )
+        notes.append(IDENTICAL)
     if left_out:
         notes.append(f"Left out {count(left_out, 'case')} that the two runs do not share.")
     return notes

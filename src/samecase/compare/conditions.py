@@ -2,7 +2,8 @@
 
 from enum import StrEnum
 
-from samecase.model import Manifest
+from samecase.content import digest
+from samecase.model import Hashes, Manifest
 from samecase.model.files import ABSENT, NOT_COMPARED, differing_files
 
 
@@ -55,6 +56,15 @@ def changed_files(old: Manifest, new: Manifest) -> list[str]:
         tracked = differing_files(every | old.tracked, every | new.tracked)
         changed |= set(tracked) - written - (read.evaluators.keys() - read.task.keys())
     return sorted(changed - old.variant.files.keys() - new.variant.files.keys())
+
+
+def unseen_reads(run: Manifest) -> Hashes:
+    """A command may read any tracked file unseen, so one hash stands for them all."""
+    is_command = run.variant.is_remote and not run.variant.is_endpoint
+    if not is_command or run.tracked is None:
+        return {}
+    compared = {name: hash for name, hash in run.tracked.items() if hash != NOT_COMPARED}
+    return {"(tracked files)": digest(compared)[:12]}
 
 
 def changed_evaluator_data(old: Manifest, new: Manifest) -> list[str]:

@@ -32,6 +32,8 @@ class Departure(Result):
     """Of the further metrics on which the candidate's trial is worse."""
     turn: int | None = None
     """In a conversation: the turn that broke, or else the one in which the two part."""
+    input: str = ""
+    """The start of the case's input."""
 
 
 class _Fork(NamedTuple):

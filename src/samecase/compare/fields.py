@@ -9,7 +9,7 @@ from typing import Any, NamedTuple
 
 from msgspec import UNSET
 
-from samecase.content import as_text, pick
+from samecase.content import as_text, each, pick
 from samecase.model import Case, Metric, Trial
 
 Path = tuple[str, ...]
@@ -25,6 +25,7 @@ WHOLE_OUTPUT = Metric("")
 _DEEPEST = 6
 _LONGEST_LABEL = 64
 _PROSE = r"(\S+\s+){3}|[\u2e80-\ud7ff].{11}|[。！？]"  # Slow to compile, and seldom used.
+_ID = r"(?a)\b[\w-]*\d[\w-]*"
 _as_json = json.JSONEncoder(sort_keys=True, ensure_ascii=False).encode
 
 
@@ -78,6 +79,15 @@ def _whole_numbers(value: Any) -> Any:
     if type(value) is list:
         return list(map(_whole_numbers, value))
     return int(value) if type(value) is float and value.is_integer() else value
+
+
+def is_copied_from(value: str, source: Any) -> bool:
+    """Whether a field's value is a part of other JSON data, or a list of such parts."""
+    parts = [source]
+    for part in parts:
+        parts += part.values() if type(part) is dict else part if type(part) is list else ()
+    own = json.loads(value) if value != FAILED else UNSET
+    return own in parts or all(item in parts for item in each(own))
 
 
 def name_of(path: Path) -> str:
@@ -136,6 +146,21 @@ class Outputs:
         before, after = self.values(path)
         is_repeated = min(len(before), len(after)) > 1
         return is_repeated and len({*before, *after}) == len(before) + len(after)
+
+    def is_reworded_in_pairs(self, path: Path) -> bool:
+        """Whether each trial's text differs from its partner's, by more than ids and times."""
+        return all(
+            TEXT in (_shown(old), _shown(new)) and re.sub(_ID, "", old) != re.sub(_ID, "", new)
+            for old, new in zip(*self.values(path), strict=True)
+        )
+
+    @property
+    def passing_key(self) -> Path | None:
+        """If every trial has a path of its own, as an object that is keyed by new ids does."""
+        trials = [*self.sides[0], *self.sides[1]]
+        counts = Counter(path for fields in trials for path in fields)
+        own = [next((path for path in fields if counts[path] == 1), None) for fields in trials]
+        return own[0] if all(own) else None
 
     @cached_property
     def shifts(self) -> dict[Path, Shift]:

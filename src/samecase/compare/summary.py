@@ -49,6 +49,8 @@ class MetricSummary(Result):
     stability: Stability | None
     confusion: labels.Confusion | None
     macro_f1: float | None
+    version: str = ""
+    """Of the evaluator."""
 
 
 class Failure(Result):
@@ -235,6 +237,7 @@ def _metric(readings: Readings) -> MetricSummary:
         passed=readings.values.count(best) if is_binary else None,
         failing=[id for id, values in cases.items() if values.count(best) < len(values)],
         stability=_stability(cases, metric) if is_binary and readings.is_repeated else None,
+        version=metric.version,
         confusion=matrix,
         macro_f1=labels.macro_f1(matrix) if matrix else None,
     )

@@ -7,7 +7,7 @@ replays the same path later.
 
 from samecase.gate.blindness import failed_part
 from samecase.gate.context import GateContext, Origin, ScopedReview
-from samecase.gate.decision import Decision, explain, slice_name
+from samecase.gate.decision import CUT_SHORT, Decision, explain, slice_name
 from samecase.gate.evidence import Want
 from samecase.gate.flips import Flip
 from samecase.gate.outcomes import RuleResult
@@ -16,6 +16,7 @@ from samecase.gate.rules import default_rules, thin_slices, validate_rules
 from samecase.gate.ruling import Ruling, decide
 
 __all__ = [
+    "CUT_SHORT",
     "Decision",
     "Flip",
     "GateContext",

@@ -16,7 +16,7 @@ from samecase.stats.power import MARGIN
 
 _FEWEST_CASES = 5
 _TOO_UNLIKELY = 0.001
-_ADVICE = "Check the agent's keys and the evaluator's settings"
+_ADVICE = "Check the agent's API keys and params, and the evaluator's settings"
 
 
 def blind_rules(outcomes: Iterable[Outcome], paired: Paired) -> Iterator[Outcome]:

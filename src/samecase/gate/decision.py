@@ -19,6 +19,7 @@ from samecase.model import MEASURES, Amendment, Manifest, Metric, Rule, Slice, V
 from samecase.model.notebook import Rows
 from samecase.model.replies import ModelCalls
 
+CUT_SHORT = "The check stopped before it was done. To go on: `samecase check --resume`."
 _NOTABLE_CHANGE = 0.05
 _ZERO_TOLERANCE_CASES = 200
 
@@ -154,7 +155,7 @@ def explain(
 
 def _certainty(cause: RuleResult, rule: Rule, deterministic: bool) -> str:
     if cause.verdict is Verdict.INVALID:
-        return "The evaluation itself failed, so this says nothing about the agent."
+        return "The check could not compare the two versions, so it says nothing about the change."
     if cause.reviews:
         return "A person decided this."
     if cause.undecided:

@@ -3,13 +3,15 @@
 from collections.abc import Iterable, Iterator, Mapping, Sequence
 from dataclasses import replace
 
-from samecase.compare.readings import BASELINE, Paired, Sheet
+from samecase.compare.readings import BASELINE, CANDIDATE, Paired, Sheet
 from samecase.errors import count, some
 from samecase.gate.evidence import Clause, Extent, Finding
 from samecase.gate.outcomes import Outcome
-from samecase.model import Doubt, Verdict
+from samecase.model import Doubt, Rule, Trial, Verdict
+from samecase.stats.flips import at_least
 
 _TOLERATED_BASELINE_CRASHES = 0.2
+_NOTABLE_SHARE, _BY_CHANCE = 0.02, 0.002
 
 
 def with_earlier_breaches(outcome: Outcome, breaches: Mapping[str, Mapping[str, str]]) -> Outcome:
@@ -53,6 +55,47 @@ def crashes(candidate: Sheet) -> Iterator[Doubt]:
             f"the candidate crashed {during} {some(cases, 3)}: {(at_fault or present)[0].crash}"
         )
         yield Doubt("crash", reason, cases)
+
+
+def more_outages(paired: Paired, *, ran_together: bool) -> Iterator[Doubt]:
+    """Retries would hide a candidate that causes its own outages, as by a stream that crashes."""
+    if not (ran_together or paired.runs[CANDIDATE].manifest.variant.is_remote):
+        return
+    before, after = (list(filter(_was_live, sheet.with_reruns)) for sheet in paired.sheets)
+    old, new = ([trial for trial in side if trial.outages] for side in (before, after))
+    if _is_more_often(len(old), len(before), len(new), len(after)):
+        yield Doubt(
+            "outages",
+            f"an attempt broke off in {len(new):,} of {count(len(after), 'trial')} of the "
+            f"candidate, and in {len(old):,} of {len(before):,} of the baseline. Retries hide that "
+            f"from the scores, and the candidate may be the cause. See {new[0].case_id}",
+        )
+
+
+def unruled_crashes(paired: Paired, rules: Iterable[Rule]) -> Iterator[Doubt]:
+    """A crash gets the worst score, which means nothing to rules on latency or cost alone."""
+    if not all(paired.metrics[rule.metric].metric.is_measure for rule in rules):
+        return
+    before, after = (sheet.first_pass for sheet in paired.sheets)
+    old, new = ([t for t in side if t.status == "task_error"] for side in (before, after))
+    if len(new) * len(before) > len(old) * len(after):
+        yield Doubt(
+            "unruled crashes",
+            f"the candidate failed in {len(new):,} of {count(len(after), 'trial')} "
+            f"({new[0].error}), and no rule is about an evaluator. Add one",
+        )
+
+
+def _was_live(trial: Trial) -> bool:
+    """One whose model replies were all reused could not have met an outage."""
+    requests = trial.requests
+    return bool(trial.outages) or not requests.reused or requests.reused < len(requests.origins)
+
+
+def _is_more_often(old: int, old_trials: int, new: int, new_trials: int) -> bool:
+    if not (new and old_trials) or new / new_trials - old / old_trials < _NOTABLE_SHARE:
+        return False
+    return at_least(new, old + new, new_trials / (old_trials + new_trials)) <= _BY_CHANCE
 
 
 def doubted(clauses: Iterable[Clause], doubts: Sequence[Doubt]) -> Iterator[Outcome]:
@@ -99,6 +142,6 @@ def _crashing(sheet: Sheet) -> str | None:
     if len(crashes) <= _TOLERATED_BASELINE_CRASHES * baseline.planned:
         return None
     return (
-        f"the baseline crashed in {len(crashes):,} of {count(baseline.planned, 'trial')}, so it "
+        f"the baseline crashed in {len(crashes):,} of {count(baseline.planned, 'trial')}, so there "
         f"is nothing to compare with ({crashes[0].error})"
     )

@@ -39,8 +39,12 @@ def decide_no_regression(clause: Clause, evidence: Evidence, settings: Settings)
         return Finding(Verdict.BLOCK, reason, ids, frozenset(wanted))
     if ids := cases["unsettled"] + cases["crashed"]:
         doubts = []
-        if cases["unsettled"]:
-            doubts.append(f"too few trials to decide on {with_counts(cases['unsettled'])}")
+        if unsettled := with_counts(cases["unsettled"]):
+            doubts.append(
+                f"too few trials to decide on {unsettled}"
+                if wanted
+                else f"{unsettled} fails too often to pass, and too seldom to block"
+            )
         if cases["crashed"]:
             doubts.append(f"crashed on both sides: {some(cases['crashed'])}")
         return Finding(Verdict.REVIEW, "; ".join(doubts), ids, frozenset(wanted))
@@ -48,7 +52,7 @@ def decide_no_regression(clause: Clause, evidence: Evidence, settings: Settings)
     if ids := cases["known failure"]:
         reason += f"; failing in the baseline too: {some(ids)}"
     if ids := cases["flaky"]:
-        reason += f"; flaky: {some(ids)}"
+        reason += f"; flaky: {with_counts(ids)}"
     trials = (len(evidence.stored(CANDIDATE, id)) for id in clause.cases)
     catches = of_single_cases(
         is_binary=evidence.pairs.is_binary,

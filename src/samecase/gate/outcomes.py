@@ -38,6 +38,8 @@ class RuleResult(Result):
     """The trials show that the rule does not hold, whatever `on_fail` makes of that."""
     rejected: bool = False
     """It blocks only because a person rejected it, or one of its cases."""
+    is_blind: bool = False
+    """So much fails on both sides that it could not have detected a loss."""
 
     @property
     def label(self) -> str:
@@ -131,6 +133,7 @@ def rule_result(outcomes: Sequence[Outcome]) -> RuleResult:
         overridden=any(outcome.overridden for outcome in outcomes),
         catches=next((o.catches for o in outcomes if o.catches and is_quiet), None),
         is_broken=first.is_broken,
+        is_blind=any(outcome.kind in ("blind", "failed part") for outcome in outcomes),
         rejected=all(outcome.rejected for outcome in outcomes),
         advice=next((outcome.advice for outcome in outcomes if outcome.advice), None),
         approved_cases=[id for id in cases if id not in awaited],

@@ -85,7 +85,7 @@ def _explain_missing(pairs: Pairs, missing: Sequence[str]) -> str:
     name = pairs.metric.name
     where = f"{count(len(missing), 'case')} ({some(missing, 3)})"
     if not pairs.metric.is_measure:
-        return f"{name} is missing for {where}, and the verdict depends on what it would have been"
+        return f"{name} has no score for {where}, and the verdict depends on those scores"
     remedy = {
         "cost": "It takes a traced model call, and a price: add an unknown one under [prices]",
         "tokens": "It takes a traced model call that reports its tokens",

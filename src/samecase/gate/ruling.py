@@ -8,7 +8,15 @@ from samecase.compare.readings import BASELINE, CANDIDATE, Paired, Pairs
 from samecase.gate.blindness import blind_rules
 from samecase.gate.context import GateContext
 from samecase.gate.disputes import swayed_judges, weigh_disputes
-from samecase.gate.doubts import crashes, doubted, invalidate, with_distrust, with_earlier_breaches
+from samecase.gate.doubts import (
+    crashes,
+    doubted,
+    invalidate,
+    more_outages,
+    unruled_crashes,
+    with_distrust,
+    with_earlier_breaches,
+)
 from samecase.gate.drift import with_drift
 from samecase.gate.evidence import Clause, Evidence, Finding, Settings, Want
 from samecase.gate.flips import Flip, list_flips
@@ -105,7 +113,13 @@ def decide(
     outcomes += [*blind_rules(outcomes, paired), *swayed_judges(outcomes, paired)]
     outcomes = [with_earlier_breaches(outcome, context.breaches) for outcome in outcomes]
     outcomes = [each for o in outcomes for each in with_distrust(o, context.distrusted)]
-    outcomes += doubted(clauses, [*crashes(paired.sheets[CANDIDATE]), *context.doubts])
+    doubts = [
+        *crashes(paired.sheets[CANDIDATE]),
+        *unruled_crashes(paired, rules.values()),
+        *more_outages(paired, ran_together=context.baseline == "fresh"),
+        *context.doubts,
+    ]
+    outcomes += doubted(clauses, doubts)
     reviewer = Reviewer(context.reviews, candidate, decide_clause, deterministic=deterministic)
     open = [each for outcome in outcomes for each in reviewer.with_approvals(outcome)]
     invalidate(open, paired)

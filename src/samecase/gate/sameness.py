@@ -5,13 +5,22 @@ The first pass picks the fields that differ. Only fresh trials decide on them.
 
 import math
 from collections import Counter, defaultdict
-from collections.abc import Collection, Iterable, Sequence
+from collections.abc import Iterable, Sequence
 from itertools import chain
 from statistics import fmean
 from typing import Literal
 
 from samecase.compare.comparers import NO_OUTPUTS
-from samecase.compare.fields import CRASH, Fields, Outputs, Path, expected_fields, name_of, value_at
+from samecase.compare.fields import (
+    CRASH,
+    Fields,
+    Outputs,
+    Path,
+    expected_fields,
+    is_copied_from,
+    name_of,
+    value_at,
+)
 from samecase.compare.readings import BASELINE, SIDES
 from samecase.errors import count, some
 from samecase.gate.evidence import Clause, Evidence, Extent, Finding, Settings, Want
@@ -76,6 +85,10 @@ class _Case:
         self.lean = 0.0
         """How much more often all those trials gave the baseline's first output than the other."""
         self.is_steady = False
+        self.changed_by_code: list[Path] = []
+        """Free text that differs although both sides got the same model replies."""
+        self.passing_key: Path | None = None
+        """One of the paths that only a single trial has, if every trial has such a path."""
         trials = [run.first_pass(id) for run in evidence.pairs.runs]
         is_whole = all(map(_is_answered, chain(*trials)))
         before, after = (filter(None, side) if is_whole else () for side in trials)
@@ -112,6 +125,11 @@ class _Case:
         fresh = Outputs.of(before, after, self._evidence.metric)
         every = Outputs(*([*self.first.sides[s], *fresh.sides[s]] for s in SIDES))
         self.free_text += filter(every.always_varies, self._paths)
+        if pairs == _FRESH_PAIRS[0]:
+            self.passing_key = every.passing_key
+            first = (list(filter(None, run.first_pass(self.id))) for run in runs)
+            if _share_replies(*first) and _share_replies(before, after):
+                self.changed_by_code = [p for p in self.free_text if every.is_reworded_in_pairs(p)]
         self._paths = [path for path in self._paths if path not in self.free_text]
         if pairs == _PAIRS_FOR_ALL and self._paths:
             self._note_agreement(fresh)
@@ -141,11 +159,17 @@ class _Case:
         yield Tally(after.count(new), len(after)), Tally(before.count(new), len(before))
 
     def _has_drifted(self, fresh: Outputs, path: Path) -> bool:
-        """Both sides now agree on one value, which the stored baseline did not give."""
-        values = set(chain(*fresh.values(path)))
-        return (
-            self._is_stored and len(values) == 1 and values.isdisjoint(self.first.values(path)[0])
-        )
+        """Both sides now agree on one value, which the baseline did not give at first."""
+        (old, new), (before, after) = self.first.values(path), fresh.values(path)
+        if self._is_stored and len({*before, *after}) == 1 and before[0] not in old:
+            return True
+        # A key may be lost between two rounds of reruns, as when a check is resumed.
+        half = (len(before) - 1) // 2
+        return len({*before[half:], *after[half:]}) == 1 and before[-1] not in (*old, *new)
+
+    def echoes_the_case(self, value: str) -> bool:
+        case = self._evidence.pairs.dataset.cases[self.id]
+        return is_copied_from(value, [case.id, case.script, case.context])
 
     def _note_agreement(self, fresh: Outputs) -> None:
         shifts = {path: self.first.shifts[path] for path in self._paths}
@@ -171,6 +195,13 @@ class _Case:
 
 def _is_answered(trial: Trial | None) -> bool:
     return trial is not None and trial.status != "environment_error"
+
+
+def _share_replies(before: Sequence[Trial], after: Sequence[Trial]) -> bool:
+    return len(before) == len(after) and all(
+        old.requests.origins == new.requests.origins and old.requests.reused + new.requests.reused
+        for old, new in zip(before, after, strict=True)
+    )
 
 
 def _settle(cases: Sequence[_Case]) -> frozenset[Want]:
@@ -211,17 +242,31 @@ def _doubt(
         reason = (
             f"the baseline itself has changed: on {count(len(ids), 'case')} ({some(ids, 3)}), it "
             "no longer gives its stored output. The cause is outside both sides, as with a change "
-            "of the provider's model"
+            "of the provider's model, or a key that is not set"
         )
         return Finding(Verdict.REVIEW, reason, ids, kind="drift")
     if len(ids := found["crashed"]) > spare:
         return Finding(Verdict.REVIEW, f"both sides crashed on {some(ids)}", ids, kind="crashed")
     if finding := _varying_more([case for case in cases if case.standing == "noise"], spare):
         return finding
-    if (free_text := _free_text(cases)) and not _has_telling_field(cases, free_text):
+    if len(edited := [case for case in cases if case.changed_by_code]) > spare:
         reason = (
-            f"samecase cannot tell whether anything changed: {some(list(map(name_of, free_text)))} "
-            "is different in every trial, also in the baseline"
+            f"{name_of(edited[0].changed_by_code[0])} differs in {count(len(edited), 'case')}, "
+            "although both sides got the same model replies. So the code has changed it"
+        )
+        return Finding(Verdict.REVIEW, reason, [case.id for case in edited], kind="same replies")
+    if len(keys := [case.passing_key for case in cases if case.passing_key]) > spare:
+        reason = (
+            f"samecase cannot compare {count(len(keys), 'output')}: each trial has keys that no "
+            f"other has, such as {name_of(keys[0])}. Return their values as a list"
+        )
+        return Finding(Verdict.REVIEW, reason, extent=Extent(), kind="passing keys")
+    if len(blind := _with_only_free_text(cases)) > spare:
+        names = list(dict.fromkeys(name_of(path) for case in blind for path in case.free_text))
+        where = f" in {count(len(blind), 'case')}" if len(blind) < len(cases) else ""
+        reason = (
+            f"samecase cannot tell whether anything changed{where}: {some(names)} is different in "
+            "every trial, also in the baseline"
         )
         return Finding(
             Verdict.REVIEW, reason, extent=Extent(), kind="free text", advice=ADD_A_JUDGE
@@ -248,20 +293,23 @@ def _varying_more(noisy: Sequence[_Case], spare: int) -> Finding | None:
     return Finding(Verdict.BLOCK, reason, ids, extent=Extent(gap, 3 * error), kind="varies")
 
 
-def _free_text(cases: Sequence[_Case]) -> list[Path]:
-    """The fields that could not be compared in most of the cases that have them."""
-    varying = Counter(path for case in cases for path in case.free_text)
-    present = Counter(path for case in cases for path in set(chain(*case.first.sides[BASELINE])))
-    return [path for path, number in varying.items() if number > present[path] / 2]
-
-
-def _has_telling_field(cases: Sequence[_Case], free_text: Collection[Path]) -> bool:
-    """One with the same value in every case says nothing about the answers."""
-    values = defaultdict(set)
-    for fields in chain.from_iterable(case.first.sides[BASELINE] for case in cases):
+def _with_only_free_text(cases: Sequence[_Case]) -> list[_Case]:
+    """A field says nothing about the answers if it never varies, or only repeats the case."""
+    if not any(case.free_text for case in cases):
+        return []
+    compared = {
+        case: {p: v for p, v in fields.items() if p not in case.free_text}
+        for case in cases
+        for fields in case.first.sides[BASELINE][:1]
+    }
+    values, own_answers = defaultdict(set), set()
+    for case, fields in compared.items():
         for path, value in fields.items():
             values[path].add(value)
-    return any(len(own) > 1 for path, own in values.items() if path not in free_text)
+            if path not in own_answers and not case.echoes_the_case(value):
+                own_answers.add(path)
+    telling = {path for path in own_answers if len(values[path]) > 1}
+    return [case for case in compared if case.free_text and telling.isdisjoint(compared[case])]
 
 
 def _passed(

@@ -1,5 +1,6 @@
 """`compare`, `check` and `gate` in the terminal."""
 
+import re
 import shlex
 from collections.abc import Collection, Iterator, Sequence
 from itertools import groupby
@@ -13,7 +14,7 @@ from samecase.compare.queue import Pending
 from samecase.compare.summary import metric_of
 from samecase.content import as_text
 from samecase.errors import count, some
-from samecase.gate import Decision, Flip, RuleResult, slice_name
+from samecase.gate import CUT_SHORT, Decision, Flip, RuleResult, slice_name
 from samecase.model import MEASURES, Metric, Verdict
 from samecase.report.ledger import render_amendments
 from samecase.report.outputs import render_outputs
@@ -48,9 +49,11 @@ def render(result: Comparison, where: Sequence[str] = ()) -> Iterator[Renderable
         yield text(f"{names}, on {count(after.cases, 'case')}", "bold")
     if result.outputs:
         yield from render_outputs(result.outputs)
-    if isinstance(result, Decision) and (others := list(_other_rules(result))):
-        yield section("Other rules" if result.causes else "Rules", grid(others))
-    yield section("Metrics", _metrics(result))
+    if any(row.cases for row in result.metrics):  # Otherwise every rule has the same to say.
+        if isinstance(result, Decision) and (others := list(_other_rules(result))):
+            yield section("Other rules" if _on_top(result) else "Rules", grid(others))
+        has_reruns = result.baseline.reruns or result.candidate.reruns
+        yield section("Metrics, before reruns" if has_reruns else "Metrics", _metrics(result))
     if moved := list(
         _flips(result) if isinstance(result, Decision) else _moved(result, result.candidate.metrics)
     ):
@@ -60,7 +63,8 @@ def render(result: Comparison, where: Sequence[str] = ()) -> Iterator[Renderable
     for side, summary in (("baseline", result.baseline), ("candidate", result.candidate)):
         if summary.failures:
             yield section(f"Errors in the {side}", render_failures(summary))
-    if notes := result.other_notes if isinstance(result, Decision) else result.notes:
+    notes = result.other_notes if isinstance(result, Decision) else result.notes
+    if notes := [note for note in notes if note != CUT_SHORT]:  # `next` has said it.
         yield section("Notes", *map(text, notes))
     if isinstance(result, Decision):
         yield from (text(f"\n{advice}") for advice in result.advice)
@@ -78,6 +82,8 @@ def _record(decision: Decision) -> str:
 
 def next_step(result: Comparison) -> list[str]:
     before, after = result.baseline, result.candidate
+    if isinstance(result, Decision) and (trial := _trial_to_look_at(result)):
+        return ["show", *trial]
     if isinstance(result, Decision) and result.stopped:
         return ["check", "--resume"]
     if isinstance(result, Decision) and result.verdict is Verdict.REVIEW and after.fingerprint:
@@ -89,6 +95,19 @@ def next_step(result: Comparison) -> list[str]:
     )
     cases += [id for row in result.metrics if row.metric not in MEASURES for id in row.worse]
     return ["show", after.run, *cases[:1]]
+
+
+def _trial_to_look_at(decision: Decision) -> tuple[str, str] | None:
+    """A run and a case, if the agent fails on both sides. Neither resuming nor a review helps."""
+    before, after = decision.baseline, decision.candidate
+    if not after.fingerprint or decision.verdict in (Verdict.PASS, Verdict.BLOCK):
+        return None
+    crashed = [failure.case for failure in before.failures if failure.kind == "task"]
+    if decision.verdict is Verdict.INVALID and len(crashed) > len(before.failures) / 2:
+        return before.run, crashed[0]
+    blind = [rule for rule in decision.causes if rule.is_blind and rule.metric in after.metrics]
+    cases = [id for rule in blind for id in rule.cases or after.metrics[rule.metric].failing]
+    return (after.run, cases[0]) if cases else None
 
 
 def rule_name(rule: RuleResult | Pending) -> str:
@@ -124,10 +143,15 @@ def what_to_do(decision: Decision, where: Sequence[str] = ()) -> str | None:
         return f"Fix the cause, and check again.{look}"
     if not is_stored:
         return "Add trials or the missing scores to the results files."
-    if decision.stopped:
-        return f"Remove the cause or raise the limit, then run {run('check', '--resume')}."
-    if decision.verdict is Verdict.INVALID:
-        return f"Fix the cause, then run {run('check', '--resume')}."
+    if trial := _trial_to_look_at(decision):
+        return f"Fix the cause, and check again. {run('show', *trial)} shows a trial that failed."
+    if decision.stopped and re.match(r"it (reached|has spent)", decision.stopped):
+        return f"Raise the limit, then run {run('check', '--resume')}."
+    if decision.stopped or decision.verdict is Verdict.INVALID:
+        return (
+            f"Fix the cause, then run {run('check', '--resume')}. If the fix changes the agent, "
+            "leave out --resume."
+        )
     return f"Run {run('review')}, and approve or reject what it lists."
 
 
@@ -151,7 +175,8 @@ def _verdict(decision: Decision, where: Sequence[str]) -> Iterator[RenderableTyp
 
 def _on_top(decision: Decision) -> list[RuleResult]:
     """The first cause. A second is often the same cases under another rule."""
-    return decision.causes[:1]
+    decided = sorted((r for r in decision.rules if r.reviews), key=lambda r: not r.overridden)
+    return (decision.causes or decided)[:1]
 
 
 def _other_rules(decision: Decision) -> Iterator[tuple[Text, Text]]:
@@ -167,16 +192,18 @@ def _other_rules(decision: Decision) -> Iterator[tuple[Text, Text]]:
             if r.slice and r.verdict is Verdict.PASS and not (r.warning or r.reviews)
         ]
         loud = [r for r in results if not any(r is other for other in quiet)]
+        whole = {r.reason for r in decision.rules if r.rule == results[0].rule and not r.slice}
+        loud = [r for r in loud if not (r.slice and r.reason in whole and not r.cases)]
         for rule in loud[:_MOST_SLICES]:
             label = text(rule.label, STYLES["review" if rule.warning else rule.verdict])
-            is_said = rule.reason in said and rule.verdict is not Verdict.PASS
+            is_said = rule.reason in said and (rule.verdict is not Verdict.PASS or rule.reviews)
             reason = f"the same as for {said[rule.reason]}" if is_said else rule.reason
             if rule.cases and set(rule.cases) <= set(named):
                 reason = reason.partition(". See ")[0]
             said.setdefault(rule.reason, rule_name(rule))
             yield label, text(rule_name(rule), "bold") + text(f": {reason}")
-        if quiet:
-            slices = f"{count(len(quiet), 'slice')} by {next(iter(quiet[0].slice))}"
+        if quiet and not any(r.is_blind for r in decision.rules if r.rule == quiet[0].rule):
+            slices = f"it holds for {count(len(quiet), 'value')} of {next(iter(quiet[0].slice))}"
             yield text("pass", STYLES["pass"]), text(quiet[0].rule, "bold") + text(f": {slices}")
 
 
@@ -192,6 +219,7 @@ def _departures(decision: Decision) -> Iterator[RenderableType]:
         yield text(departure.case, "bold") + text(f": {describe_departure(departure)}")
         before, after = differing_parts(departure.baseline, departure.candidate)
         rows = [
+            *([("  input", brief(departure.input, 130))] if departure.input else []),
             ("  baseline", brief("nothing" if before is None else before, 190)),
             ("  candidate", brief("nothing" if after is None else after, 190)),
         ]
@@ -206,12 +234,12 @@ def describe_departure(departure: Departure) -> str:
     step = departure.step
     said = {
         "route": f"the agent took another route at {step}",
-        "tool": f"the agent used its tools differently, starting with {step}",
+        "tool": _other_step(departure),
         "argument": f"{step} got other arguments",
-        "tool result": f"{step} gave another result for the same arguments, so the cause may be "
-        "outside the agent",
-        "retrieved data": f"{step} found other documents for the same query, so the cause may be "
-        "outside the agent",
+        "tool result": f"{step} gave another result for the same arguments, so the cause is in the "
+        "tool or in its data",
+        "retrieved data": f"{step} found other documents for the same query, so the cause is in "
+        "the search or in its data",
         "model reply": f"the model answered differently at {step}",
         "crash": "the task failed",
         "output": "the output is different",
@@ -219,6 +247,15 @@ def describe_departure(departure: Departure) -> str:
         "score": "the same output got another score, so the cause is in the evaluator",
     }[departure.kind]
     return f"in turn {departure.turn}, {said}" if departure.turn else said
+
+
+def _other_step(departure: Departure) -> str:
+    before, after = departure.baseline, departure.candidate
+    if after is None:
+        return f"the agent ended without calling {before}"
+    if before is None:
+        return f"the agent went on to call {after}"
+    return f"the agent's next step was {after}, and not {before}"
 
 
 def figures(row: Difference, metric: Metric) -> list[str]:
@@ -231,6 +268,7 @@ def figures(row: Difference, metric: Metric) -> list[str]:
         shown = [
             _share(c / row.baseline) if c is not None and row.baseline else "" for c in changes
         ]
+        shown[1] = shown[1] if row.worse or row.better else ""
         counts = ["", ""]
     else:
         shown = ["" if c is None else metric.format(c, signed=True) for c in changes]

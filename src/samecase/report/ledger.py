@@ -23,7 +23,7 @@ def amendment_lines(amendments: Sequence[Amendment]) -> Iterator[tuple[Amendment
     for _, group in groupby(amendments, key=alike):
         first, *others = group
         part = first.part.replace("_", " ")
-        what = f"{part} {first.name}"
+        what = f"{part} [{first.name}]" if part == "settings" else f"{part} {first.name}"
         if others:
             names = some([first.name, *(other.name for other in others)])
             what = f"{count(len(others) + 1, part.removesuffix('s'))}: {names}"
@@ -50,13 +50,17 @@ def render_amendments(amendments: Sequence[Amendment], *, reasons: bool = True) 
     return grid(rows)
 
 
+def to_commit(entry: str) -> Unbroken:
+    return Unbroken(f"\nCommit this file: {entry}")
+
+
 def render_recorded(result: Recorded) -> Iterator[RenderableType]:
     if not result.amendments:
-        yield text("The contract has not changed.")
+        yield text("Nothing to record: the cases, evaluators and rules have not changed.")
         return
     yield render_amendments(result.amendments, reasons=not result.entry)
     if result.entry:
-        yield Unbroken(f"\nCommit {result.entry}")
+        yield to_commit(result.entry)
 
 
 def render_history(history: History) -> Iterator[RenderableType]:
@@ -72,6 +76,6 @@ def render_approved(result: Approved) -> Iterator[RenderableType]:
     yield text(
         f"Run {result.run} is now `approved`, with scores for {count(result.cases, 'case')}."
     )
-    yield Unbroken(f"Commit {result.entry}")
-    yield text("with the agent as it is now, so that cases can be rerun on both sides.")
+    yield to_commit(result.entry)
+    yield text("Commit the agent with it, so that cases can be rerun on both sides.")
     yield text("\nsamecase check approved candidate", "bold")

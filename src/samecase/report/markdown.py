@@ -96,9 +96,11 @@ def _section(title: str, lines: list[str]) -> list[str]:
 
 
 def _rules(decision: Decision) -> list[str]:
+    said = _plain(headline(decision))
     loud = [r for r in decision.rules if r.verdict is not Verdict.PASS or r.warning or r.reviews]
     lines = [
-        f"**{r.label}** {_plain(rule_name(r), 120)}: {_plain(r.reason)}"
+        f"**{r.label}** {_plain(rule_name(r), 120)}"
+        + ("" if _plain(r.reason) in said else f": {_plain(r.reason)}")
         for r in sorted(loud, key=lambda rule: (not rule.overridden, rule.verdict.rank))
     ]
     named = {rule.rule for rule in loud}

@@ -14,7 +14,7 @@ _MOST_VALUE_GROUPS, _MOST_TEXT_GROUPS, _SAMPLES = 8, 2, 2
 
 
 def title(changes: OutputChanges) -> str:
-    said = f"{changes.changed:,} of {count(changes.compared, 'output')} differed in the first pass"
+    said = f"{changes.changed:,} of {count(changes.compared, 'output')} differed before reruns"
     fields = [f"{name} in {cases:,}" for name, cases in changes.fields.items()]
     return f"{said}: {', '.join(fields[:5])}{', …' * bool(fields[5:])}" if fields[1:] else said
 

@@ -10,6 +10,7 @@ from samecase.compare.queue import Answer, Exhibit, Pending, Queue
 from samecase.errors import count
 from samecase.langfuse.results import Queued
 from samecase.report.comparisons import rule_name
+from samecase.report.ledger import to_commit
 from samecase.report.text import (
     STYLES,
     Unbroken,
@@ -57,13 +58,11 @@ def render_agreement(result: Agreement) -> Iterator[RenderableType]:
         ]
         yield section(count(len(wrong), "disagreement"), grid(rows))
     if result.entry:
-        yield Unbroken(f"\nCommit {result.entry}")
+        yield to_commit(result.entry)
 
 
 def render_queue(queue: Queue) -> Iterator[RenderableType]:
-    waiting = (
-        f"{count(len(queue.items), 'rule')} to decide" if queue.items else "Nothing awaits a person"
-    )
+    waiting = f"{count(len(queue.items), 'rule') if queue.items else 'Nothing is left'} to decide"
     label = text(queue.verdict.upper(), f"bold {STYLES[queue.verdict]}")
     yield from [text(queue.decided), text("")] if queue.decided else ()
     yield grid([(label, text(f"{waiting} in check {queue.check}.", "bold"))])
@@ -72,15 +71,16 @@ def render_queue(queue: Queue) -> Iterator[RenderableType]:
     if queue.notes:
         yield section("Notes", *map(text, queue.notes))
     for entry in queue.entries:
-        yield Unbroken(f"\nCommit {entry}")
+        yield to_commit(entry)
     if queue.items:
         first = queue.items[0]
         about = [first.cases[0].case] if first.cases else ["--rule", first.rule]
         if first.groups:
             about = ["--group", first.groups[0].group]
-            yield text("\nApprove or reject. Add --keep to expect the better output from now on.")
+            yield text("\nAdd --keep to expect the better output from now on.")
+        signed = [*about, "--reason", "WHY", "--by", "NAME"]
         yield Unbroken(
-            "\n" + command("review", "approve", *about, "--reason", "WHY", "--by", "NAME")
+            "\n" + "\n".join(command("review", how, *signed) for how in ("approve", "reject"))
         )
 
 

@@ -53,12 +53,13 @@ def _sensitivity(rule: Sensitivity) -> Iterator[tuple[str, RenderableType]]:
             f"{count(rule.loss_caught, 'case')}."
         )
     yield "these cases", text(said)
-    needed = f"takes {count(rule.cases_needed, 'case')}" if rule.cases_needed else "cannot be done"
-    origin = "measured in the latest check" if rule.variance_is_measured else "assumed"
+    proof = f"takes {count(rule.cases_needed, 'case')}" if rule.cases_needed else "is not possible"
+    origin = "the noise in the latest check" if rule.variance_is_measured else "an assumed noise"
     yield (
         "all traffic",
         text(
-            f"As a random sample, they show drops from {rule.detectable_drop:.3f}. To vouch for "
-            f"the tolerance {needed} (variance {rule.variance:.3f}, {origin})."
+            f"If the cases are a random sample, a drop of {rule.detectable_drop:.3f} or more would "
+            f"show. To prove that a drop is within the tolerance {proof}. This goes by {origin} "
+            f"(variance {rule.variance:.3f})."
         ),
     )

@@ -1,6 +1,7 @@
 """The files of cases, each once under its hash. Tasks read them here, and never the originals."""
 
 import os
+import re
 import shutil
 from collections.abc import Collection, Iterator
 from contextlib import suppress
@@ -8,11 +9,12 @@ from pathlib import Path
 
 from samecase.content import digest_bytes
 from samecase.errors import UsageError
-from samecase.model import Case
+from samecase.model import Case, Dataset
 from samecase.model.attachments import stored_file
 from samecase.privacy import Secrets
 
 FILES = "files"
+_DRAFT = re.compile(r"\.\d+")
 _UNTOUCHED = 1_000_000_000
 """The time of change that each is given, so that a task which writes to one is noticed."""
 
@@ -56,6 +58,21 @@ class Files:
             os.utime(draft, (_UNTOUCHED, _UNTOUCHED))
             draft.chmod(0o444)
         draft.replace(path)
+
+    def strays(self, dataset: Dataset) -> list[Path]:
+        """What a task has written beside the files of these cases."""
+        beside = (
+            path for hash in set(dataset.files.values()) for path in self.folder.glob(f"{hash}/*")
+        )
+        own = {Path(name).name for name in dataset.files}
+        unknown = (
+            path for path in beside if path.name not in own and not _DRAFT.fullmatch(path.name)
+        )
+        return sorted(path for path in unknown if path.lstat().st_mtime != _UNTOUCHED)
+
+    def remove_strays(self, dataset: Dataset) -> None:
+        for path in self.strays(dataset):
+            shutil.rmtree(path) if path.is_dir() and not path.is_symlink() else path.unlink()
 
     def damaged(self) -> Iterator[str]:
         for path in sorted(self.folder.glob("*/[!.]*")):

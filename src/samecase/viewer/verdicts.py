@@ -47,6 +47,8 @@ def standing(workspace: Workspace, check: Check) -> Standing:
             decision = memory.of_runs(store, manifests, (check.id, today), decide_again)
         except UsageError as error:
             notices.append(f"This verdict may be outdated, and cannot be given again: {error}")
+    if stored.stopped and check.command == "check":
+        notices.append("This check did not finish. To go on: `samecase check --resume`.")
     if decision.verdict is not stored.verdict:
         notices.append(
             f"The check ended with {stored.verdict}. The ledger or the rules have changed since, "
@@ -94,7 +96,9 @@ def is_outdated(decision: Decision, manifests: Sequence[Manifest]) -> bool:
     """Whether one of its runs has since been resumed, or given other scores."""
     sides = {side.run: side for side in (decision.baseline, decision.candidate)}
     return not decision.left_out and any(
-        (known := sides[m.id].metrics.get(name)) is None or known.mean != m.known_means.get(name)
+        (known := sides[m.id].metrics.get(name)) is None
+        or known.mean != m.known_means.get(name)
+        or known.version not in ("", m.metrics[name].version)
         for m in manifests
         if m.id in sides and m.known_means
         for name in m.metrics

@@ -22,6 +22,7 @@ __all__ = ["Request", "check", "check_shard"]
 def check(workspace: Workspace, request: Request) -> Decision:
     record, sides, rules = _open(workspace, request)
     runs = sides[0].run, sides[1].run
+    workspace.store.files.remove_strays(runs[1].dataset)
     hearing = Hearing(workspace, record, runs, rules)
     langfuse = BestEffortSync(workspace)
     variants = langfuse.before([run.manifest.variant for run in runs])

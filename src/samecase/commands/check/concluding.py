@@ -1,13 +1,13 @@
 """From a check's first pass to its stored verdict."""
 
-from collections.abc import Iterable
+from collections.abc import Iterable, Iterator
 
 from samecase.commands.verdict import Hearing
 from samecase.commands.workspace import Workspace
 from samecase.compare.comparers import unscored_pairs
 from samecase.errors import UsageError, some
 from samecase.gate import Decision, Want
-from samecase.model import Check, Verdict
+from samecase.model import Check, Dataset, Doubt, Verdict
 from samecase.model.checks import METHOD
 from samecase.runner import Job, Runner, Side
 
@@ -25,6 +25,7 @@ def require_outputs(check: Check, sides: Sides) -> None:
 
 def conclude(workspace: Workspace, hearing: Hearing, sides: Sides, runner: Runner) -> Decision:
     check, budget = hearing.check, runner.budget
+    check.doubts = [*check.doubts, *_shared_files(workspace, check, sides[1].run.dataset)]
     _supply(hearing, sides, runner)
     check.reruns_pending = runner.stopped is not None
     workspace.notes += runner.notes
@@ -35,6 +36,17 @@ def conclude(workspace: Workspace, hearing: Hearing, sides: Sides, runner: Runne
     close(check, runner, is_done=decision.verdict is not Verdict.INVALID)
     workspace.store.save_check(check, decision)
     return decision
+
+
+def _shared_files(workspace: Workspace, check: Check, dataset: Dataset) -> Iterator[Doubt]:
+    """Both sides get the files of a case in one folder."""
+    is_known = any(doubt.kind == "shared files" for doubt in check.doubts)
+    if not is_known and (strays := workspace.store.files.strays(dataset)):
+        yield Doubt(
+            "shared files",
+            f"the task wrote {some([path.name for path in strays], 2)} beside the files of the "
+            "cases, so one side may have read the other's work. Write to a temporary folder",
+        )
 
 
 def _supply(hearing: Hearing, sides: Sides, runner: Runner) -> None:

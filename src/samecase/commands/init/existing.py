@@ -13,6 +13,7 @@ from samecase.errors import UsageError, some
 from samecase.model import Dataset
 from samecase.privacy import Secrets, read_env_files
 from samecase.project import Project, Visit
+from samecase.project.modules import module_of
 
 MOST_CASES = 300
 _ADAPTER = "samecase_task"
@@ -148,7 +149,7 @@ def _adapter(
             f"{task} takes {some(needed) or 'no argument'}, and the log does not have these. Write "
             "a function of one argument, `input`, that calls it, and name that one."
         )
-    module, _, call = task.partition(":")
+    module, call = module_of(task), task.rpartition(":")[2]
     is_async = inspect.iscoroutinefunction(function)
     return _ADAPTER_CODE.format(
         module=module,

@@ -11,6 +11,7 @@ from samecase.commands.review.keeping import expectations
 from samecase.commands.review.queue import awaiting, groups_of, hear, queue_of
 from samecase.commands.verdict import Hearing
 from samecase.commands.workspace import Workspace
+from samecase.compare.conditions import unseen_reads
 from samecase.compare.queue import Queue
 from samecase.errors import UsageError, count, some, suggest
 from samecase.gate import Decision, RuleResult, Ruling
@@ -70,12 +71,17 @@ def record_decision(
 
     ledger = workspace.suite.ledger
     findings = ruling.seen(rules, with_blocks=overrides) if approved else []
+    # Any other approval ends by itself when an output changes.
+    is_open_ended = any(
+        not f.cases or not all(c.is_steady for c in f.cases.values()) for f in findings
+    )
+    reads = shared_reads(workspace, candidate.manifest).task
     entry = Reviewed(
         at=ledger.now(),
         by=by,
         reason=reason,
         fingerprint=candidate.manifest.variant.fingerprint,
-        reads=shared_reads(workspace, candidate.manifest).task,
+        reads=reads | unseen_reads(candidate.manifest) if is_open_ended else reads,
         approved=approved,
         rules=rules,
         case=None if group else subject.case,
@@ -91,7 +97,7 @@ def record_decision(
         entries += filter(None, [set_expectations(workspace, kept, reason, by)])
         after.notes.append(
             f"{count(len(kept), 'case')} in {workspace.suite.file.dataset} now expect the "
-            f"{'candidate' if approved else 'baseline'}'s output."
+            f"{'candidate' if approved else 'baseline'}'s output, from the next check on."
         )
     after.entries = entries
     return after

@@ -8,7 +8,7 @@ from msgspec import UNSET
 
 from samecase.commands.workspace import Workspace
 from samecase.compare.comparers import outputs_of
-from samecase.compare.fields import CRASH, ITEMS, Path, fields_of, value_at
+from samecase.compare.fields import CRASH, ITEMS, TEXT, Path, fields_of, value_at
 from samecase.content import clone, pick
 from samecase.errors import UsageError
 from samecase.gate import RuleResult, Ruling
@@ -63,7 +63,9 @@ def _kept(runs: Runs, id: str, metric: Metric, of_candidate: bool) -> dict[Path,
         usual = {path: shift.new if of_candidate else shift.old for path, shift in changes.items()}
         trial = next((t for t in run.trials[id].values() if _gives(t, metric, usual)), trial)
         if CRASH not in changes:
-            paths = [tuple(takewhile(ITEMS.__ne__, path)) for path in changes]
+            # Free text would have to match to the letter, so it is kept only if it is all there is.
+            values = [path for path, shift in changes.items() if TEXT not in shift.shown]
+            paths = [tuple(takewhile(ITEMS.__ne__, path)) for path in values or changes]
     kept = (
         {path: _at(trial.output, path) for path in paths} if trial and trial.status == "ok" else {}
     )

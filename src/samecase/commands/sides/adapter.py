@@ -47,8 +47,8 @@ def lend_adapter(
             f"sides would run today's agent. {_MERGE_FIRST}"
         )
     return [
-        f"Commit {commit[:8]} has no {adapter}, so both sides ran today's copy, and nothing in it "
-        f"was compared. The baseline's own code is {some(own)}."
+        f"{adapter} is new since commit {commit[:8]}, so both sides ran today's copy of it. The "
+        f"code that it calls was compared as usual: {some(own)}."
     ]
 
 

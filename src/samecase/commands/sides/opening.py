@@ -171,8 +171,8 @@ def resumed_side(
     is_same = spec and spec.variant.fingerprint == manifest.variant.fingerprint
     if not spec or not is_same or not suite.has_the_world_of(manifest):
         raise UsageError(
-            f"{name} has changed since run {manifest.id} began, so the trials of that run would "
-            "not be its own. Start a new one by leaving out --resume."
+            f"{name} has changed since run {manifest.id} began, so that run cannot go on. To "
+            "start a new one, leave out --resume."
         )
     # An approval's agent has been matched with its files already.
     if not manifest.approval and (edited := edited_files(workspace, manifest, spec)):

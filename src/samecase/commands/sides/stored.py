@@ -54,7 +54,8 @@ def find_manifest(workspace: Workspace, reference: Reference) -> Manifest:
     if len(found) != 1:
         hint = suggest(text, [*workspace.suite.variant_names, *(m.id for m in manifests)])
         raise UsageError(
-            f"{text!r} is no variant, run or results file (.csv, .tsv, .json or .jsonl). {hint}"
+            f"{text!r} is no variant, run or results file (.csv, .tsv, .json or .jsonl). {hint} "
+            f"For a branch or a commit, write git:{text}."
         )
     return found[0]
 

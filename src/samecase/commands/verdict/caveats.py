@@ -1,11 +1,14 @@
 """What limits the meaning of a verdict, and so belongs in its first lines."""
 
-from collections.abc import Iterator
+from collections.abc import Iterator, Mapping
 
 from samecase.commands.workspace import Workspace
+from samecase.compare.comparison import IDENTICAL
+from samecase.compare.conditions import changed_files
+from samecase.compare.summary import metric_of
 from samecase.errors import count, some
-from samecase.model import Check, Manifest, Run, Verdict
-from samecase.model.files import differing_files
+from samecase.gate import Decision
+from samecase.model import Check, Dataset, Manifest, Rule, Run, Verdict
 from samecase.store import Store
 
 
@@ -26,6 +29,37 @@ def caveats(workspace: Workspace, check: Check, baseline: Run, candidate: Run) -
             yield note
 
 
+def caveats_of_a_pass(
+    decision: Decision, rules: Mapping[str, Rule], cases: Dataset
+) -> Iterator[str]:
+    """What no rule stopped, and a reader would still want to know."""
+    if decision.verdict is not Verdict.PASS:
+        return
+    yield from (note for note in decision.notes if note == IDENTICAL)
+    ruled = {rule.metric for rule in rules.values()}
+    for row in decision.metrics:
+        if not row.slice and row.metric in decision.candidate.metrics.keys() - ruled:
+            metric = metric_of(decision.candidate, row.metric)
+            if all(end is not None and metric.harm(end) > 0 for end in (row.low, row.high)):
+                yield (
+                    f"{row.metric} got worse in {len(row.worse):,} of {count(row.cases, 'case')}, "
+                    "and no rule is about it. A suite with rules gets no default ones."
+                )
+    high_risk = [rule for rule in rules.values() if rule.require == "no_regression"]
+    newly_failing = [
+        f"{flip.case} ({flip.counts})"
+        for flip in decision.flips
+        if flip.label == "flaky"
+        and flip.baseline.passed == flip.baseline.trials
+        and flip.candidate.trials - flip.candidate.passed > 1
+        and any(
+            r.metric == flip.metric and cases.cases[flip.case].matches(r.where) for r in high_risk
+        )
+    ]
+    if newly_failing:
+        yield f"{some(newly_failing, 3)} failed only in the candidate. It may be noise."
+
+
 def _earlier_checks(store: Store, check: Check, baseline: Run, candidate: Run) -> list[Check]:
     """The worst first."""
     manifests = {run.id: run for run in store.manifests()}
@@ -33,8 +67,7 @@ def _earlier_checks(store: Store, check: Check, baseline: Run, candidate: Run) -
     def is_same_version(id: str, now: Manifest) -> bool:
         if not (then := manifests.get(id)) or not now.variant.fingerprint:
             return id == now.id
-        is_edited = differing_files(then.reads.task, now.reads.task)
-        return then.variant.fingerprint == now.variant.fingerprint and not is_edited
+        return then.variant.fingerprint == now.variant.fingerprint and not changed_files(then, now)
 
     earlier = [
         other

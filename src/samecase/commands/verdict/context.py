@@ -4,8 +4,9 @@ from collections import defaultdict
 from collections.abc import Iterator, Mapping
 
 from samecase.commands.contract import unrecorded_data
+from samecase.commands.verdict.unread_params import unread_params
 from samecase.commands.workspace import Workspace
-from samecase.compare.conditions import Condition, changed_files, differing_conditions
+from samecase.compare.conditions import Condition, changed_files, differing_conditions, unseen_reads
 from samecase.content import digest
 from samecase.errors import count, some
 from samecase.gate import GateContext, Origin, ScopedReview
@@ -41,6 +42,7 @@ def gate_context(
             *baseline.manifest.doubts,
             *candidate.manifest.doubts,
             *_one_server(baseline.manifest, candidate.manifest),
+            *unread_params(workspace, check, baseline, candidate),
             *_of_the_contract(workspace, check, candidate),
         ],
     )
@@ -83,8 +85,9 @@ def _distrusted(
 
 def _reviews(ledger: Ledger, candidate: Run) -> Iterator[ScopedReview]:
     names = list(ledger.entries)
+    reads = candidate.manifest.reads.task | unseen_reads(candidate.manifest)
     for name, entry in ledger.of(Reviewed).items():
-        is_edited = differing_files(entry.reads, candidate.manifest.reads.task)
+        is_edited = differing_files(entry.reads, reads)
         if is_edited or entry.fingerprint != candidate.manifest.variant.fingerprint:
             continue
         unchanged = set()

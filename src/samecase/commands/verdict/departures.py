@@ -3,10 +3,13 @@
 from collections.abc import Iterator
 
 from samecase.compare.departure import Departure, departure
+from samecase.content import as_text
 from samecase.gate import Decision
 from samecase.model import Metric, Run, Trial
 from samecase.model.scores import SAME_AS_BASELINE
 from samecase.store import Store
+
+_INPUT_LENGTH = 200
 
 
 def departures(
@@ -31,8 +34,13 @@ def departures(
                 found.other_reasons = {
                     other.name: after.scores[other.name].reason
                     for other in candidate.manifest.metrics.values()
-                    if other != metric and after.status == "ok" and _is_worse(before, after, other)
+                    if other != metric
+                    and other.use != SAME_AS_BASELINE
+                    and after.status == "ok"
+                    and _is_worse(before, after, other)
                 }
+                asked = store.secrets.scrub(candidate.dataset.cases[case_id].asked)
+                found.input = "" if asked is None else as_text(asked)[:_INPUT_LENGTH]
                 yield found
 
 

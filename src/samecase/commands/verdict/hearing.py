@@ -6,16 +6,17 @@ from itertools import islice
 from typing import Self
 
 from samecase.commands.contract import amendments_since
-from samecase.commands.verdict.caveats import caveats
+from samecase.commands.verdict.caveats import caveats, caveats_of_a_pass
 from samecase.commands.verdict.context import gate_context
 from samecase.commands.verdict.departures import departures
+from samecase.commands.verdict.file_diffs import add_file_diffs
 from samecase.commands.verdict.reach import advice_on_reuse, reach
 from samecase.commands.workspace import Workspace
 from samecase.compare.alignment import align
 from samecase.compare.comparers import with_comparers
 from samecase.content import digest
 from samecase.errors import UsageError
-from samecase.gate import Decision, GateContext, Ruling, decide, explain
+from samecase.gate import CUT_SHORT, Decision, GateContext, Ruling, decide, explain
 from samecase.model import Check, Rule, Run, Verdict
 
 _MOST_DEPARTURES = 200
@@ -80,10 +81,12 @@ class Hearing:
         if not (baseline.is_file or candidate.is_file):
             found = departures(decision, *ruling.paired.runs, workspace.store)
             decision.departures = list(islice(found, _MOST_DEPARTURES))
+            add_file_diffs(workspace, decision, baseline.manifest)
             decision.reach = reach(baseline, candidate)
             workspace.notes += advice_on_reuse(workspace, baseline, candidate)
         decision.amendments = amendments_since(workspace, baseline.manifest)
         limits = [*caveats(workspace, check, *ruling.paired.runs), *workspace.caveats]
+        limits += caveats_of_a_pass(decision, self._rules, ruling.paired.runs[1].dataset)
         decision.caveats = list(dict.fromkeys(limits))
         advice = remedy(decision, was_cut_short=check.reruns_pending)
         notes = [*decision.caveats, *decision.notes, *advice, *workspace.notes]
@@ -123,7 +126,7 @@ def remedy(decision: Decision, *, was_cut_short: bool = False) -> list[str]:
     if decision.verdict is Verdict.BLOCK or not any(rule.undecided for rule in decision.rules):
         return []
     if was_cut_short:
-        return ["The check stopped before it was done. To go on: `samecase check --resume`."]
+        return [CUT_SHORT]
     if not (before.fingerprint and after.fingerprint):
         return [
             "Nothing in a results file can be rerun. To settle it, add repeats (a column `trial`), "

@@ -38,6 +38,11 @@ def reach(baseline: Run, candidate: Run) -> str | None:
     return said
 
 
+def sent_the_same_requests(baseline: Run, candidate: Run) -> bool:
+    pairs = list(_pairs(baseline, candidate))
+    return bool(pairs) and not any(map(_differs, pairs))
+
+
 def advice_on_reuse(workspace: Workspace, baseline: Run, candidate: Run) -> Iterator[str]:
     pairs = list(_pairs(baseline, candidate))
     if not workspace.settings.reuse:

@@ -26,6 +26,8 @@ _Z_95, _Z_99 = 1.645, 2.326
 
 # Aiming a little inside the loss to catch keeps the misses under one in twenty.
 _AIM = 0.92
+_STEADY = 0.5
+"""A case whose pass rate moves by so much is said to have got worse, or better."""
 
 
 class _Caution(NamedTuple):
@@ -157,9 +159,7 @@ class Rounds:
     def _finding(self, clause: Clause, verdict: Verdict, wanted: frozenset[Want]) -> Finding:
         flips, tolerance, cases = self.members[clause], self.allowances[clause], len(clause.cases)
         allowed = allowed_losses(tolerance, cases)
-        reason = f"{_census(flips, cases)}. The rule allows {allowed}"
-        if any(flip.direction > 0 and flip.label != "flaky" for flip in flips):
-            reason += ", after subtracting those that got better"
+        reason = self._census(flips, cases, allowed, is_pass=verdict is Verdict.PASS)
         if verdict is Verdict.PASS and clause in self.strict:
             return Finding(verdict, reason, catches=of_several_trials(tolerance, cases))
         if verdict is Verdict.PASS:
@@ -174,11 +174,34 @@ class Rounds:
         examples = some([f"{id} ({self.evidence.counts(id)})" for id in ids], 2)
         return Finding(verdict, f"{lead}{reason}{'. See ' * bool(ids)}{examples}", ids, wanted)
 
+    def _census(
+        self, flips: Sequence[CaseTrials], cases: int, allowed: int, *, is_pass: bool
+    ) -> str:
+        """From all stored trials, so that rules which share a case count it alike."""
+        changes = [(flip, self._change(flip)) for flip in flips]
+        steady = [
+            c for flip, c in changes if abs(c) >= _STEADY or flip.label in ("regressed", "fixed")
+        ]
+        worse, better = sum(change < 0 for change in steady), sum(change > 0 for change in steady)
+        if (
+            not is_pass
+            and worse - better <= allowed
+            and (loss := -sum(c for _, c in changes)) > allowed
+        ):
+            failing = sum(change < 0 for _, change in changes)
+            return (
+                f"{failing:,} of {count(cases, 'case')} fail more often. That adds up to a loss of "
+                f"{loss:.1f} cases, and the rule allows {allowed}"
+            )
+        parts = [f"{worse:,} of {count(cases, 'case')} got worse"]
+        parts += [f"{better:,} got better"] if better else []
+        parts += [f"{mixed:,} gave mixed results"] if (mixed := len(flips) - worse - better) else []
+        netting = ", after subtracting those that got better" if better else ""
+        return f"{', '.join(parts)}. The rule allows {allowed}{netting}"
 
-def _census(flips: Sequence[CaseTrials], cases: int) -> str:
-    steady = [flip.direction for flip in flips if flip.label != "flaky"]
-    worse, better, varying = steady.count(-1), steady.count(1), len(flips) - len(steady)
-    parts = [f"{worse:,} of {count(cases, 'case')} got worse"]
-    parts += [f"{better:,} got better"] if better else []
-    parts += [f"{varying:,} gave mixed results"] if varying else []
-    return ", ".join(parts)
+    def _change(self, flip: CaseTrials) -> float:
+        """In its pass rate."""
+        before, after = (self.evidence.pairs.tally(side, flip.id) for side in SIDES)
+        if not (before.trials and after.trials):
+            before, after = flip.tallies(flip.values)
+        return after.rate - before.rate
