@@ -161,3 +161,28 @@ def test_a_reader_that_stops_early_does_not_turn_a_pass_into_a_block(project):
         process.stdout.close()
         process.stderr.read()
     assert process.returncode == 0
+
+
+def test_a_run_loads_only_what_its_suite_uses(project):
+    slow = ["opentelemetry.sdk", "numpy", "httpx", "samecase.evaluators.numerals", "rich.progress"]
+    checks = (
+        f"import sys\ndef loaded(): return [name for name in {slow} if name in sys.modules] == []"
+    )
+    project.make(tables='[evaluators.light]\nuse = "checks:loaded"', checks=checks)
+    assert project.cli("run", "--json").json["metrics"]["light"]["mean"] == 1
+
+
+@pytest.mark.parametrize(
+    "start", ["start_span('step').end()", "start_as_current_span('step').__enter__().end()"]
+)
+def test_an_agent_that_has_only_opentelemetrys_api_is_traced_from_its_first_trial(project, start):
+    agent = f"""
+from opentelemetry import trace
+tracer = trace.get_tracer("agent")
+def answer(input):
+    tracer.{start}
+    return input
+"""
+    project.make(agent, 16)
+    details = project.suite.details(project.cli("run", "--json").json["run"])
+    assert {detail.trials[0].traces[0].spans[-1].name for detail in details} == {"step"}

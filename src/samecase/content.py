@@ -14,9 +14,12 @@ from msgspec import UNSET
 from pydantic_core import to_jsonable_python
 
 # Stored hashes depend on these exact settings, and on the standard library's number format.
-_canonical = json.JSONEncoder(sort_keys=True, separators=(",", ":"), ensure_ascii=False).encode
+_canonical = json.JSONEncoder(
+    sort_keys=True, separators=(",", ":"), ensure_ascii=False, check_circular=False
+).encode
 _readable = json.JSONEncoder(ensure_ascii=False).encode
 _NESTED = frozenset({dict, list})
+_EXACT = frozenset({int, bool, type(None)})
 
 
 def digest(value: Any) -> str:
@@ -45,9 +48,11 @@ def each(value: Any) -> list[Any]:
 def clone(value: Any) -> Any:
     """A deep copy of JSON data, several times cheaper than `copy.deepcopy`."""
     if type(value) is dict:
-        return {key: clone(item) if type(item) in _NESTED else item for key, item in value.items()}
+        if _NESTED.isdisjoint(map(type, value.values())):
+            return value.copy()
+        return {key: clone(item) for key, item in value.items()}
     if type(value) is list:
-        return [clone(item) if type(item) in _NESTED else item for item in value]
+        return [clone(item) for item in value]
     return value
 
 
@@ -65,13 +70,17 @@ def plain(value: Any, otherwise: Callable[[object], Any] = _refuse) -> Any:
     kind = type(value)
     if kind is str:
         return value if value.isascii() else encodable(value)
-    if value is None or kind is bool or kind is int:
+    if kind in _EXACT:
         return value
+    if isinstance(value, dict):
+        made = {}
+        for key, item in value.items():
+            name = key if type(key) is str and key.isascii() else as_text(plain(key, str))
+            made[name] = item if type(item) in _EXACT else plain(item, otherwise)
+        return made
     if isinstance(value, float):
         # As null, a NaN would match a case that expects null.
         return float(value) if math.isfinite(value) else str(value)
-    if isinstance(value, dict):
-        return {_key(key): plain(item, otherwise) for key, item in value.items()}
     if isinstance(value, list | tuple):
         return [plain(item, otherwise) for item in value]
 
@@ -111,19 +120,15 @@ def _without_iterators(value: Any) -> Any:
     return value if all(kept[key] is part for key, part in parts.items()) else kept
 
 
-def _key(key: object) -> str:
-    return key if type(key) is str and key.isascii() else as_text(plain(key, str))
-
-
 def same(one: Any, other: Any) -> bool:
     """Equality of JSON data: 1 equals 1.0, but unlike in Python, `true` does not equal 1."""
     if one != other:
         return False
-    if type(one) is dict:
-        return all(same(item, other[key]) for key, item in one.items())
-    if type(one) is list:
+    if (kind := type(one)) not in _NESTED:
+        return (kind is bool) == (type(other) is bool)
+    if kind is list:
         return all(map(same, one, other))
-    return (type(one) is bool) == (type(other) is bool)
+    return all(map(same, one.values(), map(other.__getitem__, one)))
 
 
 def pick(value: Any, path: str | None) -> Any:

@@ -1,13 +1,14 @@
 """A Python task in this process: inside its `setup`, traced and timed."""
 
 import inspect
+from asyncio import to_thread
 from collections.abc import Callable, Iterator, Mapping
 from contextlib import AsyncExitStack, ExitStack, asynccontextmanager, contextmanager
 from functools import partial
 from time import time_ns
 from typing import Any, Literal
 
-from msgspec import UNSET
+from msgspec import UNSET, Struct
 
 from samecase.agents.background import Background
 from samecase.agents.base import Attempt
@@ -32,22 +33,22 @@ _ARGUMENTS = ("input", "context", "params")
 Stage = Literal["setup", "the simulated user", "task", "final_state", "teardown"]
 
 
-class _Course:
+class _Course(Struct):
     """How far an attempt got. This is all that is known of one that never returns."""
 
+    case: Case
+    dialogue: Dialogue
+    files: Mapping[str, File]
+    timeout: float
     stage: Stage = "task"
     failure: tuple[Stage, BaseException] | None = None
     state: Any = None
     """What `setup` gave."""
     final_state: Any = UNSET
-    latency = 0.0
-    began = ended = 0
+    latency: float = 0.0
+    began: int = 0
+    ended: int = 0
     """For the root span, which would otherwise include the wait for the scheduler."""
-
-    def __init__(
-        self, case: Case, dialogue: Dialogue, files: Mapping[str, File], timeout: float
-    ) -> None:
-        self.case, self.dialogue, self.files, self._timeout = case, dialogue, files, timeout
 
     def enter(self, stage: Stage) -> Clock:
         """Each stage, and each turn, has the whole timeout."""
@@ -61,9 +62,9 @@ class _Course:
         return self.enter("task")
 
     def end_turn(self, output: Any, clock: Clock) -> None:
-        if clock.is_past(self._timeout):
-            raise Overran(timed_out(self._timeout))
-        self.latency += (elapsed := clock.elapsed)
+        if (elapsed := clock.elapsed) - clock.grace > self.timeout:
+            raise Overran(timed_out(self.timeout))
+        self.latency += elapsed
         self.ended = time_ns()
         self.dialogue.end_turn(output, elapsed)
 
@@ -71,7 +72,7 @@ class _Course:
         if self.stage == "task":
             clock = current_clock.get()
             self.latency, self.ended = self.latency + clock.elapsed, time_ns()
-            error = Overran(timed_out(self._timeout)) if clock.is_past(self._timeout) else error
+            error = Overran(timed_out(self.timeout)) if clock.is_past(self.timeout) else error
         self.failure = self.stage, error
 
 
@@ -101,6 +102,8 @@ class FunctionAgent:
         self._is_async = self._task.is_async or bool(
             setup and inspect.isasyncgenfunction(inspect.unwrap(setup[1]))
         )
+        on_the_loop = self._converse_in_setup if setup else self._converse
+        self._body: Callable[[_Course], Any] = on_the_loop if self._is_async else self._run
 
     def warm_up(self) -> None:
         """Starts what the first attempts would otherwise wait for. It does not call the task."""
@@ -111,7 +114,7 @@ class FunctionAgent:
         recorder = Recorder(self._task.name, is_task=True)
         dialogue = Dialogue(case, self._harness.user, recorder, stock)
         course = _Course(case, dialogue, self._harness.files_of(case), timeout)
-        body = partial(self._run_async if self._is_async else self._run, course)
+        body = partial(self._body, course)
         context = recorder.context()
         tape = self._player.start(case, context) if self._player else None
         loan = Loan(stock, "task", context) if stock else None
@@ -130,7 +133,8 @@ class FunctionAgent:
             if tape.miss:
                 attempt.status, attempt.error = "environment_error", describe(tape.miss)
                 attempt.output, attempt.left_the_recording = None, True
-        dialogue.complete(attempt)
+        if dialogue.is_conversation:
+            dialogue.complete(attempt)
         return attempt
 
     def _outcome(self, call: Call, course: _Course, recorder: Recorder) -> Attempt:
@@ -156,7 +160,7 @@ class FunctionAgent:
         """With copies, so that no trial can change what the next one gets."""
         case, files = course.case, course.files
         arguments: dict[str, Any] = {}
-        for name in function.wants_in(conversation=case.is_conversation):
+        for name in function.wants_in(conversation=course.dialogue.is_conversation):
             match name:
                 case "input" | "context":
                     arguments[name] = given(input if name == "input" else case.context, files)
@@ -193,9 +197,8 @@ class FunctionAgent:
                 course.fail(error)
             course.enter("teardown")
 
-    async def _run_async(self, course: _Course) -> None:
-        if not self._setup:
-            return await self._converse(course)
+    async def _converse_in_setup(self, course: _Course) -> None:
+        assert self._setup
         async with AsyncExitStack() as stack:
             course.enter("setup")
             manager = self._bound(self._setup, course, course.case.opening)()
@@ -206,8 +209,6 @@ class FunctionAgent:
             return await self._converse(course)
 
     async def _converse(self, course: _Course) -> None:
-        from asyncio import to_thread
-
         dialogue = course.dialogue
         try:
             while True:
@@ -221,6 +222,8 @@ class FunctionAgent:
                 clock = course.begin_turn(message)
                 output = await (task() if self._task.is_async else to_thread(_result_of, task))
                 course.end_turn(plain(output), clock)
+                if not dialogue.is_conversation:
+                    break
             if read := self._harness.final_state:
                 course.enter("final_state")
                 with _unrecorded():

@@ -64,7 +64,8 @@ def _jobs(sides: Sequence[Side], reruns: bool) -> Iterator[Job]:
     for number in range(max(side.run.manifest.repeats for side in sides)):
         for turn, id in enumerate(case_ids, number):
             for side in orders[turn % 2]:
-                is_planned = id in side.run.dataset.cases and number < side.run.repeats(id)
+                run = side.run
+                is_planned = id in run.dataset.cases and (not number or number < run.repeats(id))
                 if is_planned and side.lacks(id, number):
                     yield Job(side, id, number)
     for side in sides if reruns else ():

@@ -6,13 +6,14 @@ never left out.
 
 from collections import defaultdict
 from collections.abc import Iterable, Mapping, Sequence
+from contextlib import suppress
 from functools import cached_property
 from itertools import chain
 from statistics import fmean
 from typing import Literal, cast
 
 from samecase.content import as_text
-from samecase.model import MEASURES, Metric, Run, Trial
+from samecase.model import MEASURES, Metric, Run, Score, Trial
 from samecase.model.scores import PAIRWISE
 from samecase.stats.flips import Tally
 
@@ -22,6 +23,7 @@ CANDIDATE: SideIndex = 1
 SIDES = (BASELINE, CANDIDATE)
 
 Values = tuple[float | None, ...]
+_UNSCORED = Score.error("")
 
 
 def known(values: Iterable[float | None]) -> list[float]:
@@ -44,15 +46,30 @@ class Sheet:
 
     @cached_property
     def planned(self) -> dict[str, tuple[Trial | None, ...]]:
+        if self.single_trials:
+            return dict(zip(self.run.dataset.cases, zip(self.single_trials), strict=True))
         return {case_id: self.run.first_pass(case_id) for case_id in self.run.dataset.cases}
 
     @cached_property
+    def single_trials(self) -> list[Trial] | None:
+        """If each case has just one planned trial, and that has run. Most large runs are so."""
+        run = self.run
+        if run.planned != len(run.dataset):
+            return None
+        with suppress(KeyError):
+            return [run.trials[case_id][0] for case_id in run.dataset.cases]
+        return None
+
+    @cached_property
     def first_pass(self) -> list[Trial]:
-        return [trial for trials in self.planned.values() for trial in trials if trial]
+        return self.single_trials or [
+            trial for trials in self.planned.values() for trial in trials if trial
+        ]
 
     @cached_property
     def with_reruns(self) -> list[Trial]:
-        return list(self.run.all_trials())
+        has_no_more = sum(map(len, self.run.trials.values())) == len(self.single_trials or ())
+        return self.first_pass if has_no_more else list(self.run.all_trials())
 
     @cached_property
     def models(self) -> set[str]:
@@ -88,22 +105,27 @@ class Readings:
     @cached_property
     def first_pass(self) -> dict[str, Values]:
         """The planned values of each case that the metric applies to."""
-        planned, name = self.sheet.planned, self.metric.name
-        if self._is_measure:
-            return {id: tuple(map(self.value, trials)) for id, trials in planned.items()}
-        # `value` and `is_applicable`, spelled out: large runs spend most of their time here.
+        if (column := self._column) is not None:
+            shared = {value: (value,) for value in set(column)}
+            return dict(zip(self.run.dataset.cases, map(shared.__getitem__, column), strict=True))
         cases: dict[str, Values] = {}
-        shared: dict[Values, Values] = {}
-        for case_id, trials in planned.items():
-            values: Values = ()
-            for trial in trials:
-                if (score := trial.scores.get(name) if trial else None) is None:
-                    values += (None,)
-                elif score.status != "not_applicable":
-                    values += (score.value,)
-            if values:
-                cases[case_id] = shared.setdefault(values, values)
+        copies: dict[Values, Values] = {}
+        for case_id, trials in self.sheet.planned.items():
+            counted = trials if self._is_measure else filter(self.is_applicable, trials)
+            if values := tuple(map(self.value, counted)):
+                cases[case_id] = copies.setdefault(values, values)
         return cases
+
+    @cached_property
+    def _column(self) -> list[float | None] | None:
+        """The value of each case, if each has one trial to which the metric applies."""
+        if not (trials := self.sheet.single_trials):
+            return None
+        if self._is_measure:
+            return list(map(self.value, trials))
+        name = self.metric.name
+        column = [trial.scores.get(name, _UNSCORED).value for trial in trials]
+        return column if None not in column or all(map(self.is_applicable, trials)) else None
 
     @cached_property
     def scored(self) -> Mapping[str, Sequence[float]]:
@@ -133,9 +155,9 @@ class Readings:
         # A pairwise judge's two sides mirror each other, which no tally allows for.
         if self._is_measure or self.metric.use == PAIRWISE:
             return False
-        name, trials = self.metric.name, self.sheet.with_reruns
-        seen = {trial.scores[name].value for trial in trials if name in trial.scores}
-        return seen <= {*self.metric.range, None}
+        trials, ends = self.sheet.with_reruns, {*self.metric.range, None}
+        has_no_more = self._column and len(self._column) == len(trials)
+        return ends.issuperset(self._column or () if has_no_more else map(self.value, trials))
 
     @cached_property
     def was_measured(self) -> bool:

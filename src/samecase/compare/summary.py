@@ -224,6 +224,7 @@ def _metric(readings: Readings) -> MetricSummary:
     metric = readings.metric
     planned = sum(map(len, readings.first_pass.values()))
     cases, best = readings.scored, metric.best
+    at_best = readings.values.count(best)
     is_binary = bool(cases) and readings.is_binary
     has_labels = metric.use == "equals" and not metric.reads_state
     matrix = _confusion(readings) if has_labels else None
@@ -234,8 +235,10 @@ def _metric(readings: Readings) -> MetricSummary:
         not_applicable=readings.run.planned - planned,
         range=metric.range,
         better=metric.better,
-        passed=readings.values.count(best) if is_binary else None,
-        failing=[id for id, values in cases.items() if values.count(best) < len(values)],
+        passed=at_best if is_binary else None,
+        failing=[id for id, own in cases.items() if own.count(best) < len(own)]
+        if at_best < len(readings.values)
+        else [],
         stability=_stability(cases, metric) if is_binary and readings.is_repeated else None,
         version=metric.version,
         confusion=matrix,
@@ -259,17 +262,25 @@ def _confusion(readings: Readings) -> labels.Confusion | None:
     """The matrix, if the expectations are labels: short texts or booleans, some of them shared."""
     field, expected = readings.metric.field, {}
     for case in readings.run.dataset:
-        if (value := pick(case.expected_output, field)) is not UNSET:
-            expected[case.id] = label = _label(value)
-            if label == NO_LABEL:
-                return None
-    if not 1 < len(set(expected.values())) < len(expected):
+        if type(value := pick(case.expected_output, field)) in (str, bool):
+            expected[case.id] = value
+        elif value is not UNSET:
+            return None
+    if len(distinct := set(expected.values())) == len(expected):
         return None
-    return labels.confusion(
-        (expected[trial.case_id], _label(pick(trial.output, field)))
-        for trial in readings.sheet.first_pass
-        if trial.case_id in expected and readings.value(trial) is not None
-    )
+    names = {value: _label(value) for value in distinct}
+    if NO_LABEL in names.values() or len(set(names.values())) < 2:
+        return None
+    metric, pairs = readings.metric.name, []
+    for trial in readings.sheet.first_pass:
+        if (
+            trial.case_id in expected
+            and (score := trial.scores.get(metric))
+            and score.value is not None
+        ):
+            label = names[expected[trial.case_id]]
+            pairs.append((label, label if score.value else _label(pick(trial.output, field))))
+    return labels.confusion(pairs)
 
 
 def _label(value: Any) -> str:

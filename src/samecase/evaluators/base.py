@@ -62,9 +62,9 @@ class BuiltIn(Table):
     def score(self, case: Case, output: Any, trace: Trace) -> Score:
         raise NotImplementedError
 
-    def score_single(self, part: Part) -> Score:
-        """For a case of one turn, whether this applies to it or not."""
-        return self.score_part(part) if self.applies_to(part.case) else NOT_APPLICABLE
+    def single_scorer(self) -> Callable[[Part], Score]:
+        """For cases of one turn, whether this applies to them or not."""
+        return lambda part: self.score_part(part) if self.applies_to(part.case) else NOT_APPLICABLE
 
     def score_part(self, part: Part) -> Score:
         if self.reads_state:

@@ -1,5 +1,6 @@
 """Where a built-in finds what it expects, and the part of the output that it looks at."""
 
+from collections.abc import Callable
 from functools import cached_property
 from typing import Any, ClassVar, Literal
 
@@ -7,7 +8,7 @@ from msgspec import UNSET
 from pydantic import Field
 
 from samecase.content import pick
-from samecase.evaluators.base import NOT_APPLICABLE, BuiltIn, fail
+from samecase.evaluators.base import BuiltIn, fail
 from samecase.evaluators.parts import Part
 from samecase.model import Case, Score, Trace
 
@@ -71,10 +72,7 @@ class Expecting(BuiltIn):
         try:
             return self.compare(self.expectation(case), output, trace)
         except Unusable as error:
-            return self._unusable(error)
-
-    def _unusable(self, error: Unusable) -> Score:
-        return Score.error(f"{'value' if self.value is not None else self.needs}: {error}")
+            return Score.error(f"{'value' if self.value is not None else self.needs}: {error}")
 
     def compare(self, expected: Any, output: Any, trace: Trace) -> Score:
         raise NotImplementedError
@@ -90,16 +88,19 @@ class OnOutput(Expecting):
     def reads_state(self) -> bool:
         return self.on == "state"
 
-    def score_single(self, part: Part) -> Score:
-        """It looks for the expectation only once, since large runs spend much time here."""
-        if (expected := self.expectation(part.case)) is UNSET:
-            return NOT_APPLICABLE
-        if self.on == "state":
-            return self.score_part(part)
-        try:
-            return self.compare(expected, part.output, part.trace)
-        except Unusable as error:
-            return self._unusable(error)
+    def single_scorer(self) -> Callable[[Part], Score]:
+        """Large runs spend much time here, so the usual case takes a short way."""
+        in_general, place, compare = super().single_scorer(), self.place, self.compare
+
+        def score(part: Part) -> Score:
+            if (expected := pick(part.case.expected_output, place)) is UNSET:
+                return in_general(part)
+            try:
+                return compare(expected, part.output, part.trace)
+            except Unusable:
+                return in_general(part)
+
+        return in_general if self.reads_state or self.value is not None else score
 
     def compare(self, expected: Any, output: Any, trace: Trace) -> Score:
         if (actual := pick(output, self.field)) is UNSET:

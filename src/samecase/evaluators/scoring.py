@@ -38,6 +38,11 @@ class Scorer:
         self._comparers = {
             e.metric.name: e for e in evaluators if e.metric.compares and not isinstance(e, Instant)
         }
+        self._single_scorers = {
+            name: e.table.single_scorer()
+            for name, e in self._evaluators.items()
+            if isinstance(e, Instant)
+        }
         self.reads_traces = any(e.metric.reads_trace for e in evaluators)
         self._timeout, self._retries, self._files = timeout, retries, files
         self._throttle = throttle
@@ -56,7 +61,7 @@ class Scorer:
                     scores[name] = (
                         self._score_turns(evaluator, case, trial, trace)
                         if trial.conversation
-                        else evaluator.table.score_single(part)
+                        else self._single_scorers[name](part)
                     )
                 except Exception as error:  # The trial has been paid for, and is not saved yet.
                     scores[name] = Score.error(failures.message(error))

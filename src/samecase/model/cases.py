@@ -57,7 +57,9 @@ class Case(Struct, frozen=True, omit_defaults=True, gc=False):
     @property
     def expectations(self) -> list[Any]:
         """Its own if it has one, and those of its turns by their numbers."""
-        own = [self.expected_output] if self.has_expectation else []
+        own = [] if self.expected_output is UNSET else [self.expected_output]
+        if not self.turns:
+            return own
         turns = {
             str(number): turn.expected_output
             for number, turn in enumerate(self.turns, 1)
@@ -80,7 +82,7 @@ class Case(Struct, frozen=True, omit_defaults=True, gc=False):
     @property
     def version(self) -> str:
         parts = [self.id, self.input, self.context, self.expectations, self.metadata]
-        return digest([*parts, *self._beyond_one_input])
+        return digest(parts + self._beyond_one_input)
 
     @property
     def _beyond_one_input(self) -> list[Any]:

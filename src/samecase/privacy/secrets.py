@@ -108,7 +108,7 @@ class Secrets:
     def found_in(self, json: bytes) -> bool:
         """Whether it may hold one, whole or cut short."""
         self._catch_up()
-        return any(map(json.__contains__, list(self._beginnings.values())))
+        return bool(self._beginnings) and any(map(json.__contains__, [*self._beginnings.values()]))
 
     def among(self, json: bytes) -> dict[str, str]:
         """The name of each secret that may be in it."""

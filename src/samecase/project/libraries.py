@@ -23,7 +23,7 @@ def library_versions(path: list[str] | None = None) -> dict[str, str]:
     versions = {"python": sys.version.split()[0]}
     for name in ("samecase", *_LIBRARIES):
         if found := next(iter(distributions(name=name, path=path or sys.path)), None):
-            versions[library_name(name)] = found.version
+            versions[library_name(name)] = _version(found.read_text("METADATA")) or found.version
     return versions
 
 
@@ -40,3 +40,9 @@ def installed_versions(path: list[str]) -> dict[str, str]:
 
 def library_name(written: str) -> str:
     return re.sub(r"[-_.]+", "-", written).lower()
+
+
+def _version(metadata: str | None) -> str | None:
+    """Parsing all of the metadata, which holds a whole README, takes milliseconds."""
+    line = re.search(r"^Version: *(\S+)", metadata or "", re.MULTILINE)
+    return line[1] if line else None

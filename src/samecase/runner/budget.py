@@ -74,6 +74,11 @@ class Budget:
         return self.max_calls - self._calls_before - self.calls
 
     @property
+    def has_room(self) -> bool:
+        """Whether any trial may start, whatever it needs."""
+        return self.max_cost is None and self._calls_before + self.calls < self.max_calls
+
+    @property
     def spent(self) -> float | None:
         """`None` if a price is unknown."""
         return None if self.unpriced or self._unseen else self.cost

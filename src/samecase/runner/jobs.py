@@ -9,6 +9,7 @@ from msgspec import Struct
 from samecase.agents import Agent, AgentSpec
 from samecase.compare.comparers import Pair
 from samecase.model import Run, Trial
+from samecase.scheduler import Steps
 
 
 @dataclass(eq=False)
@@ -21,10 +22,11 @@ class Side:
 
     def lacks(self, case_id: str, number: int) -> bool:
         """Whether the runner could do anything for this trial."""
-        trial = self.run.trial(case_id, number)
-        if trial is None or trial.status == "environment_error":
+        if (trial := self.run.trial(case_id, number)) is None:
+            return self.agent is not None
+        if trial.status == "environment_error":
             # A failure that was seen before the trial broke off must not be rerun away.
-            has_failed = trial and any(s.status == "scored" for s in trial.scores.values())
+            has_failed = any(s.status == "scored" for s in trial.scores.values())
             return self.agent is not None and not has_failed
         return not self.run.is_file and bool(self.run.unscored(trial))
 
@@ -68,12 +70,14 @@ class Queue:
             self._waiting.get((job.case_id, job.number), self._ready).append(job)
         return self._ready[0] if self._ready else None
 
-    def start(self) -> Job:
+    def started(self, steps: Steps[None]) -> Steps[None]:
+        """Takes the `next` job out. `steps` do its work."""
         job = self._ready.popleft()
-        if self._in_pairs:
-            self._waiting[job.case_id, job.number] = []
-        return job
+        if not self._in_pairs:
+            return steps
+        self._waiting[job.case_id, job.number] = []
+        return self._then_its_partner(steps, job)
 
-    def finish(self, job: Job) -> None:
-        if self._in_pairs:
-            self._ready.extendleft(self._waiting.pop((job.case_id, job.number), ()))
+    def _then_its_partner(self, steps: Steps[None], job: Job) -> Steps[None]:
+        yield from steps
+        self._ready.extendleft(self._waiting.pop((job.case_id, job.number)))

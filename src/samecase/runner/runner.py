@@ -125,8 +125,8 @@ class Runner:
         queue = Queue(jobs, in_pairs=bool(self._library and self._library.lends))
 
         def work(job: Job) -> Steps[None]:
-            yield from self._compare(job, progress) if job.pair else self._do(job, progress)
-            queue.finish(job)
+            steps = self._compare(job, progress) if job.pair else self._do(job, progress)
+            return queue.started(steps)
 
         with closing(Scheduler()) as scheduler:
             try:
@@ -134,7 +134,7 @@ class Runner:
                     # No call starts before all that has finished is saved.
                     self._save()
                     while (job := queue.next) and self._admits(job, scheduler.active):
-                        scheduler.start(work(queue.start()))
+                        scheduler.start(work(job))
                     self._on_progress(progress)
                     if self._cancel.is_set():
                         raise Cancelled
@@ -185,6 +185,8 @@ class Runner:
     def _admits(self, job: Job, in_flight: int) -> bool:
         if self.stopped or in_flight + 1 > self._throttle.window:
             return False
+        if self.budget.has_room:
+            return True
         refusal = self.budget.refusal(needs_call=self._needs_call(job), in_flight=in_flight)
         if not in_flight:
             self.stopped = refusal
@@ -313,7 +315,8 @@ class Runner:
             if stock and is_live:
                 stock.replies = {}
             attempt = yield from agent.attempt(case, self._timeout, stock)
-            self._charge([attempt.trace])
+            if not attempt.trace.is_empty:
+                self._charge([attempt.trace])
             used = [attempt.trace, *attempt.evaluation_traces]
             if attempt.user_trace and attempt.conversation:
                 attempt.conversation.user_cost = self._charge([attempt.user_trace])

@@ -13,6 +13,8 @@ def learn_of_tools(run: Manifest, trace: Trace) -> bool:
     Gives whether this trace must wait for such a trial.
     """
     root = trace.spans[0]
+    if len(trace.spans) == 1 and not (root.attributes or trace.unseen or run.traces_tools):
+        return not run.variant.is_remote  # As below, but this is the usual case.
     run.traces_tools |= bool(root.attributes.get(TRACES_TOOLS))
     # An empty trace from another program may only have been lost.
     usual = NO_SIGN_OF_TOOLS if trace.is_blind and not run.variant.is_remote else None

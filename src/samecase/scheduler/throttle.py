@@ -50,7 +50,7 @@ class Throttle:
 
     def take_turn(self, key: object) -> Steps[Turn]:
         kind = self._kinds[key]
-        while wait := self._wait(kind):
+        while (self._is_paced or self._running + 1 > self.window) and (wait := self._wait(kind)):
             yield wait
         charged = kind.seconds / kind.ended if kind.ended else 0.0
         if self._is_paced:

@@ -294,7 +294,11 @@ class Store:
         self._db.executemany(
             "INSERT INTO trials VALUES (?, ?, ?, ?, ?) ON CONFLICT (run, case_id, number) "
             "DO UPDATE SET trial = excluded.trial, traces = excluded.traces",
-            [key + packed for key, packed in self._staged.items()],
+            # sqlite3 looks for an adapter for each `bytes`, but not for a `bytearray`.
+            [
+                (*key, bytearray(trial), bytearray(traces))
+                for key, (trial, traces) in self._staged.items()
+            ],
         )
 
     def _manifest_row(self, manifest: Manifest) -> tuple[str, bytes]:

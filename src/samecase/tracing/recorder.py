@@ -116,7 +116,8 @@ class Recorder:
     def __init__(self, name: str, *, is_task: bool = False) -> None:
         """`is_task` is for a task in this process, as against an evaluator or a server."""
         trace_id, span_id = _ids.getrandbits(128), _ids.getrandbits(64)
-        self.root = Span(f"{span_id:016x}", None, name, "task", time.time_ns())
+        self.trace_id = trace_id.to_bytes(16).hex()
+        self.root = Span(span_id.to_bytes(8).hex(), None, name, "task", time.time_ns())
         self.is_task, self.is_finished = is_task, False
         self.turns: list[Span] = []
         self.langchain_spans: dict[object, Span] = {}
@@ -135,10 +136,6 @@ class Recorder:
         self._exchanges: list[tuple[Exchange, str, Span | None]] = []
         self._trace_id = trace_id
         _by_trace_id[trace_id] = self
-
-    @property
-    def trace_id(self) -> str:
-        return f"{self._trace_id:032x}"
 
     def context(self) -> Context:
         """A context whose spans are recorded here."""

@@ -28,7 +28,7 @@ class Dialogue:
     ) -> None:
         self._case, self._script, self._recorder = case, case.script, recorder
         self._voice = _Voice(case, user, stock) if case.user and user else None
-        self._reached_max_turns = False
+        self.is_conversation, self._reached_max_turns = case.is_conversation, False
         self.turns: list[Turn] = []
 
     @cached_property
@@ -57,12 +57,12 @@ class Dialogue:
 
     def begin_turn(self, message: Any) -> None:
         self.turns.append(Turn(message))
-        if self._case.is_conversation:
+        if self.is_conversation:
             self._recorder.begin_turn(message)
 
     def end_turn(self, output: Any, latency: float) -> None:
         self.turns[-1].output, self.turns[-1].latency = output, latency
-        if self._case.is_conversation:
+        if self.is_conversation:
             span = self._recorder.turns[-1]
             span.output, span.end = output, time.time_ns()
 
@@ -70,7 +70,7 @@ class Dialogue:
         """Adds the conversation to an attempt whose trace is finished."""
         if self._voice:
             self._voice.report(attempt)
-        if not self._case.is_conversation:
+        if not self.is_conversation:
             return
         trace = attempt.trace
         turns = [
