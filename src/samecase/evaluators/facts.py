@@ -18,7 +18,14 @@ _HANZI_DIGIT, _HANZI_UNIT = "[零一二两兩三四五六七八九十]", "[零�
 _INSIDE_A_WORD = rf"""(?x) (?<={_LETTER})(?={_LETTER}|'t\b)
     | (?<=\d)(?=[.:]?\d) | (?<=\d[.:])(?=\d)
     | (?<={_HANZI_DIGIT})(?={_HANZI_UNIT}) | (?<={_HANZI_UNIT})(?={_HANZI_DIGIT}|[万亿])"""
-_NEGATION = re.compile(r"(?:[不未非无無没沒]|[没沒]有|\bnot |\bnon-)\Z", re.IGNORECASE)
+_NEGATION = re.compile(
+    r"[不未非无無没沒]"
+    r"(?:有|[办辦]?法|能[够夠]?|可以?|[会會再曾被是予]|予以|支持|支援|允[许許]|[为為给給帮幫][您你]){0,3}\Z"
+    r"|(?:\b(?:not|cannot|never|no longer|unable to)|n't)(?: (?:be|been|yet|able to)){0,2} \Z"
+    r"|\bnon-\Z",
+    re.IGNORECASE,
+)
+_LONGEST_NEGATION = 24
 _THOUSANDS = re.compile(r"(?<![\d.,])\d{1,3}(?:,\d{3})+(?!\d)")
 _SHORTEST_PHONE = 7
 
@@ -53,7 +60,9 @@ class _Text:
             at in self._inside_numbers or re.compile(_INSIDE_A_WORD).match(self._text, at)
             for at in (start, end)
         )
-        return not is_a_part and not _NEGATION.search(self._text, max(0, start - 4), start)
+        return not is_a_part and not _NEGATION.search(
+            self._text, max(0, start - _LONGEST_NEGATION), start
+        )
 
 
 def _plain(text: str) -> str:

@@ -77,7 +77,7 @@ _NO_NUMBERS = re.compile(
 _SPACED_THOUSANDS = re.compile(
     r"(?<![\d.])\d{1,3}(?:(?:[\xa0\u2009\u202f]\d{3})+|(?: \d{3}){2,}| 0\d\d)(?!\d)"
 )
-_END_OF_RANGE = re.compile(r"\d[^\d\s,;、。:=(]{0,2}\Z")
+_END_OF_RANGE = re.compile(r"\d[%‰]?([^\d\s,;、。:=(]{0,2})\Z")
 _SIMPLIFIED = str.maketrans("萬億負號個餘", "万亿负号个余")
 
 
@@ -110,7 +110,7 @@ def numerals(text: str) -> list[Numeral]:
             rest = value.scaleb(last_power - 1) if is_short else value
             head = found.pop()
             value, start = head.value + rest.copy_sign(head.value), head.start
-        elif match["minus"] == "-" and _END_OF_RANGE.search(text, max(0, start - 3), start):
+        elif match["minus"] == "-" and _is_in_a_range(text, match, found):
             start += 1
         elif match["minus"] or match["inner_minus"]:
             value = -value
@@ -119,6 +119,14 @@ def numerals(text: str) -> list[Numeral]:
         found.append(Numeral(value, start, match.end()))
         last_power = power
     return found
+
+
+def _is_in_a_range(text: str, match: re.Match[str], earlier: list[Numeral]) -> bool:
+    """As in 3-5 and 3天-5天, but not in 第3季度-11%."""
+    if not (before := _END_OF_RANGE.search(text, max(0, match.start() - 3), match.start())):
+        return False
+    is_attached = bool(earlier) and earlier[-1].end == match.start()
+    return is_attached or text.startswith(before[1], match.end())
 
 
 def _matches(text: str) -> Iterator[tuple[re.Match[str], int]]:
