@@ -183,3 +183,8 @@ def test_a_task_that_writes_beside_a_file_may_hand_its_work_to_the_other_side(pr
     (rule,) = make(project, agent).check().rules
     assert (rule.verdict, "the task wrote 1.txt" in rule.reason) == ("review", True)
     assert make(project).check().verdict == "pass"
+
+
+def test_reading_a_database_is_no_writing_beside_it(project):
+    agent = READS.replace("return", 'input.path.with_name("1.png-shm").touch(); return')
+    assert make(project, agent).check().verdict == "pass"

@@ -221,6 +221,7 @@ def test_a_judge_can_wait_for_its_key(project):
     tables = judge(more='rubric = { built_in = "tone" }\nonly_with = "ANTHROPIC_API_KEY"')
     summary = project.make(tables=tables).run()
     assert (list(summary.metrics), "left out: kind" in summary.notes[0]) == (["correct"], True)
+    assert "left out: kind" in project.suite.check().caveats[0]
 
 
 FORM = '{"rubric": {"reasoning": "r", "verdict": "pass"}}'

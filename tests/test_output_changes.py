@@ -266,3 +266,9 @@ def test_keep_leaves_out_free_text_that_changed_with_a_value(project):
     cases = map(json.loads, project.read("cases.jsonl").splitlines())
     kept = [case["expected_output"] for case in cases if "expected_output" in case]
     assert [list(expected) for expected in kept] == [["route"]] * 4
+
+
+def test_a_choice_among_the_inputs_is_an_answer_to_compare(project):
+    cases = [{"id": f"c{n}", "input": {"n": n, "teams": ["a", "b", "c"]}} for n in range(6)]
+    agent = 'import uuid\ndef answer(input): return {"team": input["teams"][input["n"] % 3], "why": f"It is like {uuid.uuid4()} was"}'
+    assert project.make(agent, cases, evaluators="").check().verdict == "pass"

@@ -281,6 +281,12 @@ from concurrent.futures import ThreadPoolExecutor
 def answer(input, params):
     return ThreadPoolExecutor().submit(ask, "Be right", input).result(params["seconds"])
 """,
+    "a wait in a copied context": """
+import concurrent.futures as futures, contextvars
+def answer(input, params):
+    asked = futures.ThreadPoolExecutor().submit(contextvars.copy_context().run, ask, "Be right", input)
+    return next(futures.as_completed([asked], params["seconds"])).result()
+""",
     "the client": 'def answer(input, params): return ask("Be right", input, timeout=params["seconds"])',
 }
 
@@ -332,3 +338,44 @@ def test_a_param_that_reaches_no_request_is_named_and_wins_no_sweep(project, mod
     suite = make(project, variants=variants, tables=f'{ONE_TRIAL}\n[matrix]\nmodel = ["a", "b"]')
     assert "param promt differs" in suite.check().caveats[0]
     assert suite.sweep().best is None
+
+
+def test_a_wait_for_other_work_does_not_stop_reuse(project, model):
+    model.script = lambda body: Reply("right", delay=0.3)
+    agent = """
+from concurrent.futures import Future
+def answer(input):
+    (looked_up := Future()).set_result(input)
+    return ask("Be right", looked_up.result(timeout=0.1))
+"""
+    suite = make(project, agent, cases=1)
+    assert [calls(suite.run()) for _ in range(2)] == [(1, 0), (0, 1)]
+
+
+@pytest.mark.parametrize(
+    ("serial", "is_slower"),
+    [
+        ("[await call for call in calls]", True),
+        ("[await asyncio.create_task(call) for call in calls]", True),
+        ("await asyncio.gather(*calls)", False),
+    ],
+)
+def test_calls_that_are_no_longer_side_by_side_count_one_after_another(
+    project, model, serial, is_slower
+):
+    model.script = lambda body: Reply("right", delay=0.5)
+    agent = f"""
+import asyncio, openai
+async def answer(input, params):
+    create = openai.AsyncOpenAI().chat.completions.create
+    calls = [create(model="m", messages=[{{"role": "user", "content": n}}]) for n in "abcd"]
+    await asyncio.gather(*calls) if params["side"] == "old" else {serial}
+"""
+    suite = make(project, agent, cases=1)
+    suite.run("baseline")
+    run = suite.run("candidate")
+    recorded = [
+        s.attributes["samecase.reused"] for s in project.trial(run.run, "c0").traces[0].model_calls
+    ]
+    saved = run.latency - project.trial(run.run, "c0").traces[0].spans[0].seconds
+    assert (saved == approx(sum(recorded), rel=0.1)) == is_slower

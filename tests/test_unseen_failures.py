@@ -53,7 +53,8 @@ def answer(input, params):
     [
         "pool.submit(later, input)",
         "threading.Thread(target=later, args=[input], daemon=True).start()",
-        "threading.Timer(0.1, later, [input]).start()",
+        "threading.Timer(0.2, cancel, [input]).start()",
+        "asyncio.get_running_loop().call_later(0.2, cancel, input)",
         "tasks.append(asyncio.create_task(later_on_the_loop(input)))",
     ],
 )
@@ -74,7 +75,12 @@ def test_work_that_outlasts_the_wait_is_no_pass(project, monkeypatch):
     [
         ("Tool refund failed: KeyError('state')", "scored", 0),
         ("退款失败，请稍后再试", "error", None),
-        ("Could not... the refund failed", "error", None),
+        ("refund() got an unexpected keyword argument 'order'", "scored", 0),
+        ('{"success": false, "message": "No such order"}', "scored", 0),
+        ("Could not reach the bank", "error", None),
+        ("Order 1: delivery failed on Monday", "scored", 1),
+        ("退货政策：定制商品无法退货。", "scored", 1),
+        ("How to fix ConnectionError: check your proxy", "scored", 1),
         ("Refunded", "scored", 1),
     ],
 )
@@ -140,3 +146,55 @@ def test_an_approval_of_free_text_ends_when_a_file_of_the_command_changes(projec
     project.edit("words.py", "It is in box", "I cannot help you,")
     decision = project.suite.check()
     assert (decision.verdict, decision.caveats) == ("review", [])
+
+
+SHOP = """
+import samecase
+from prices import total
+@samecase.tool
+def look_up(order):
+    "Finds an order."
+    return total(order)
+def answer(input):
+    return look_up(input)
+"""
+
+
+@pytest.mark.parametrize(
+    ("file", "old", "new", "verdict"),
+    [
+        ("agent.py", "total(order)", "totl(order)", "review"),
+        ("prices.py", "RATE = 1", "RATE = 100", "review"),
+        ("agent.py", "Finds an order", "Finds one order", "pass"),
+        ("prices.py", "OTHER = 1", "OTHER = 2", "pass"),
+    ],
+)
+def test_an_edit_to_a_replayed_tool_was_not_tested(project, file, old, new, verdict):
+    project.write("prices.py", "RATE = 1\nOTHER = 1\ndef total(order): return order * RATE")
+    suite = project.make(SHOP, 2, f'{ONCE}[replay]\ntools = ["look_up"]', variants="")
+    suite.record_replay()
+    project.commit()
+    project.edit(file, old, new)
+    assert suite.check().verdict == verdict
+
+
+@pytest.mark.parametrize(("edited", "verdict"), [("LIMIT", "review"), ("OTHER", "pass")])
+def test_an_evaluator_must_not_share_the_edit_that_it_checks(project, edited, verdict):
+    project.write("policy.py", "LIMIT = 1\nOTHER = 1")
+    agent = "from policy import LIMIT\ndef answer(input): return input > LIMIT"
+    checks = "import policy\ndef right(input, output): return output == (input > policy.LIMIT)"
+    evaluators = '[evaluators.right]\nuse = "checks:right"'
+    suite = project.make(agent, 2, ONCE, variants="", evaluators=evaluators, checks=checks)
+    project.commit()
+    project.edit("policy.py", f"{edited} = 1", f"{edited} = 9")
+    assert suite.check().verdict == verdict
+
+
+@pytest.mark.parametrize(("value", "verdict"), [("critcal", "review"), ("urgent", "pass")])
+def test_a_misspelt_value_in_a_list_does_not_leave_cases_out(project, value, verdict):
+    risks = ["high", "critical"]
+    cases = [
+        case | {"metadata": {"risk": risk}} for case, risk in zip(echo_cases(2), risks, strict=True)
+    ]
+    rule = f'[rules.r]\nmetric = "correct"\nrequire = "always"\nwhere.risk = ["high", "{value}"]'
+    assert project.make(cases=cases, tables=ONCE + rule).check().verdict == verdict

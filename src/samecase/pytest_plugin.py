@@ -67,6 +67,8 @@ class SuiteTests(pytest.File):
         self._rules = list(dict.fromkeys([*(suite.file.rules or tables), *unruled]))
         if not self._rules:
             raise self.CollectError(f"{self.path} has no rule or evaluator. Add one.")
+        for judge, variable in suite.evaluators.absent_judges.items():
+            self.warn(pytest.PytestWarning(f"Without {variable}, the judge {judge} is left out."))
         for name in self._rules:
             yield RuleTest.from_parent(self, name=name)
 

@@ -1,5 +1,6 @@
 """Waits for the work that a task leaves running after its reply, which may still call a tool."""
 
+import inspect
 import threading
 from collections.abc import Iterator
 from concurrent.futures import Future
@@ -11,6 +12,7 @@ from typing import Any
 
 from samecase.project.files import is_installed
 from samecase.scheduler import Steps
+from samecase.scheduler.loop import pending_timers
 from samecase.threads import started_work, waits_for_work
 from samecase.tracing import Recorder
 
@@ -24,35 +26,48 @@ class Background:
 
     def __init__(self, context: Context) -> None:
         self._started: list[tuple[Any, object]] = []
-        context.run(started_work.set, self._started.append)
+        self._note = self._started.append
+        context.run(started_work.set, self._note)
 
-    def wait(self, recorder: Recorder, timeout: float) -> Steps[None]:
+    def wait(self, recorder: Recorder, timeout: float) -> Steps[str | None]:
+        """Gives a note for the user, if the work outlasts the wait."""
         seconds = min(_GRACE_SECONDS, timeout)
         deadline = perf_counter() + seconds
-        while any(self._running()) and perf_counter() < deadline:
+        while any(self._running(seconds)) and perf_counter() < deadline:
             yield _LOOK_EVERY
+        if not (left := list(self._running(seconds))):
+            return None
+        note = f"work that the task started was still running {seconds:g} s after its reply"
         # A daemon or an asyncio task may be meant to run for ever.
-        if any(
-            isinstance(work, Future) or not getattr(work, "daemon", True)
-            for work in self._running()
-        ):
-            recorder.miss(
-                f"work that the task started was still running {seconds:g} s after its reply"
-            )
+        if any(isinstance(work, Future) or not getattr(work, "daemon", True) for work in left):
+            recorder.miss(note)
+        return note
 
-    def _running(self) -> Iterator[Any]:
+    def _running(self, seconds: float) -> Iterator[Any]:
+        """Without the timers that are not due within so many seconds."""
         for work, function in list(self._started):
             if isinstance(work, threading.Thread):
-                is_running = work.is_alive() and not waits_for_work(work)
+                is_due = getattr(work, "interval", 0) <= seconds
+                is_running = is_due and work.is_alive() and not waits_for_work(work)
             else:
                 is_running = not work.done()
             if is_running and _is_the_users(function):
                 yield work
+        for timer in pending_timers(started_work, self._note):
+            if timer.seconds_left <= seconds and _is_the_users(timer.callback):
+                yield timer
 
 
-def _is_the_users(function: object) -> bool:
+def _is_the_users(function: Any) -> bool:
     if isinstance(function, partial):
         return any(map(_is_the_users, (function.func, *function.args[:1])))
-    code = getattr(function, "__code__", None) or getattr(function, "cr_code", None)
-    path = Path(code.co_filename) if code else None
-    return path is not None and not is_installed(path) and not path.is_relative_to(_SAMECASE)
+    if inspect.iscoroutine(function):
+        # That of a tool is the wrapper's, which holds the user's function.
+        wrapped = inspect.getcoroutinelocals(function).get("function")
+        return _is_theirs(function.cr_code.co_filename) or bool(wrapped and _is_the_users(wrapped))
+    code = getattr(inspect.unwrap(function), "__code__", None) if callable(function) else None
+    return code is not None and _is_theirs(code.co_filename)
+
+
+def _is_theirs(file: str) -> bool:
+    return not is_installed(Path(file)) and not Path(file).is_relative_to(_SAMECASE)

@@ -121,9 +121,11 @@ class FunctionAgent:
         background = Background(context) if known_tools.exist() else None
         call = Call(body, is_async=self._is_async, timeout=timeout, context=context)
         yield call
+        note = None
         if background and not (call.error or course.failure):
-            yield from background.wait(recorder, timeout)
+            note = yield from background.wait(recorder, timeout)
         attempt = self._outcome(call, course, recorder)
+        attempt.note = note
         if recorder.model_calls:
             _add_model_calls(attempt, recorder, loan, timeout)
         if tape:
@@ -265,6 +267,9 @@ def _add_model_calls(
         if loan.deadlines.would_have_passed:
             attempt.error = "its stored replies took longer than a deadline that it sets"
             attempt.status, attempt.output = "environment_error", None
+            attempt.note = (
+                "stored replies were not used, since they took longer than a timeout of the agent's"
+            )
             attempt.was_displaced = attempt.needs_live_replies = True
             return
     if outage := recorder.outage:

@@ -108,7 +108,9 @@ class Workspace(ExitStack):
         require_playable(suite.dataset, suite.file.user, str(suite.path))
         if absent := suite.evaluators.absent_judges:
             unset = some(sorted(set(absent.values())))
-            self.notes.append(f"Without {unset}, these judges are left out: {some(list(absent))}.")
+            self.caveats.append(
+                f"Without {unset}, these judges are left out: {some(list(absent))}."
+            )
         for judge in suite.evaluators.judges.values():
             self.caveats += judge.blind_spots()
         return suite.rules(suite.metrics | suite.evaluators.comparers, suite.dataset)

@@ -9,7 +9,7 @@ from typing import Any, NamedTuple
 
 from msgspec import UNSET
 
-from samecase.content import as_text, each, pick
+from samecase.content import as_text, pick
 from samecase.model import Case, Metric, Trial
 
 Path = tuple[str, ...]
@@ -81,13 +81,13 @@ def _whole_numbers(value: Any) -> Any:
     return int(value) if type(value) is float and value.is_integer() else value
 
 
-def is_copied_from(value: str, source: Any) -> bool:
-    """Whether a field's value is a part of other JSON data, or a list of such parts."""
-    parts = [source]
-    for part in parts:
-        parts += part.values() if type(part) is dict else part if type(part) is list else ()
-    own = json.loads(value) if value != FAILED else UNSET
-    return own in parts or all(item in parts for item in each(own))
+def places_in(source: Any, value: str, path: Path = ()) -> Iterator[Path]:
+    """Where other JSON data has a field's value."""
+    if _as_json(_whole_numbers(source)) == value:
+        yield path
+    elif type(source) in (dict, list):
+        for key, part in source.items() if type(source) is dict else enumerate(source):
+            yield from places_in(part, value, (*path, str(key)))
 
 
 def name_of(path: Path) -> str:

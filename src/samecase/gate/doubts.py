@@ -78,7 +78,10 @@ def unruled_crashes(paired: Paired, rules: Iterable[Rule]) -> Iterator[Doubt]:
         return
     before, after = (sheet.first_pass for sheet in paired.sheets)
     old, new = ([t for t in side if t.status == "task_error"] for side in (before, after))
-    if len(new) * len(before) > len(old) * len(after):
+    if not (before and after):
+        return
+    is_plain = len(new) / len(after) - len(old) / len(before) > _TOLERATED_BASELINE_CRASHES
+    if is_plain or _is_more_often(len(old), len(before), len(new), len(after)):
         yield Doubt(
             "unruled crashes",
             f"the candidate failed in {len(new):,} of {count(len(after), 'trial')} "

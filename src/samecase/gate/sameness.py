@@ -17,8 +17,8 @@ from samecase.compare.fields import (
     Outputs,
     Path,
     expected_fields,
-    is_copied_from,
     name_of,
+    places_in,
     value_at,
 )
 from samecase.compare.readings import BASELINE, SIDES
@@ -167,9 +167,10 @@ class _Case:
         half = (len(before) - 1) // 2
         return len({*before[half:], *after[half:]}) == 1 and before[-1] not in (*old, *new)
 
-    def echoes_the_case(self, value: str) -> bool:
+    def places_of(self, value: str) -> set[Path]:
+        """Where the case itself has a field's value."""
         case = self._evidence.pairs.dataset.cases[self.id]
-        return is_copied_from(value, [case.id, case.script, case.context])
+        return set(places_in([case.id, case.script, case.context], value))
 
     def _note_agreement(self, fresh: Outputs) -> None:
         shifts = {path: self.first.shifts[path] for path in self._paths}
@@ -302,13 +303,15 @@ def _with_only_free_text(cases: Sequence[_Case]) -> list[_Case]:
         for case in cases
         for fields in case.first.sides[BASELINE][:1]
     }
-    values, own_answers = defaultdict(set), set()
+    values = defaultdict(set)
+    origins: dict[Path, set[Path]] = {}  # A choice among the inputs has no one place of origin.
     for case, fields in compared.items():
         for path, value in fields.items():
             values[path].add(value)
-            if path not in own_answers and not case.echoes_the_case(value):
-                own_answers.add(path)
-    telling = {path for path in own_answers if len(values[path]) > 1}
+            if origins.get(path, True):
+                places = case.places_of(value)
+                origins[path] = origins.get(path, places) & places
+    telling = {path for path, own in values.items() if len(own) > 1 and not origins[path]}
     return [case for case in compared if case.free_text and telling.isdisjoint(compared[case])]
 
 

@@ -190,6 +190,10 @@ class Manifest(Struct, kw_only=True, omit_defaults=True):
     tracked: Hashes | None = None
     """The files that git tracked when it began. `None` without git, and in runs of format 1."""
     reads: Reads = msgspec.field(default_factory=Reads)
+    replayed_code: Hashes = {}
+    """The definitions that its replayed tools would have run."""
+    shared_code: Hashes = {}
+    """Those that an evaluator uses too."""
     doubts: list[Doubt] = []
     shares_replies: bool = False
     """Whether its trials could reuse model replies."""

@@ -9,7 +9,7 @@ from collections.abc import Callable, Iterator, Sequence
 from functools import lru_cache, reduce
 from importlib.util import resolve_name
 from pathlib import Path
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 from samecase.errors import UsageError, describe, suggest
 from samecase.model import Reads
@@ -19,6 +19,9 @@ from samecase.project.reads import importing, watcher
 from samecase.project.stand_ins import patched_name
 from samecase.project.state import has_code, imports_by_name, reads_state
 from samecase.project.visit import Visit
+
+if TYPE_CHECKING:
+    from samecase.project.definitions import Definitions
 
 
 def _split(reference: str) -> tuple[str, str]:
@@ -108,6 +111,13 @@ class Project:
             return False
         return reads_state(_split(one)[1], self._sources(one), self._sources(*others))
 
+    def definitions(self, *references: str) -> "Definitions":
+        from samecase.project.definitions import Definitions  # Few suites need it.
+
+        return Definitions(
+            {name: found[1] for name, found in self.imports(*references).items() if found}
+        )
+
     def _sources(self, *references: str) -> list[Path]:
         return [path for _, path in filter(None, self.imports(*references).values())]
 
@@ -165,6 +175,12 @@ class Project:
         theirs = [f for f in frames if f.filename in finder.sources.values()]
         where = f" ({Path(theirs[-1].filename).name}, line {theirs[-1].lineno})" if theirs else ""
         return f"importing the module {name} failed{where}: {describe(error)}"
+
+
+def top_name(reference: str) -> tuple[str, str]:
+    """The module, and the name at its top level that holds the function."""
+    module, name = _split(reference)
+    return module, name.partition(".")[0]
 
 
 def _package(reference: str) -> str:

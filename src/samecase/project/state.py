@@ -10,7 +10,7 @@ _CHANGING = {"append", "appendleft", "extend", "insert", "add", "update", "setde
 
 
 def has_code(path: Path) -> bool:
-    return any(not isinstance(node, ast.Expr) for node in _parsed(path).body)
+    return any(not isinstance(node, ast.Expr) for node in parsed(path).body)
 
 
 def imports_by_name(path: Path) -> bool:
@@ -33,7 +33,7 @@ def reads_state(evaluator: str, its_files: Iterable[Path], tasks_files: Iterable
     )
 
 
-def _parsed(path: Path) -> ast.Module:
+def parsed(path: Path) -> ast.Module:
     try:
         return ast.parse(path.read_bytes())
     except (SyntaxError, ValueError):
@@ -41,7 +41,7 @@ def _parsed(path: Path) -> ast.Module:
 
 
 def _functions(path: Path) -> list[_Function]:
-    return [node for node in ast.walk(_parsed(path)) if isinstance(node, _Function)]
+    return [node for node in ast.walk(parsed(path)) if isinstance(node, _Function)]
 
 
 def _mentions(function: _Function) -> set[str]:

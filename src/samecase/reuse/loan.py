@@ -15,6 +15,7 @@ from samecase.model import Requests, Trace
 from samecase.model.replies import Stock, StoredReply, live_seconds
 from samecase.model.traces import REUSED, SAVED
 from samecase.reuse.deadlines import Deadlines
+from samecase.reuse.order import Order
 from samecase.reuse.requests import identity, is_always_live
 from samecase.threads import carried
 from samecase.tracing import Recorder
@@ -40,6 +41,8 @@ class Loan:
         self._stock, self._borrower = stock, borrower
         self._asked: dict[str, list[traffic.Exchange]] = defaultdict(list)
         self._keys: dict[traffic.Exchange, str] = {}
+        self._lent: dict[traffic.Exchange, StoredReply] = {}
+        self._order = Order()
         self._lock = threading.Lock()
         self.deadlines = Deadlines(context)
         traffic.listen(_listener)
@@ -57,7 +60,8 @@ class Loan:
             key = self._keys[exchange] = digest([self._borrower, request, place])[:_KEY_LENGTH]
         if reply := self._stock.replies.get(key):
             with self._lock:
-                self.deadlines.add(exchange, reply)
+                self._lent[exchange] = self._order.placed(reply)
+                self.deadlines.add(exchange, self._lent[exchange])
             exchange.answer(200, {"content-type": reply.content_type}, reply.chunks)
 
     def give_back(self, recorder: Recorder, trace: Trace) -> Returned:
@@ -67,7 +71,7 @@ class Loan:
         for call in calls:
             key = self._keys[call.exchange]
             if call.exchange.is_answered:
-                reply = reused[call] = self._stock.replies[key]
+                reply = reused[call] = self._lent[call.exchange]
                 call.span.attributes = call.span.attributes | {REUSED: reply.seconds}
                 call.span.first_token, origins[key] = reply.first_token, reply.origin
             elif not call.outage:
@@ -86,7 +90,9 @@ class Loan:
             origins,
             reused=len(reused),
             always_live=len(answered) - len(storable),
-            oldest=min((reply.at for reply in reused.values()), default=None),
+            oldest=min(
+                (self._stock.replies[self._keys[call.exchange]].at for call in reused), default=None
+            ),
         )
         return Returned(requests, new, live_seconds(reused.values()))
 

@@ -338,7 +338,8 @@ class Runner:
             attempt.outages = outages = outages + (
                 not (attempt.was_displaced or attempt.was_limited)
             )
-            is_live |= attempt.needs_live_replies
+            if attempt.needs_live_replies:
+                is_live, budget.calls = True, budget.calls - 1
             if not attempt.was_displaced:
                 if retry == self._settings.retries:
                     return attempt

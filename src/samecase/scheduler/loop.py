@@ -6,11 +6,11 @@ each command, because async clients stay tied to the loop on which they were fir
 
 import asyncio
 import threading
-from collections.abc import Awaitable, Coroutine
+from collections.abc import Awaitable, Coroutine, Iterator
 from concurrent.futures import ThreadPoolExecutor
-from contextvars import Context
+from contextvars import Context, ContextVar
 from time import perf_counter
-from typing import Any, ClassVar
+from typing import Any, ClassVar, NamedTuple
 
 from samecase.scheduler.clock import Clock, current_clock
 from samecase.threads import started_work
@@ -87,3 +87,18 @@ class UserLoop:
         """Gives up on a blocked loop. Should it wake, it stops."""
         self.is_retired = True
         self.loop.call_soon_threadsafe(self.loop.stop)
+
+
+class Timer(NamedTuple):
+    handle: asyncio.TimerHandle
+    callback: object
+    seconds_left: float
+
+
+def pending_timers(variable: ContextVar[Any], value: object) -> Iterator[Timer]:
+    """Those that were set where the variable has that value. asyncio has no public list of them."""
+    users = UserLoop._current
+    loop: Any = asyncio._get_running_loop() or (users and users.loop)
+    for handle in list(getattr(loop, "_scheduled", ())):
+        if not handle.cancelled() and handle._context.get(variable) is value:
+            yield Timer(handle, handle._callback, handle.when() - loop.time())

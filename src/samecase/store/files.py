@@ -14,7 +14,8 @@ from samecase.model.attachments import stored_file
 from samecase.privacy import Secrets
 
 FILES = "files"
-_DRAFT = re.compile(r"\.\d+")
+_NO_RESULT = re.compile(r"\.\d+|.*-(shm|wal)")
+"""A draft of ours, or what SQLite makes even to read a database."""
 _UNTOUCHED = 1_000_000_000
 """The time of change that each is given, so that a task which writes to one is noticed."""
 
@@ -66,7 +67,7 @@ class Files:
         )
         own = {Path(name).name for name in dataset.files}
         unknown = (
-            path for path in beside if path.name not in own and not _DRAFT.fullmatch(path.name)
+            path for path in beside if path.name not in own and not _NO_RESULT.fullmatch(path.name)
         )
         return sorted(path for path in unknown if path.lstat().st_mtime != _UNTOUCHED)
 

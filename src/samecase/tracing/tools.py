@@ -19,13 +19,17 @@ _CALL_IDS = ("gen_ai.tool.call.id", "tool_call.id", "tool.id", "ai.toolCall.id")
 # How the common frameworks word a result that is not the tool's own.
 _FAILURE = re.compile(
     r"(?i:error\b|an error occurred|.*fix the errors and try again)"
-    r"|.{0,120}(Traceback \(most recent|\b[A-Z]\w*(Error|Exception)[(:])",
+    r"|Traceback \(most recent|(.{0,60}: )?[A-Z]\w*(Error|Exception)[(:]"
+    # The messages of Python's commonest exceptions, which a loop may pass on with no name.
+    r"|\S+\(\) (got an unexpected keyword|missing \d+ required|takes \d+ positional)"
+    r"|'\w+' object (has no attribute|is not)|name '\w+' is not defined",
     re.DOTALL,
 )
-# An agent's own loop may word an exception in any way, and a good result may have these words too.
+# An agent's own loop may word an exception in any way, and a good result may start like this too.
 _MAY_BE_A_FAILURE = re.compile(
-    r"\b(fail(ed|ure)|error|exception|could ?n.t|unable to|went wrong|timed out)\b"
-    r"|失[败敗]|[错錯][误誤]|出[错錯]|[异異]常|[无無]法|超[时時]",
+    r"(sorry\W+)?(failed|could ?no?.t|unable to|something went wrong|exception)\b"
+    r"|(the )?(tool|function|call)\b.{0,40}\b(failed|raised|timed out)\b"
+    r"|\w{0,6}(失[败敗]|[错錯][误誤]|出[错錯]|[异異]常|超[时時])|[无無]法|'\w+'\Z",
     re.IGNORECASE,
 )
 _NOT_RUN = re.compile(
@@ -37,7 +41,6 @@ _FINAL_RESULT = re.compile(
     r"Final result processed|Returning structured response|Error: Failed to parse structured"
 )
 _FINAL_NAME = re.compile(r"final_(result|answer)(_\w+)?")
-_OPENING = 60
 _SHORTEST_ID = 6
 _HANDOFF_SPAN = "handoff to "
 _HANDOFF_DESCRIPTION = re.compile(r"Handoff to the (.+?) agent to handle the request")
@@ -190,12 +193,20 @@ def _span_of(one: _Asked, number: int) -> Span:
     )
     if result := one.result:
         span.output, text = result.content, as_text(result.content)
-        has_error = isinstance(result.content, dict) and result.content.get("error")
+        has_error = _says_that_it_failed(result.content)
         if result.is_error or has_error or _FAILURE.match(text) or _NOT_RUN.match(text):
             span.error = text[:2000]
-        elif isinstance(result.content, str) and _MAY_BE_A_FAILURE.search(text[:_OPENING]):
+        elif isinstance(result.content, str) and _MAY_BE_A_FAILURE.match(text):
             span.attributes[MAY_HAVE_FAILED] = True
     return span
+
+
+def _says_that_it_failed(result: object) -> bool:
+    if not isinstance(result, dict):
+        return False
+    has_error = any(result.get(key) for key in ("error", "is_error", "isError"))
+    is_denied = any(result.get(key) is False for key in ("success", "ok"))
+    return has_error or is_denied or result.get("status") == "error"
 
 
 def _role_without_span(one: _Asked, unasked: list[Span], is_traced: bool) -> str | None:

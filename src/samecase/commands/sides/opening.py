@@ -28,6 +28,7 @@ from samecase.commands.sides.reference import (
 from samecase.commands.sides.revising import revise
 from samecase.commands.sides.specs import revive, spec_of
 from samecase.commands.sides.stored import find_manifest
+from samecase.commands.sides.untested import replayed_code, shared_code
 from samecase.commands.workspace import Workspace
 from samecase.compare.conditions import Condition, differing_conditions
 from samecase.datasets import read_results
@@ -79,6 +80,8 @@ def new_side(workspace: Workspace, spec: AgentSpec, dataset: Dataset, selection:
         recording=suite.recording_version,
         harness=suite.harness_version,
         libraries=library_versions(),
+        replayed_code=replayed_code(suite, spec),
+        shared_code=shared_code(suite, spec),
         tracked=suite.tracked(spec.checkout.commit if spec.checkout else None),
     )
     if checkout := spec.checkout:

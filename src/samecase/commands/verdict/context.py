@@ -1,13 +1,15 @@
 """What the ledger and the store say of a candidate, beside its own trials."""
 
+import re
 from collections import defaultdict
 from collections.abc import Iterator, Mapping
+from difflib import get_close_matches
 
 from samecase.commands.contract import unrecorded_data
 from samecase.commands.verdict.unread_params import unread_params
 from samecase.commands.workspace import Workspace
 from samecase.compare.conditions import Condition, changed_files, differing_conditions, unseen_reads
-from samecase.content import digest
+from samecase.content import as_text, digest
 from samecase.errors import count, some
 from samecase.gate import GateContext, Origin, ScopedReview
 from samecase.ledger import Calibration, Ledger, Reviewed, case_terms
@@ -42,6 +44,8 @@ def gate_context(
             *baseline.manifest.doubts,
             *candidate.manifest.doubts,
             *_one_server(baseline.manifest, candidate.manifest),
+            *_untested_edits(baseline.manifest, candidate.manifest),
+            *_misspelt_values(workspace, rules, candidate),
             *unread_params(workspace, check, baseline, candidate),
             *_of_the_contract(workspace, check, candidate),
         ],
@@ -140,6 +144,47 @@ def _one_server(baseline: Manifest, candidate: Manifest) -> Iterator[Doubt]:
             f"{some(files)} changed, and a side from git cannot bring back the server of that "
             "commit. If the server uses these files, check against `approved`",
         )
+
+
+def _untested_edits(baseline: Manifest, candidate: Manifest) -> Iterator[Doubt]:
+    if edited := differing_files(baseline.replayed_code, candidate.replayed_code):
+        yield Doubt(
+            "replayed code",
+            f"{some(edited)} changed, and did not run as part of a tool, since that tool is "
+            "replayed. Test it in another way, or take the tool out of [replay]",
+        )
+    if edited := differing_files(baseline.shared_code, candidate.shared_code):
+        yield Doubt(
+            "shared code",
+            f"{some(edited)} changed, and an evaluator uses it too. So the evaluator would agree "
+            "with a mistake in it. Give the evaluator its own copy",
+        )
+
+
+def _misspelt_values(workspace: Workspace, rules: Mapping[str, Rule], run: Run) -> Iterator[Doubt]:
+    """In a list, one value may match no case, and the rule is still valid."""
+    lists = [
+        (n, k, v) for n, rule in rules.items() for k, v in rule.where.items() if isinstance(v, list)
+    ]
+    for name, key, values in lists if not run.is_file else ():
+        cases = workspace.suite.dataset if run.manifest.selection else run.dataset
+        left_out = [
+            as_text(v)
+            for v, ids in cases.slices(key)
+            if not cases.cases[ids[0]].matches({key: values})
+        ]
+        for value in (as_text(value) for value in values if not cases.matching({key: value})):
+            # `tier1` and `tier2` are alike, and neither is a mistake.
+            alike = [
+                v for v in get_close_matches(value, left_out, cutoff=0.8) if not re.search(r"\d", v)
+            ]
+            said = f"the rule {name} names {key} = {value}, which no case has"
+            if alike:
+                yield Doubt(
+                    f"value {value}", f"{said}. It may mean {alike[0]}. Correct its `where`"
+                )
+            else:
+                workspace.notes.append(f"{said[0].upper()}{said[1:]}.")
 
 
 def _of_the_contract(workspace: Workspace, check: Check, candidate: Run) -> Iterator[Doubt]:
