@@ -22,8 +22,12 @@ def patched_name(libraries: Iterable[str], is_callers: Callable[[str], bool]) ->
             continue
         if name == library and _is_made_up(module):
             return name
-        for path, value in _members(name, module):
-            if type(value) not in _PLAIN and _is_stand_in(value, library, is_callers):
+        variables = getattr(module, "__dict__", {})
+        for path, value in _members(name, variables):
+            is_its_own = type(value) is FunctionType and value.__globals__ is variables
+            if not (is_its_own or type(value) in _PLAIN) and _is_stand_in(
+                value, library, is_callers
+            ):
                 return path
     return None
 
@@ -32,9 +36,9 @@ def _is_made_up(module: object) -> bool:
     return _is_mock(module) or getattr(module, "__spec__", None) is None
 
 
-def _members(name: str, module: object) -> Iterator[tuple[str, object]]:
+def _members(name: str, variables: dict[str, object]) -> Iterator[tuple[str, object]]:
     """It reads no attribute, since a lazy one might import or connect."""
-    for key, value in list(getattr(module, "__dict__", {}).items()):
+    for key, value in list(variables.items()):
         yield f"{name}.{key}", value
         if issubclass(type(value), type) and vars(value).get("__module__") == name:
             yield from ((f"{name}.{key}.{inner}", each) for inner, each in vars(value).items())

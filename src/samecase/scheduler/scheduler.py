@@ -27,7 +27,7 @@ if TYPE_CHECKING:
 
 _TICK = 0.05
 _QUICK_SECONDS = 0.02
-_QUICK_BATCH, _SLOW_BATCH = 16, 4
+_QUICK_BATCH, _SLOW_BATCH = 16, 2
 T = TypeVar("T")
 
 
@@ -54,7 +54,7 @@ class Call:
         self.is_async = is_async
         self.timeout = timeout
         self.context = copy_context() if context is None else context
-        self.clock = Clock()
+        self.clock, self.asked_at = Clock(), perf_counter()
         self.context.run(current_clock.set, self.clock)
         self.value: Any = None
         self.error: BaseException | None = None
@@ -78,7 +78,7 @@ def _batch_with(event: _Outcome | Steps[Any]) -> int:
 
     Saving few at a time costs CPU. Saving many keeps the places of slow calls idle for longer.
     """
-    is_slow = isinstance(event, tuple) and event[0].clock.elapsed > _QUICK_SECONDS
+    is_slow = isinstance(event, tuple) and perf_counter() - event[0].asked_at > _QUICK_SECONDS
     return _SLOW_BATCH if is_slow else _QUICK_BATCH
 
 
@@ -230,6 +230,8 @@ class Scheduler:
             self._displace()
             loop = None
         stalled_for = loop.stalled_for() if loop else 0.0
+        if stalled_for < _TICK and not any(c.clock.is_past(c.timeout) for c in self._running):
+            return
         holder = loop.holder if loop and stalled_for >= _TICK else None
         self.collect()
         for call in list(self._running):
