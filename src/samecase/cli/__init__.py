@@ -5,12 +5,13 @@ from copy import copy
 
 from typer import Typer
 
-from samecase.cli import datasets, evidence, langfuse, people, store
+from samecase.cli import datasets, evidence, langfuse, looking, people, store
 from samecase.cli.commands import app
 from samecase.cli.process import run_program
 
 __all__ = ["main"]
 
+app.registered_commands += looking.app.registered_commands
 app.add_typer(evidence.app)
 app.add_typer(store.app)
 app.add_typer(datasets.app, name="dataset")

@@ -5,27 +5,20 @@ The first pass picks the fields that differ. Only fresh trials decide on them.
 
 import math
 from collections import Counter, defaultdict
-from collections.abc import Iterable, Sequence
-from itertools import chain
+from collections.abc import Sequence
 from statistics import fmean
-from typing import Literal
 
 from samecase.compare.comparers import NO_OUTPUTS
 from samecase.compare.fields import (
-    CRASH,
-    Fields,
-    Outputs,
     Path,
-    expected_fields,
     name_of,
-    places_in,
-    value_at,
 )
-from samecase.compare.readings import BASELINE, SIDES
+from samecase.compare.readings import BASELINE
 from samecase.errors import count, some
 from samecase.gate.evidence import Clause, Evidence, Extent, Finding, Settings, Want
-from samecase.model import Trial, Verdict
-from samecase.stats.flips import Tally, at_least, fisher
+from samecase.gate.sameness_case import FRESH_PAIRS, PAIRS_FOR_ALL, CaseOutputs, Standing
+from samecase.model import Verdict
+from samecase.stats.flips import at_least
 from samecase.stats.power import allowed_losses
 from samecase.stats.samples import shuffled_error, z_for
 
@@ -35,21 +28,16 @@ ADD_A_JUDGE = (
     '[evaluators.better]\nuse = "pairwise"\nmodel = "anthropic:claude-haiku-4-5"\n'
     'rubric = "Which reply helps the user more?"'
 )
-_FRESH_PAIRS = (1, 2, 6, 12)
-_PAIRS_FOR_ALL = 2
-"""Every case that is not plain free text gets these, so tests on all cases together use them."""
 _FALSE_ALARMS, _FALSE_ALARMS_AT_LAST = 0.005, 0.02
 _STEADY_BY_CHANCE = 1 / 16
 """At most, the chance that noise alone repeats the first pass in two fresh pairs."""
-
-Standing = Literal["same", "changed", "noise", "open", "drifted", "crashed", "missing"]
 
 
 def decide_sameness(clause: Clause, evidence: Evidence, settings: Settings) -> Finding:
     runs = evidence.pairs.runs
     if not all(run.has_output(trial) for run in runs for trial in run.first_pass_trials()):
         return Finding(Verdict.INVALID, NO_OUTPUTS, clause.cases)
-    cases = [_Case(id, evidence, settings) for id in clause.cases]
+    cases = [CaseOutputs(id, evidence, settings) for id in clause.cases]
     if not any(any(side) for case in cases for side in case.first.sides):
         return Finding(Verdict.INVALID, f"no output has {evidence.metric.field}", clause.cases)
     wanted = _settle([case for case in cases if case.standing == "open"])
@@ -76,148 +64,19 @@ def decide_sameness(clause: Clause, evidence: Evidence, settings: Settings) -> F
     return _doubt(cases, found, allowed) or _passed(cases, found, changed, allowed)
 
 
-class _Case:
-    def __init__(self, id: str, evidence: Evidence, settings: Settings) -> None:
-        self.id, self._evidence, self._is_stored = id, evidence, settings.has_stored_baseline
-        self.free_text: list[Path] = []
-        self.agreement: tuple[list[float], list[float]] | None = None
-        """For each side's first fresh trials: whether they repeat the baseline's first pass."""
-        self.lean = 0.0
-        """How much more often all those trials gave the baseline's first output than the other."""
-        self.is_steady = False
-        self.changed_by_code: list[Path] = []
-        """Free text that differs although both sides got the same model replies."""
-        self.passing_key: Path | None = None
-        """One of the paths that only a single trial has, if every trial has such a path."""
-        trials = [run.first_pass(id) for run in evidence.pairs.runs]
-        is_whole = all(map(_is_answered, chain(*trials)))
-        before, after = (filter(None, side) if is_whole else () for side in trials)
-        self.first = Outputs.of(before, after, evidence.metric)
-        self._paths = [path for path in self.first.shifts if not self._is_as_expected(path)]
-        self.standing: Standing = "same" if is_whole else "missing"
-        if self._paths:
-            self.standing = "changed" if settings.deterministic else "open"
-        elif all(any(CRASH in fields for fields in side) for side in self.first.sides):
-            self.standing = "crashed"
-
-    def _is_as_expected(self, path: Path) -> bool:
-        """A person has already said that the new value is the right one."""
-        case = self._evidence.pairs.dataset.cases[self.id]
-        expected = expected_fields(case, self._evidence.metric)
-        # A field that is gone was replaced by what the case expects above or below it.
-        related = [p for p in expected if p[: len(path)] == path[: len(p)]]
-        return bool(related) and all(
-            value_at(fields, p) == expected[p] for p in related for fields in self.first.sides[1]
-        )
-
-    def absent(self, pairs: int) -> frozenset[Want]:
-        absent = self._evidence.absent
-        return frozenset().union(*(absent(s, self.id, self._numbers(s, pairs)) for s in SIDES))
-
-    def look(self, pairs: int, level: float) -> None:
-        runs = self._evidence.pairs.runs
-        before, after = (
-            [runs[s].trials[self.id][n] for n in self._numbers(s, pairs)] for s in SIDES
-        )
-        if not all(map(_is_answered, before + after)):
-            self.standing = "missing"
-            return
-        fresh = Outputs.of(before, after, self._evidence.metric)
-        every = Outputs(*([*self.first.sides[s], *fresh.sides[s]] for s in SIDES))
-        self.free_text += filter(every.always_varies, self._paths)
-        if pairs == _FRESH_PAIRS[0]:
-            self.passing_key = every.passing_key
-            first = (list(filter(None, run.first_pass(self.id))) for run in runs)
-            if _share_replies(*first) and _share_replies(before, after):
-                self.changed_by_code = [p for p in self.free_text if every.is_reworded_in_pairs(p)]
-        self._paths = [path for path in self._paths if path not in self.free_text]
-        if pairs == _PAIRS_FOR_ALL and self._paths:
-            self._note_agreement(fresh)
-        tallies = {path: list(self._tallies(fresh, path)) for path in self._paths}
-        if any(fisher(*pair) <= level for own in tallies.values() for pair in own):
-            self.standing = "changed"
-            return
-        if pairs >= _PAIRS_FOR_ALL:
-            self._paths = [
-                path
-                for path, own in tallies.items()
-                if any(more.rate - less.rate >= 0.5 for more, less in own)
-                or self._has_drifted(fresh, path)
-            ]
-        if pairs == _FRESH_PAIRS[-1] or not self._paths:
-            has_drifted = any(self._has_drifted(fresh, path) for path in self._paths)
-            self.standing = "drifted" if has_drifted else "noise"
-
-    def _numbers(self, side: int, pairs: int) -> range:
-        first = self._evidence.pairs.runs[side].repeats(self.id)
-        return range(first, first + pairs)
-
-    def _tallies(self, fresh: Outputs, path: Path) -> Iterable[tuple[Tally, Tally]]:
-        """How often each side gave the old value, and the new. The likelier side comes first."""
-        (before, after), (old, new, _) = fresh.values(path), self.first.shifts[path]
-        yield Tally(before.count(old), len(before)), Tally(after.count(old), len(after))
-        yield Tally(after.count(new), len(after)), Tally(before.count(new), len(before))
-
-    def _has_drifted(self, fresh: Outputs, path: Path) -> bool:
-        """Both sides now agree on one value, which the baseline did not give at first."""
-        (old, new), (before, after) = self.first.values(path), fresh.values(path)
-        if self._is_stored and len({*before, *after}) == 1 and before[0] not in old:
-            return True
-        # A key may be lost between two rounds of reruns, as when a check is resumed.
-        half = (len(before) - 1) // 2
-        return len({*before[half:], *after[half:]}) == 1 and before[-1] not in (*old, *new)
-
-    def places_of(self, value: str) -> set[Path]:
-        """Where the case itself has a field's value."""
-        case = self._evidence.pairs.dataset.cases[self.id]
-        return set(places_in([case.id, case.script, case.context], value))
-
-    def _note_agreement(self, fresh: Outputs) -> None:
-        shifts = {path: self.first.shifts[path] for path in self._paths}
-
-        def gives(fields: Fields, which: Literal["old", "new"]) -> float:
-            return all(value_at(fields, p) == getattr(s, which) for p, s in shifts.items())
-
-        before, after = ([gives(fields, "old") for fields in side] for side in fresh.sides)
-        self.agreement = before, after
-        if self._is_symmetric():
-            self.lean = fmean(gives(f, "old") - gives(f, "new") for f in chain(*fresh.sides))
-        self.is_steady = any(
-            fresh.values(p) == ([s.old] * _PAIRS_FOR_ALL, [s.new] * _PAIRS_FOR_ALL)
-            for p, s in shifts.items()
-        )
-
-    def _is_symmetric(self) -> bool:
-        """Whether noise alone would make either side's first output the unusual one as often."""
-        before, after = self.first.sides
-        case = self._evidence.pairs.dataset.cases[self.id]
-        return len(before) == len(after) and not expected_fields(case, self._evidence.metric)
-
-
-def _is_answered(trial: Trial | None) -> bool:
-    return trial is not None and trial.status != "environment_error"
-
-
-def _share_replies(before: Sequence[Trial], after: Sequence[Trial]) -> bool:
-    return len(before) == len(after) and all(
-        old.requests.origins == new.requests.origins and old.requests.reused + new.requests.reused
-        for old, new in zip(before, after, strict=True)
-    )
-
-
-def _settle(cases: Sequence[_Case]) -> frozenset[Want]:
+def _settle(cases: Sequence[CaseOutputs]) -> frozenset[Want]:
     """Gives the trials that the next look needs, if some case is still open."""
     chances = 0
-    for pairs in _FRESH_PAIRS:
+    for pairs in FRESH_PAIRS:
         open = [case for case in cases if case.standing == "open"]
         if wanted := frozenset().union(*(case.absent(pairs) for case in open)):
             return wanted
-        if pairs > _PAIRS_FOR_ALL:
+        if pairs > PAIRS_FOR_ALL:
             chances = chances or len(open)
-        level = _FALSE_ALARMS_AT_LAST if pairs == _FRESH_PAIRS[-1] else _FALSE_ALARMS
+        level = _FALSE_ALARMS_AT_LAST if pairs == FRESH_PAIRS[-1] else _FALSE_ALARMS
         for case in open:
             case.look(pairs, level / max(1, chances))
-        steady = [case for case in open if case.is_steady] if pairs == _PAIRS_FOR_ALL else []
+        steady = [case for case in open if case.is_steady] if pairs == PAIRS_FOR_ALL else []
         # So many cannot be chance, and proving each one would only cost more.
         if at_least(len(steady), len(open), _STEADY_BY_CHANCE) <= _FALSE_ALARMS / 50:
             for case in steady:
@@ -235,7 +94,7 @@ def _allowed(clause: Clause) -> int:
 
 
 def _doubt(
-    cases: Sequence[_Case], found: dict[Standing, list[str]], allowed: int
+    cases: Sequence[CaseOutputs], found: dict[Standing, list[str]], allowed: int
 ) -> Finding | None:
     """Why there is no pass, although few enough outputs changed for good."""
     spare = allowed - len(found["changed"])
@@ -275,7 +134,7 @@ def _doubt(
     return None
 
 
-def _varying_more(noisy: Sequence[_Case], spare: int) -> Finding | None:
+def _varying_more(noisy: Sequence[CaseOutputs], spare: int) -> Finding | None:
     """No single case shows a change that is spread thinly over many."""
     tested = [(case, *case.agreement) for case in noisy if case.agreement]
     gaps = {case.id: fmean(before) - fmean(after) + case.lean for case, before, after in tested}
@@ -294,7 +153,7 @@ def _varying_more(noisy: Sequence[_Case], spare: int) -> Finding | None:
     return Finding(Verdict.BLOCK, reason, ids, extent=Extent(gap, 3 * error), kind="varies")
 
 
-def _with_only_free_text(cases: Sequence[_Case]) -> list[_Case]:
+def _with_only_free_text(cases: Sequence[CaseOutputs]) -> list[CaseOutputs]:
     """A field says nothing about the answers if it never varies, or only repeats the case."""
     if not any(case.free_text for case in cases):
         return []
@@ -316,7 +175,7 @@ def _with_only_free_text(cases: Sequence[_Case]) -> list[_Case]:
 
 
 def _passed(
-    cases: Sequence[_Case], found: dict[Standing, list[str]], reason: str, allowed: int
+    cases: Sequence[CaseOutputs], found: dict[Standing, list[str]], reason: str, allowed: int
 ) -> Finding:
     if noisy := sum(case.standing == "noise" and bool(case.agreement) for case in cases):
         reason += f"; {noisy:,} vary on both sides"

@@ -9,13 +9,13 @@ from rich.console import RenderableType
 from rich.text import Text
 
 from samecase.compare.comparison import Comparison, Difference
-from samecase.compare.departure import Departure, differing_parts
 from samecase.compare.queue import Pending
 from samecase.compare.summary import metric_of
 from samecase.content import as_text
 from samecase.errors import count, some
 from samecase.gate import CUT_SHORT, Decision, Flip, RuleResult, slice_name
 from samecase.model import MEASURES, Metric, Verdict
+from samecase.report.departures import render_departures
 from samecase.report.ledger import render_amendments
 from samecase.report.outputs import render_outputs
 from samecase.report.runs import render_failures, work_done
@@ -28,7 +28,6 @@ ANSWERS = {
     Verdict.INVALID: "Do not ship yet: the check could not be completed.",
 }
 _MOST_SLICES = 60
-_MOST_CASES, _MOST_ALIKE = 5, 2
 _MOST_FLIPS = 8
 _MOST_DIFF_LINES = 30
 _NOT_NEEDED = "The verdict was clear without proof for each of these, so they got no more trials."
@@ -42,7 +41,7 @@ def render(result: Comparison, where: Sequence[str] = ()) -> Iterator[Renderable
         if result.amendments:
             yield section("The cases or rules have changed", render_amendments(result.amendments))
         if result.departures:
-            yield section("Why", *_departures(result))
+            yield section("Why", *render_departures(result))
     else:
         before, after = result.baseline, result.candidate
         names = f"{before.variant} ({before.run}) against {after.variant} ({after.run})"
@@ -205,57 +204,6 @@ def _other_rules(decision: Decision) -> Iterator[tuple[Text, Text]]:
         if quiet and not any(r.is_blind for r in decision.rules if r.rule == quiet[0].rule):
             slices = f"it holds for {count(len(quiet), 'value')} of {next(iter(quiet[0].slice))}"
             yield text("pass", STYLES["pass"]), text(quiet[0].rule, "bold") + text(f": {slices}")
-
-
-def _departures(decision: Decision) -> Iterator[RenderableType]:
-    shown: list[Departure] = []
-    for departure in decision.departures:
-        alike = [
-            other for other in shown if describe_departure(other) == describe_departure(departure)
-        ]
-        if len(shown) < _MOST_CASES and len(alike) < _MOST_ALIKE:
-            shown.append(departure)
-    for departure in shown:
-        yield text(departure.case, "bold") + text(f": {describe_departure(departure)}")
-        before, after = differing_parts(departure.baseline, departure.candidate)
-        rows = [
-            *([("  input", brief(departure.input, 130))] if departure.input else []),
-            ("  baseline", brief("nothing" if before is None else before, 190)),
-            ("  candidate", brief("nothing" if after is None else after, 190)),
-        ]
-        reasons = {departure.metric: departure.reason, **departure.other_reasons}
-        rows += [("  failed", brief(f"{n}: {why or 'worse'}", 300)) for n, why in reasons.items()]
-        yield fields(rows)
-    if rest := [departure.case for departure in decision.departures if departure not in shown]:
-        yield text(f"Also: {some(rest, 10)}", "dim")
-
-
-def describe_departure(departure: Departure) -> str:
-    step = departure.step
-    said = {
-        "route": f"the agent took another route at {step}",
-        "tool": _other_step(departure),
-        "argument": f"{step} got other arguments",
-        "tool result": f"{step} gave another result for the same arguments, so the cause is in the "
-        "tool or in its data",
-        "retrieved data": f"{step} found other documents for the same query, so the cause is in "
-        "the search or in its data",
-        "model reply": f"the model answered differently at {step}",
-        "crash": "the task failed",
-        "output": "the output is different",
-        "final state": "the final state is different",
-        "score": "the same output got another score, so the cause is in the evaluator",
-    }[departure.kind]
-    return f"in turn {departure.turn}, {said}" if departure.turn else said
-
-
-def _other_step(departure: Departure) -> str:
-    before, after = departure.baseline, departure.candidate
-    if after is None:
-        return f"the agent ended without calling {before}"
-    if before is None:
-        return f"the agent went on to call {after}"
-    return f"the agent's next step was {after}, and not {before}"
 
 
 def figures(row: Difference, metric: Metric) -> list[str]:

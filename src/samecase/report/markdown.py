@@ -11,13 +11,13 @@ from samecase.model import Verdict
 from samecase.report import outputs
 from samecase.report.comparisons import (
     ANSWERS,
-    describe_departure,
     figures,
     gaps,
     headline,
     rule_name,
     what_to_do,
 )
+from samecase.report.departures import describe_departure
 from samecase.report.ledger import amendment_lines, why
 from samecase.report.text import printable
 

@@ -38,4 +38,4 @@ class Deadlines:
     def would_have_passed(self) -> bool:
         """Whether one might have, had the replies taken as long as when they were live."""
         shortest_wait = min(self._waits, default=math.inf)
-        return self._is_past_one or live_seconds(self._lent_on_threads) > shortest_wait
+        return self._is_past_one or live_seconds(self._lent_on_threads) > max(0, shortest_wait)

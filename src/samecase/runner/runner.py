@@ -307,7 +307,8 @@ class Runner:
     def _attempt(self, job: Job, beside: Trial | None, traces: list[Trace]) -> Steps[Attempt]:
         side, agent, case = job.side, job.side.agent, job.side.run.dataset.cases[job.case_id]
         assert agent
-        retry, budget, crash, outages, is_live = 0, self.budget, None, 0, False
+        budget, crash, is_live = self.budget, None, False
+        retry = outages = 0
         while True:
             budget.calls += 1
             turn = yield from self._throttle.take_turn(agent)
@@ -332,14 +333,15 @@ class Runner:
             if note := attempt.note or attempt.trace.unseen.get("model_calls"):
                 self._remarks[note] += 1
             traces.append(attempt.trace)
+            is_over = attempt.status != "environment_error" or attempt.left_the_recording
+            if not (is_over or attempt.was_displaced or attempt.was_limited):
+                outages += 1
             attempt.outages = outages
-            if attempt.status != "environment_error" or attempt.left_the_recording:
+            if is_over:
                 return attempt
-            attempt.outages = outages = outages + (
-                not (attempt.was_displaced or attempt.was_limited)
-            )
             if attempt.needs_live_replies:
-                is_live, budget.calls = True, budget.calls - 1
+                is_live = True
+                budget.calls -= 1  # It was our doing, and must not use up max_calls.
             if not attempt.was_displaced:
                 if retry == self._settings.retries:
                     return attempt

@@ -1,19 +1,15 @@
 """What the ledger and the store say of a candidate, beside its own trials."""
 
-import re
 from collections import defaultdict
 from collections.abc import Iterator, Mapping
-from difflib import get_close_matches
 
-from samecase.commands.contract import unrecorded_data
-from samecase.commands.verdict.unread_params import unread_params
+from samecase.commands.verdict.doubts import doubts
 from samecase.commands.workspace import Workspace
-from samecase.compare.conditions import Condition, changed_files, differing_conditions, unseen_reads
-from samecase.content import as_text, digest
-from samecase.errors import count, some
+from samecase.compare.conditions import Condition, differing_conditions, unseen_reads
+from samecase.errors import some
 from samecase.gate import GateContext, Origin, ScopedReview
 from samecase.ledger import Calibration, Ledger, Reviewed, case_terms
-from samecase.model import Check, Doubt, Manifest, Metric, Rule, Run
+from samecase.model import Check, Manifest, Metric, Rule, Run
 from samecase.model.files import differing_files
 from samecase.store import Store
 
@@ -39,16 +35,7 @@ def gate_context(
         ),
         reviews=list(_reviews(workspace.suite.ledger, candidate)),
         breaches=_breaches(workspace.store, check, candidate, rules),
-        doubts=[
-            *check.doubts,
-            *baseline.manifest.doubts,
-            *candidate.manifest.doubts,
-            *_one_server(baseline.manifest, candidate.manifest),
-            *_untested_edits(baseline.manifest, candidate.manifest),
-            *_misspelt_values(workspace, rules, candidate),
-            *unread_params(workspace, check, baseline, candidate),
-            *_of_the_contract(workspace, check, candidate),
-        ],
+        doubts=list(doubts(workspace, check, runs, rules)),
     )
 
 
@@ -132,80 +119,3 @@ def _breaches(
                 if has_failed and trial.status != "task_error" and case == then[trial.case_id]:
                     found[metric.name].setdefault(trial.case_id, run.id)
     return found
-
-
-def _one_server(baseline: Manifest, candidate: Manifest) -> Iterator[Doubt]:
-    """A checkout brings back no server, so an edit to the server's files reaches both sides."""
-    is_sent_to_a_server = baseline.is_checkout and baseline.variant.is_endpoint
-    if is_sent_to_a_server and (files := changed_files(baseline, candidate)):
-        hashes = [(candidate.tracked or {}).get(name) for name in files]
-        yield Doubt(
-            f"server {digest([files, hashes])[:12]}",
-            f"{some(files)} changed, and a side from git cannot bring back the server of that "
-            "commit. If the server uses these files, check against `approved`",
-        )
-
-
-def _untested_edits(baseline: Manifest, candidate: Manifest) -> Iterator[Doubt]:
-    if edited := differing_files(baseline.replayed_code, candidate.replayed_code):
-        yield Doubt(
-            "replayed code",
-            f"{some(edited)} changed, and did not run as part of a tool, since that tool is "
-            "replayed. Test it in another way, or take the tool out of [replay]",
-        )
-    if edited := differing_files(baseline.shared_code, candidate.shared_code):
-        yield Doubt(
-            "shared code",
-            f"{some(edited)} changed, and an evaluator uses it too. So the evaluator would agree "
-            "with a mistake in it. Give the evaluator its own copy",
-        )
-
-
-def _misspelt_values(workspace: Workspace, rules: Mapping[str, Rule], run: Run) -> Iterator[Doubt]:
-    """In a list, one value may match no case, and the rule is still valid."""
-    lists = [
-        (n, k, v) for n, rule in rules.items() for k, v in rule.where.items() if isinstance(v, list)
-    ]
-    for name, key, values in lists if not run.is_file else ():
-        cases = workspace.suite.dataset if run.manifest.selection else run.dataset
-        left_out = [
-            as_text(v)
-            for v, ids in cases.slices(key)
-            if not cases.cases[ids[0]].matches({key: values})
-        ]
-        for value in (as_text(value) for value in values if not cases.matching({key: value})):
-            # `tier1` and `tier2` are alike, and neither is a mistake.
-            alike = [
-                v for v in get_close_matches(value, left_out, cutoff=0.8) if not re.search(r"\d", v)
-            ]
-            said = f"the rule {name} names {key} = {value}, which no case has"
-            if alike:
-                yield Doubt(
-                    f"value {value}", f"{said}. It may mean {alike[0]}. Correct its `where`"
-                )
-            else:
-                workspace.notes.append(f"{said[0].upper()}{said[1:]}.")
-
-
-def _of_the_contract(workspace: Workspace, check: Check, candidate: Run) -> Iterator[Doubt]:
-    if check.locked:
-        recorded = workspace.suite.ledger.contract().get("settings:run", {}).get("repeats", 1)
-        if (repeats := min(map(candidate.repeats, candidate.dataset.cases))) < recorded:
-            yield Doubt(
-                f"repeats {repeats}",
-                f"each case ran {count(repeats, 'time')}, and the recorded contract asks for "
-                f"{recorded}. Run the check with {recorded} repeats",
-            )
-        unrecorded, edited = unrecorded_data(workspace, candidate.manifest)
-        step = '`samecase record --reason "…"`'
-        if edited:
-            hashes = digest([candidate.manifest.reads.evaluators[name] for name in edited])
-            yield Doubt(
-                f"evaluator data {hashes[:12]}",
-                f"an evaluator reads {some(edited)}, which changed after the contract was "
-                f"recorded. Undo that, or say why with {step}",
-            )
-        elif unrecorded:
-            workspace.notes.append(
-                f"An evaluator reads {some(unrecorded)}. To add that to the contract, run {step}."
-            )

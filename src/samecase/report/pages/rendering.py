@@ -18,6 +18,7 @@ from samecase.model.attachments import IMAGES
 from samecase.model.traces import REUSED
 from samecase.privacy import Secrets
 from samecase.report import comparisons, ledger, outputs, sweeps
+from samecase.report.departures import describe_departure
 from samecase.report.pages import graphs, marks, plots, trees
 from samecase.report.text import printable
 
@@ -79,7 +80,7 @@ def _environment() -> Environment:
     helpers: list[Callable[..., Any]] = [url, images, metric_of, kind_of, slice_name]
     helpers += [differing_parts, marks.differing_fields, marks.excerpt, marks.messages_in]
     helpers += [trees.steps, trees.exchanges]
-    helpers += [comparisons.headline, comparisons.rule_name, comparisons.describe_departure]
+    helpers += [comparisons.headline, comparisons.rule_name, describe_departure]
     helpers += [ledger.amendment_lines, ledger.why, graphs.graph, plots.intervals, plots.trend]
     helpers += [plots.trade_off, plots.confusions, plots.frontier]
     environment.globals |= {helper.__name__: helper for helper in helpers}
