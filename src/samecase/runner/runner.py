@@ -305,7 +305,7 @@ class Runner:
                 self._library.take_in(job.case_id, job.number, each)
 
     def _attempt(self, job: Job, beside: Trial | None, traces: list[Trace]) -> Steps[Attempt]:
-        side, agent, case = job.side, job.side.agent, job.side.run.dataset.cases[job.case_id]
+        agent, case = job.side.agent, job.side.run.dataset.cases[job.case_id]
         assert agent
         budget, crash, is_live = self.budget, None, False
         retry = outages = 0
@@ -324,14 +324,7 @@ class Runner:
                 used.append(attempt.user_trace)
             self._throttle.end_turn(turn, used, at_least=1, was_limited=attempt.was_limited)
             crash = attempt.crash = attempt.crash or crash
-            if attempt.secrets:
-                self._store.secrets.share(attempt.secrets)
-            if attempt.returned:
-                self._take_in(job, attempt.returned)
-            if attempt.reads:
-                self._reads.add(side.run.manifest, attempt.reads)
-            if note := attempt.note or attempt.trace.unseen.get("model_calls"):
-                self._remarks[note] += 1
+            self._learn_from(job, attempt)
             traces.append(attempt.trace)
             is_over = attempt.status != "environment_error" or attempt.left_the_recording
             if not (is_over or attempt.was_displaced or attempt.was_limited):
@@ -349,6 +342,17 @@ class Runner:
                 retry += 1
             if budget.refusal(needs_call=True, in_flight=0):
                 return attempt
+
+    def _learn_from(self, job: Job, attempt: Attempt) -> None:
+        """What it brings beside its outcome: secrets, replies, files that it read, remarks."""
+        if attempt.secrets:
+            self._store.secrets.share(attempt.secrets)
+        if attempt.returned:
+            self._take_in(job, attempt.returned)
+        if attempt.reads:
+            self._reads.add(job.side.run.manifest, attempt.reads)
+        if note := attempt.note or attempt.trace.unseen.get("model_calls"):
+            self._remarks[note] += 1
 
     def _watch_judge(self, name: str, error: str | None) -> None:
         self._stop(self._outages.after_score(name, error))
