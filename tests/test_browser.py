@@ -265,20 +265,21 @@ def test_a_review_is_decided_from_the_keyboard(visit, project):
 def test_a_reviewer_keeps_their_name_and_their_place(visit, project):
     agent = "def answer(input, params): return input if params['side'] == 'old' else -1"
     rule = '[rules.holds]\nmetric = "correct"\nrequire = "no_regression"\non_fail = "review"'
-    project.make(agent, echo_cases(4), f"[run]\ndeterministic = true\n{rule}").check()
+    cases = [case | {"id": f"order-{n}"} for n, case in enumerate(echo_cases(4))]
+    project.make(agent, cases, f"[run]\ndeterministic = true\n{rule}").check()
     page = visit(project, "/review")
     page.get_by_label("Name").first.fill("美")
     page.keyboard.press("Tab")
     page.goto("/review")
-    card = page.locator("[data-item]", has_text="c2")
+    card = page.locator("[data-item]", has_text="order-2")
     expect(card.get_by_label("Name")).to_have_value("美")
 
     card.get_by_label("Reason").fill("Fine")
     page.keyboard.press("Enter")
     expect(card.get_by_role("button", name="Approve")).to_be_focused()
     press(page, "Enter")
-    expect(page.locator(".confirmation")).to_contain_text("美 approved holds on c2")
-    expect(page.locator("[data-item]", has_text="c3")).to_be_focused()
+    expect(page.locator(".confirmation")).to_contain_text("美 approved holds on order-2")
+    expect(page.locator("[data-item]", has_text="order-3")).to_be_focused()
 
 
 def test_outputs_are_labelled_blind_from_the_keyboard(visit, project, provider):

@@ -145,11 +145,14 @@ def test_a_terminal_gets_a_progress_bar(project):
     [
         (["--help"], {"pydantic", "rich", "opentelemetry", "msgspec"}),
         (["run"], {"numpy", "scipy", "genai_prices", "packaging", "httpx"}),
+        (["run"], {"opentelemetry.sdk", "rich.progress", "samecase.evaluators.numerals"}),
     ],
 )
 def test_heavy_imports_stay_off_the_quick_paths(project, arguments, unneeded):
     project.make()
-    lines = project.cli(*arguments, env={"PYTHONPROFILEIMPORTTIME": "1"}).err.splitlines()
+    # An installed plugin of pydantic's, such as Logfire's, imports what it likes.
+    env = {"PYTHONPROFILEIMPORTTIME": "1", "PYDANTIC_DISABLE_PLUGINS": "1"}
+    lines = project.cli(*arguments, env=env).err.splitlines()
     imported = {line.rpartition("|")[2].strip() for line in lines}
     assert "typer" in imported
     assert not imported & unneeded
@@ -161,15 +164,6 @@ def test_a_reader_that_stops_early_does_not_turn_a_pass_into_a_block(project):
         process.stdout.close()
         process.stderr.read()
     assert process.returncode == 0
-
-
-def test_a_run_loads_only_what_its_suite_uses(project):
-    slow = ["opentelemetry.sdk", "numpy", "httpx", "samecase.evaluators.numerals", "rich.progress"]
-    checks = (
-        f"import sys\ndef loaded(): return [name for name in {slow} if name in sys.modules] == []"
-    )
-    project.make(tables='[evaluators.light]\nuse = "checks:loaded"', checks=checks)
-    assert project.cli("run", "--json").json["metrics"]["light"]["mean"] == 1
 
 
 @pytest.mark.parametrize(
