@@ -24,7 +24,7 @@ def sheets(path: Path) -> Iterator[tuple[str, list[list[str]]]]:
         _require_small(data, path)
         book = CalamineWorkbook.from_filelike(_with_errors_as_text(data))
         for name in book.sheet_names:
-            yield name, _rows(book.get_sheet_by_name(name))
+            yield name, _rows(book.get_sheet_by_name(name, load_merged_cells=True))
     except (CalamineError, zipfile.BadZipFile, zlib.error) as error:
         raise UsageError(
             f"{path}: this is not an xlsx workbook ({error}). Save it again, with no password."
