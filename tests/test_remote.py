@@ -3,6 +3,7 @@
 import json
 import signal
 import socket
+import subprocess
 import sys
 import time
 from pathlib import Path
@@ -236,6 +237,23 @@ print(0) if {end == "exit"} else time.sleep(300)
         process.communicate(timeout=60)
     assert process.returncode == (0 if isinstance(end, str) else 130)
     wait_until(lambda: not any(map(is_alive, project.read("pids").split())), 10)
+
+
+@pytest.mark.skipif(sys.platform == "win32", reason="it has no SIGKILL")
+def test_a_command_is_ended_when_the_interrupt_comes_as_it_starts(project, monkeypatch):
+    start, started = subprocess.Popen.__init__, []
+
+    def start_and_interrupt(process, arguments, **options):
+        start(process, arguments, **options)
+        if "program.py" in arguments:
+            started.append(process)
+            signal.raise_signal(signal.SIGINT)
+
+    suite = command(project, "import time; time.sleep(30)", cases=1)
+    monkeypatch.setattr(subprocess.Popen, "__init__", start_and_interrupt)
+    with pytest.raises(KeyboardInterrupt):
+        suite.run()
+    assert [process.wait(10) for process in started] == [-signal.SIGKILL]
 
 
 def test_a_commits_command_runs_that_commits_script(project):

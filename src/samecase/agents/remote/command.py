@@ -2,19 +2,17 @@
 
 import os
 import shutil
-import signal
-import sys
 import threading
 from collections.abc import Callable, Mapping
-from contextlib import suppress
 from pathlib import Path
-from subprocess import PIPE, Popen
+from subprocess import PIPE
 from tempfile import TemporaryFile
 from time import time_ns
 from typing import Any
 
 import msgspec
 
+from samecase.agents.process_group import ProcessGroup
 from samecase.agents.remote import template
 from samecase.agents.remote.exchange import (
     LONGEST_REPLY,
@@ -63,26 +61,23 @@ class Command:
         with TemporaryFile() as body:
             body.write(msgspec.json.encode(template.fill(question.body, values)) + b"\n")
             body.seek(0)
-            process = Popen(
+            group = ProcessGroup(
                 [self._program, *(template.fill_text(a, values) for a in self._arguments)],
+                question.cleanup,
                 stdin=body,
                 stdout=PIPE,
                 stderr=PIPE,
                 cwd=self._folder,
                 env=environment,
-                start_new_session=True,
             )
-        running = _Running(process)
-        question.cleanup.callback(running.end)
-        return running.reply
+        return _Running(group).reply
 
 
 class _Running:
-    def __init__(self, process: "Popen[bytes]") -> None:
-        self._process = process
+    def __init__(self, group: ProcessGroup) -> None:
+        self._group, self._process = group, group.process
         self._output: Chunks = []
         self._size, self._last_words = 0, b""
-        self._has_ended = False
 
     def reply(self) -> Chunks:
         reads = (self._read_output, self._read_errors)
@@ -90,7 +85,7 @@ class _Running:
         for reader in readers:
             reader.start()
         code = self._process.wait()
-        self.end()  # A child that it left behind would hold the pipes open.
+        self._group.end()  # A child that it left behind would hold the pipes open.
         for reader in readers:
             reader.join()
         if self._size > LONGEST_REPLY:
@@ -101,16 +96,6 @@ class _Running:
             raise kind(f"it ended with {how}{ending(self._last_words)}")
         return self._output
 
-    def end(self) -> None:
-        """Ends it with all that it started."""
-        if not self._has_ended:
-            with suppress(ProcessLookupError, PermissionError):
-                if sys.platform == "win32":
-                    self._process.kill()
-                else:
-                    os.killpg(self._process.pid, signal.SIGKILL)
-            self._has_ended = True
-
     def _read_output(self) -> None:
         assert self._process.stdout
         with self._process.stdout as pipe:
@@ -118,7 +103,7 @@ class _Running:
                 self._output.append((time_ns(), chunk))
                 self._size += len(chunk)
                 if self._size > LONGEST_REPLY:
-                    return self.end()
+                    return self._group.end()
         return None
 
     def _read_errors(self) -> None:

@@ -4,16 +4,16 @@ import json
 import os
 import shlex
 import shutil
-import signal
 import subprocess
 import sys
 import time
 from collections.abc import Iterator, Mapping, Sequence
-from contextlib import contextmanager, suppress
+from contextlib import ExitStack, contextmanager, suppress
 from importlib.metadata import distributions
 from pathlib import Path
 from tempfile import TemporaryFile, mkdtemp
 
+from samecase.agents.process_group import ProcessGroup
 from samecase.agents.remote.exchange import ending
 from samecase.content import digest
 from samecase.errors import UsageError
@@ -111,16 +111,16 @@ def _run(
     command: Sequence[str], cwd: Path, variables: Mapping[str, str], timeout: float | None
 ) -> None:
     shown = f"its libraries were not installed. `{shlex.join(command)}`"
-    with TemporaryFile() as output:
+    with TemporaryFile() as output, ExitStack() as cleanup:
         try:
-            process = subprocess.Popen(
+            group = ProcessGroup(
                 command,
+                cleanup,
                 cwd=cwd,
                 env=variables,
                 stdin=subprocess.DEVNULL,
                 stdout=output,
                 stderr=output,
-                start_new_session=True,
             )
         except OSError as error:
             raise UsageError(
@@ -128,25 +128,16 @@ def _run(
                 'argument its own item: command = ["uv", "sync", "--frozen"].'
             ) from None
         try:
-            if not (code := process.wait(timeout)):
+            if not (code := group.process.wait(timeout)):
                 return
             problem = f"ended with exit code {code}. Check install.command. Its last words"
         except subprocess.TimeoutExpired:
             problem = f"did not end within {timeout:g} s. Raise install.timeout. Its last words"
         finally:
-            _end(process)
+            group.end()
+            group.process.wait()
         output.seek(0)
         raise UsageError(f"{shown} {problem}{ending(output.read()) or ': none.'}")
-
-
-def _end(process: "subprocess.Popen[bytes]") -> None:
-    """With all that it started."""
-    with suppress(ProcessLookupError, PermissionError):
-        if sys.platform == "win32":
-            process.kill()
-        else:
-            os.killpg(process.pid, signal.SIGKILL)
-    process.wait()
 
 
 def _holds_code(environment: Environment, tree: Path) -> bool:
