@@ -116,7 +116,7 @@ def rule_result(outcomes: Sequence[Outcome]) -> RuleResult:
     is_quiet = first.verdict is Verdict.PASS and not (first.warning or first.reviews)
     reasons = dict.fromkeys(outcome.reason for outcome in ([first] if is_quiet else outcomes))
     cases = dict.fromkeys(id for outcome in outcomes for id in outcome.cases)
-    awaited = {id for o in outcomes for id in o.cases if id not in o.approved_cases}
+    awaited = {case for o in outcomes for case in o.cases if case not in o.approved_cases}
     reviews = {id(review): review for outcome in outcomes for review in outcome.reviews}
     return RuleResult(
         rule=first.clause.name,
@@ -136,5 +136,5 @@ def rule_result(outcomes: Sequence[Outcome]) -> RuleResult:
         is_blind=any(outcome.kind in ("blind", "failed part") for outcome in outcomes),
         rejected=all(outcome.rejected for outcome in outcomes),
         advice=next((outcome.advice for outcome in outcomes if outcome.advice), None),
-        approved_cases=[id for id in cases if id not in awaited],
+        approved_cases=[case for case in cases if case not in awaited],
     )
