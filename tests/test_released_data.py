@@ -1,41 +1,37 @@
-"""What release 0.1.0 wrote still opens, and still means the same. See released/README.md."""
+"""What each release wrote still opens, and still means the same. See released/README.md."""
 
 import json
-import shutil
 import zipfile
-from pathlib import Path
 
 import pytest
 from pytest import approx
-from support.project import Project
+from released.model import Model
+from released.releases import DESK, RELEASES, SHOP
 
 import samecase
 
-RELEASED = Path(__file__).parent / "released"
-OUTPUTS = json.loads((RELEASED / "outputs.json").read_text(encoding="utf-8"))
 RESUMED = ["resume interrupted", "resume stopped"]
+COMMANDS = [(r, name) for r in RELEASES for name in r.outputs if name not in RESUMED]
+SHARED_VERDICTS = {"candidate": "pass", "broken": "block", "rejected": "block"}
 VERDICTS = {
-    "candidate": "pass",
-    "broken": "block",
-    "loud": "pass",
-    "rejected": "block",
-    "excused": "pass",
+    SHOP: SHARED_VERDICTS | {"loud": "pass", "excused": "pass"},
+    DESK: SHARED_VERDICTS | {"moved": "pass", "kept": "pass"},
 }
 # samecase's own sentences, which may be reworded.
-PROSE = {"conditions", "detail", "notes", "reason", "stopped", "summary"}
+PROSE = {
+    *("advice", "catches", "caveats", "certainty", "conditions", "description", "detail"),
+    *("notes", "reach", "reason", "stopped", "summary"),
+}
+
+every_release = pytest.mark.parametrize("release", RELEASES, ids=str)
 
 
-@pytest.fixture
-def clone(tmp_path):
-    """The committed files, with no store."""
-    return Project(shutil.copytree(RELEASED / "project", tmp_path / "shop"))
-
-
-@pytest.fixture
-def shop(clone):
-    (clone.folder / ".samecase").mkdir()
-    shutil.copy(RELEASED / "store.sqlite", clone.folder / ".samecase")
-    return clone
+@pytest.fixture(autouse=True)
+def model(monkeypatch):
+    with Model() as server:
+        for name, value in server.environment.items():
+            monkeypatch.setenv(name, value)
+        yield server
 
 
 def assert_holds(now, released, path="", prose=PROSE):
@@ -70,55 +66,60 @@ def read_bundle(file):
     }
 
 
-def assert_exports_all_that_was_released(project):
+def assert_exports_all_that_was_released(project, release):
     project.suite.export(project.folder / "again.zip")
-    now, released = read_bundle(project.folder / "again.zip"), read_bundle(RELEASED / "bundle.zip")
+    now, released = read_bundle(project.folder / "again.zip"), read_bundle(release.bundle)
     for bundle in (now, released):
         bundle["verdicts.jsonl"].sort(key=lambda verdict: verdict["candidate"]["run"])
     assert_holds(now.get("verdicts.jsonl"), released.pop("verdicts.jsonl"), "verdicts")
     assert_holds(now, released, prose=())
 
 
-def runs_of(variant):
-    return OUTPUTS[f"gate {variant}"]["arguments"][1:]
-
-
-@pytest.mark.parametrize("name", [name for name in OUTPUTS if name not in RESUMED])
-def test_a_command_gives_the_released_exit_code_and_json(shop, name):
-    released = OUTPUTS[name]
-    done = shop.cli(*released["arguments"], "--json")
+@pytest.mark.parametrize(("release", "name"), COMMANDS, ids=str)
+def test_a_command_gives_the_released_exit_code_and_json(release, name, tmp_path, model):
+    released = release.outputs[name]
+    done = release.with_store(tmp_path).cli(*released["arguments"], "--json")
     assert done.code == released["code"], done.err
     assert_holds(done.json, released["json"])
+    assert not model.requests
 
 
-def test_the_store_keeps_every_run_trial_trace_and_verdict(shop):
-    assert_exports_all_that_was_released(shop)
+@every_release
+def test_the_store_keeps_every_run_trial_trace_and_verdict(release, tmp_path):
+    assert_exports_all_that_was_released(release.with_store(tmp_path), release)
 
 
-def test_the_bundle_imports_whole_and_gives_the_same_verdicts(project):
-    done = project.cli("import", RELEASED / "bundle.zip")
+@every_release
+def test_the_bundle_imports_whole_and_gives_the_same_verdicts(release, project):
+    done = project.cli("import", release.bundle)
     assert done.code == 0, done.err
-    assert_exports_all_that_was_released(project)
-    assert {name: project.suite.gate(*runs_of(name)).verdict for name in VERDICTS} == VERDICTS
+    assert_exports_all_that_was_released(project, release)
+    for variant, verdict in VERDICTS[release].items():
+        assert project.suite.gate(*release.runs_of(variant)).verdict == verdict, variant
 
 
+@every_release
 @pytest.mark.parametrize("name", RESUMED)
-def test_an_unfinished_check_resumes_and_pays_only_for_what_it_lacks(shop, name):
-    released = OUTPUTS[name]["json"]
-    done = shop.cli(*OUTPUTS[name]["arguments"], "--json")
-    assert done.code == OUTPUTS[name]["code"], done.err
+def test_an_unfinished_check_resumes_and_pays_only_for_what_it_lacks(release, name, tmp_path):
+    released = release.outputs[name]
+    done = release.with_store(tmp_path).cli(*released["arguments"], "--json")
+    assert done.code == released["code"], done.err
     for key in ("verdict", "calls", "flips"):
-        assert_holds(done.json[key], released[key], key)
+        assert_holds(done.json[key], released["json"][key], key)
     for side in ("baseline", "candidate"):
-        kept = {key: released[side][key] for key in ("run", "trials", "reruns", "finished")}
+        kept = {k: released["json"][side][k] for k in ("run", "trials", "reruns", "finished")}
         assert_holds(done.json[side], kept, side)
 
 
-@pytest.mark.parametrize("variant", VERDICTS)
-def test_a_fresh_clone_has_the_same_fingerprints_and_peoples_decisions_hold(clone, variant):
-    released = OUTPUTS[f"gate {variant}"]["json"]
-    decision = clone.suite.check("baseline", variant, locked=True)
-    assert decision.verdict == VERDICTS[variant]
+@pytest.mark.parametrize(
+    ("release", "variant"), [(r, variant) for r in RELEASES for variant in VERDICTS[r]], ids=str
+)
+def test_a_fresh_clone_has_the_same_fingerprints_and_peoples_decisions_hold(
+    release, variant, tmp_path
+):
+    released = release.outputs[f"gate {variant}"]["json"]
+    decision = release.clone(tmp_path).suite.check("baseline", variant, locked=True)
+    assert decision.verdict == VERDICTS[release][variant]
     assert decision.baseline.fingerprint == released["baseline"]["fingerprint"]
     assert decision.candidate.fingerprint == released["candidate"]["fingerprint"]
     assert decision.candidate.dataset == released["candidate"]["dataset"]
@@ -126,31 +127,85 @@ def test_a_fresh_clone_has_the_same_fingerprints_and_peoples_decisions_hold(clon
     assert overridden == [rule["rule"] for rule in released["rules"] if rule["overridden"]]
 
 
-def test_a_released_approval_ends_when_the_agent_changes(clone):
-    clone.edit("agent.py", '"!"', '"!!"')
-    assert clone.suite.check("baseline", "loud").verdict == "review"
+@pytest.mark.parametrize(
+    ("release", "variant", "edit"),
+    [
+        (SHOP, "loud", ("agent.py", '"!"', '"!!"')),
+        (DESK, "moved", ("samecase.toml", '"payments"', '"sales"')),
+    ],
+    ids=["0.1.0", "0.2.0"],
+)
+def test_a_released_approval_ends_when_the_agent_changes(release, variant, edit, tmp_path):
+    clone = release.clone(tmp_path)
+    clone.edit(*edit)
+    assert clone.suite.check("baseline", variant).verdict == "review"
 
 
-def test_the_approved_baseline_needs_no_store(clone):
-    decision = clone.suite.check("approved", "broken", locked=True)
+@every_release
+def test_the_approved_baseline_holds(release, tmp_path):
+    # It needs no store, unless the suite compares outputs.
+    project = release.with_store(tmp_path) if release is DESK else release.clone(tmp_path)
+    decision = project.suite.check("approved", "broken", locked=True)
+    released = release.outputs["compare"]["json"]
     assert decision.verdict == "block"
-    assert decision.baseline.fingerprint == OUTPUTS["compare"]["json"]["baseline"]["fingerprint"]
+    assert decision.baseline.fingerprint == released["baseline"]["fingerprint"]
     assert decision.baseline.reruns > 0
 
 
-def test_a_released_run_can_be_the_baseline_of_a_new_check(shop):
-    baseline, _ = runs_of("broken")
-    decision = shop.suite.check(baseline, "broken")
+@every_release
+def test_a_released_run_can_be_the_baseline_of_a_new_check(release, tmp_path):
+    baseline, _ = release.runs_of("broken")
+    decision = release.with_store(tmp_path).suite.check(baseline, "broken")
     assert (decision.verdict, decision.baseline.run) == ("block", baseline)
 
 
-def test_locked_still_refuses_a_change_that_the_ledger_lacks(clone):
-    clone.edit("samecase.toml", "max = 60", "max = 90")
-    with pytest.raises(samecase.UsageError, match="speed"):
+@pytest.mark.parametrize(
+    ("release", "old", "new", "name"),
+    [(SHOP, "max = 60", "max = 90", "speed"), (DESK, "reply polite?", "reply short?", "polite")],
+    ids=["0.1.0", "0.2.0"],
+)
+def test_locked_still_refuses_a_change_that_the_ledger_lacks(release, old, new, name, tmp_path):
+    clone = release.clone(tmp_path)
+    clone.edit("samecase.toml", old, new)
+    with pytest.raises(samecase.UsageError, match=name):
         clone.suite.check(locked=True)
 
 
-def test_every_recorded_call_replays(clone):
-    run = clone.suite.run("baseline").run
-    left = {"tea": 3, "rice": 0, "salt": 12, "cup": 7}
-    assert {case: clone.trial(run, case).trial.output["left"] for case in left} == left
+@every_release
+def test_every_recorded_call_replays(release, tmp_path):
+    """The agents' tools raise if they really run."""
+    suite = release.with_store(tmp_path).suite
+
+    def outputs(run):
+        return {detail.case.id: detail.trials[0].trial.output for detail in suite.details(run)}
+
+    summary = suite.run("baseline", fresh=True)
+    assert not any(summary.errors.values())
+    assert outputs(summary.run) == outputs(release.runs_of("broken")[0])
+
+
+def test_the_stored_replies_answer_the_agent_and_the_judge(tmp_path, model):
+    decision = DESK.with_store(tmp_path).suite.check("baseline", "candidate", locked=True)
+    assert decision.verdict == "pass"
+    assert decision.model_calls.reused > 0
+    assert not model.requests
+
+
+def test_peoples_labels_count(tmp_path):
+    agreement = DESK.with_store(tmp_path).suite.judge.calibrate()
+    # Of five labelled outputs, two people disagree on one, which then has no label.
+    assert agreement.labels == 4
+
+
+def test_the_calibration_lets_the_judge_decide_under_locked(tmp_path):
+    clone = DESK.clone(tmp_path)
+    assert clone.suite.check(locked=True).verdict == "pass"
+    for entry in clone.folder.glob("samecase-ledger/*-calibration-*"):
+        entry.unlink()
+    assert clone.suite.check(locked=True).verdict == "review"
+
+
+def test_the_kept_expectation_blocks_the_old_answer(tmp_path):
+    decision = DESK.clone(tmp_path).suite.check("kept", "baseline", locked=True)
+    assert decision.verdict == "block"
+    assert [rule.cases for rule in decision.causes if rule.rule == "correct"] == [["password"]]

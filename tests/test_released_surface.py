@@ -1,15 +1,13 @@
-"""All that release 0.1.0 offered is still there. Additions are allowed. See released/README.md."""
+"""All that a release offered is still there. Additions are allowed. See released/README.md."""
 
-import json
-import shutil
 from pathlib import Path
 
 import httpx
+import pytest
 from released import surface
-from support.project import Project
+from released.releases import RELEASES
 
-RELEASED = Path(__file__).parent / "released"
-SURFACE = json.loads((RELEASED / "surface.json").read_text(encoding="utf-8"))
+pytestmark = pytest.mark.parametrize("release", RELEASES, ids=str)
 
 
 def gone(released, now):
@@ -29,56 +27,53 @@ def assert_takes_the_same_calls(name, released, now):
     assert not newly_required, name
 
 
-def test_python_names_keep_their_members_and_parameters():
+def test_python_names_keep_their_members_and_parameters(release):
     now = surface.python_names()
-    assert not gone(SURFACE["python"], now)
-    for name, released in SURFACE["python"].items():
+    assert not gone(release.surface["python"], now)
+    for name, released in release.surface["python"].items():
         if isinstance(released, list):
             assert_takes_the_same_calls(name, released, now[name])
         else:
             assert now[name] == released, name
 
 
-def test_commands_keep_their_arguments_and_options():
+def test_commands_keep_their_arguments_and_options(release):
     now = surface.commands()
-    assert not gone(SURFACE["commands"], now)
-    for name, released in SURFACE["commands"].items():
+    assert not gone(release.surface["commands"], now)
+    for name, released in release.surface["commands"].items():
         command = now[name]
         assert command["arguments"][: len(released["arguments"])] == released["arguments"], name
         assert not gone(released["options"].items(), command["options"].items()), name
         assert set(command["required"]) <= set(released["required"]), name
 
 
-def test_the_suite_keeps_its_keys_and_choices(project):
-    assert not gone(SURFACE["suite"], surface.suite_keys(project.cli("schema").json))
+def test_the_suite_keeps_its_keys_and_choices(release, project):
+    assert not gone(release.surface["suite"], surface.suite_keys(project.cli("schema").json))
 
 
-def test_the_action_keeps_its_inputs_defaults_and_outputs():
-    now = surface.action(RELEASED.parents[1] / "action.yml")
-    assert not gone(SURFACE["action"]["inputs"].items(), now["inputs"].items())
-    assert not gone(SURFACE["action"]["outputs"], now["outputs"])
+def test_the_action_keeps_its_inputs_defaults_and_outputs(release):
+    now = surface.action(Path(__file__).parents[1] / "action.yml")
+    assert not gone(release.surface["action"]["inputs"].items(), now["inputs"].items())
+    assert not gone(release.surface["action"]["outputs"], now["outputs"])
 
 
-def test_pytest_keeps_its_options(pytestconfig):
-    for option in SURFACE["options"]["pytest"]:
+def test_pytest_keeps_its_options(release, pytestconfig):
+    for option in release.surface["options"]["pytest"]:
         assert pytestconfig.getoption(option, default=None) is not None, option
 
 
-def test_the_viewer_keeps_its_routes_and_shows_the_released_store(tmp_path):
-    shop = Project(shutil.copytree(RELEASED / "project", tmp_path / "shop"))
-    (shop.folder / ".samecase").mkdir()
-    shutil.copy(RELEASED / "store.sqlite", shop.folder / ".samecase")
-    outputs = json.loads((RELEASED / "outputs.json").read_text(encoding="utf-8"))
-    runs = outputs["gate broken"]["arguments"][1:]
-    with shop.start("view", "--port", "0", "--no-open") as viewer:
+def test_the_viewer_keeps_its_routes_and_shows_the_released_store(release, tmp_path):
+    project, runs = release.with_store(tmp_path), release.runs_of("broken")
+    case = project.suite.details(runs[0])[0].case.id
+    with project.start("view", "--port", "0", "--no-open") as viewer:
         try:
             address = viewer.stdout.readline().split()[0]
             with httpx.Client(base_url=address, headers={"origin": address}, timeout=60) as client:
-                for route in SURFACE["routes"]["viewer"]:
+                for route in release.surface["routes"]["viewer"]:
                     # With nothing asked for, a route may refuse, but it must be there.
                     assert client.request(*route.split()).status_code in (200, 303, 400), route
                 for path in ("/compare", "/cases", "/trace"):
-                    query = {"run": runs} | ({"case": "tea"} if path == "/trace" else {})
+                    query = {"run": runs} | ({"case": case} if path == "/trace" else {})
                     page = client.get(path, params=query, follow_redirects=True)
                     assert page.status_code == 200, path
                     assert "broken" in page.text, path
