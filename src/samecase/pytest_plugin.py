@@ -81,14 +81,13 @@ class SuiteTests(pytest.File):
         from traceback import format_exc
 
         from samecase.api import Suite
-        from samecase.privacy import Secrets
         from samecase.report.text import printable
 
         try:
             decision = Suite(self.path).check(locked=self.config.getoption("samecase_locked"))
         except Exception as error:  # Raised, it would have each rule pay for a check of its own.
             message = str(error) if isinstance(error, UsageError) else format_exc()
-            return self._invalid(printable(Secrets().scrub(message)))
+            return self._invalid(printable(message))
         return {name: self._outcome(decision, name) for name in self._rules}
 
     def _shared(self, worker: dict[str, Any]) -> dict[str, Outcome]:

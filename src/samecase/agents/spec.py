@@ -44,6 +44,8 @@ class AgentSpec(Struct, kw_only=True):
     """As it is stored, without secrets."""
     params: dict[str, Any]
     """As the task gets them."""
+    hashed_params: dict[str, Any]
+    """As the fingerprint has them."""
     place: str
     """Names the variant in errors."""
     project: Project
@@ -81,23 +83,28 @@ class AgentSpec(Struct, kw_only=True):
         )
 
     def with_prompt(self, param: str, text: Any, prompt: Prompt) -> Self:
-        variant = self.variant.changed(
-            params=self.variant.params | {param: text},
-            prompts=self.variant.prompts | {param: prompt},
+        own = self.variant
+        variant = replace(
+            own, params=own.params | {param: text}, prompts=own.prompts | {param: prompt}
         )
-        return replace(self, variant=variant, params=self.params | {param: text})
+        return self.with_params_of(variant)
 
     def with_params_of(self, stored: Variant) -> Self:
         """Today's code with stored params. One that equals today's gets its secrets back."""
         shown = self.variant.params
-        params = {
-            name: self.params[name] if name in shown and shown[name] == value else value
+        todays = [
+            name
             for name, value in stored.params.items()
-        }
-        variant = self.variant.changed(
-            name=stored.name, params=stored.params, prompts=stored.prompts
+            if name in shown and value in (shown[name], self.hashed_params[name])
+        ]
+        params = stored.params | {name: self.params[name] for name in todays}
+        hashed = stored.params | {name: self.hashed_params[name] for name in todays}
+        variant = replace(
+            self.variant, name=stored.name, params=stored.params, prompts=stored.prompts
         )
-        return replace(self, variant=variant, params=params)
+        return replace(
+            self, variant=variant.fingerprinted(hashed), params=params, hashed_params=hashed
+        )
 
     def paths(self) -> dict[str, Path]:
         """Where each of its files is. A source is under the first root, and a module under any."""
@@ -106,7 +113,7 @@ class AgentSpec(Struct, kw_only=True):
 
     def fingerprint_on_disk(self) -> str:
         files = {name: file_hash(path) for name, path in self.paths().items()}
-        return self.variant.changed(files=files).fingerprint
+        return replace(self.variant, files=files).fingerprinted(self.hashed_params).fingerprint
 
 
 def to_wire(value: Any) -> Any:

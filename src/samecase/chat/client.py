@@ -1,18 +1,14 @@
 """Sends a question through the provider's own client, which knows its keys and its errors."""
 
-import os
 import re
 import threading
-from importlib import import_module
 from importlib.util import find_spec
 from typing import Any
 
+from samecase.chat.connection import ConnectionTable
 from samecase.chat.shapes import CHAT, MESSAGES, RESPONSES, Answer, Question
 from samecase.errors import UsageError, describe
 
-_CLIENTS = {"anthropic": "Anthropic", "openai": "OpenAI"}
-# LangChain's names for the address, which the clients do not read.
-_OTHER_ADDRESS = {"anthropic": "ANTHROPIC_API_URL", "openai": "OPENAI_API_BASE"}
 _RESPONSES_ONLY = re.compile(r"gpt-5(\.\d+)?-pro|gpt-5\.6-sol|gpt-6|o\d-pro|.*codex")
 _ALWAYS_THINKS = re.compile(r"claude-(fable-5-[12]|mythos-5-2|(opus|sonnet)-5-[56])")
 """These refuse both a forced tool and a temperature."""
@@ -29,10 +25,10 @@ def require_provider(model: str) -> str:
 
 class Chat:
     def __init__(
-        self, model: str, *, base_url: str | None, temperature: float | None, max_tokens: int
+        self, model: str, connection: ConnectionTable, *, temperature: float | None, max_tokens: int
     ) -> None:
         self._provider, _, self._name = model.partition(":")
-        self._base_url = base_url
+        self._connection = connection
         self._api = MESSAGES
         if self._provider == "openai":
             self._api = RESPONSES if _RESPONSES_ONLY.match(self._name) else CHAT
@@ -51,6 +47,9 @@ class Chat:
             )
         if self._settings.get("temperature", 1) != 1 and _ALWAYS_THINKS.match(self._name):
             raise UsageError(f"{place}: {self._name} takes no temperature. Remove it.")
+
+    def require_key(self, place: str) -> None:
+        self._connection.require_key(self._provider, place)
 
     def try_temperature(self, place: str) -> None:
         """One short request, for a model that may refuse it only after the agent is paid for."""
@@ -80,7 +79,7 @@ class Chat:
         return self._post(question._replace(instructions=instructions, form=unforced))
 
     def _post(self, question: Question) -> Answer:
-        body = self._settings | self._api.request(question)
+        body = self._settings | self._api.request(question) | self._connection.extra_body
         reply = self.connect().post(self._api.path, body=body, cast_to=object)
         try:
             return self._api.answer(reply)
@@ -90,15 +89,7 @@ class Chat:
     def connect(self) -> Any:
         with self._lock:
             if self._client is None:
-                # Retries are the runner's, which counts them.
-                options: dict[str, Any] = {"max_retries": 0}
-                if address := self._base_url or os.environ.get(_OTHER_ADDRESS[self._provider]):
-                    options["base_url"] = address
-                if self._base_url:
-                    variable = f"{self._provider.upper()}_API_KEY"
-                    options["api_key"] = os.environ.get(variable) or "none"
-                library = import_module(self._provider)
-                self._client = getattr(library, _CLIENTS[self._provider])(**options)
+                self._client = self._connection.client(self._provider)
             return self._client
 
 

@@ -40,7 +40,9 @@ def own_stdout() -> TextIO:
 def print_json(value: Any) -> None:
     import msgspec
 
-    text = msgspec.json.format(msgspec.json.encode(value)).decode()
+    from samecase.privacy import Secrets
+
+    text = msgspec.json.format(Secrets().scrub_json(msgspec.json.encode(value))).decode()
     print(text, file=own_stdout(), flush=True)
 
 
@@ -85,10 +87,9 @@ def explain(error: Exception) -> tuple[int, str]:
 
 
 def _fail(code: int, message: str) -> int:
-    from samecase.privacy import Secrets
     from samecase.report.text import printable
 
-    message = printable(Secrets().scrub(message))
+    message = printable(message)
     print(message if code == INTERRUPTED else f"error: {message}", file=sys.stderr)
     if "--json" in sys.argv:
         print(json.dumps({"error": message}, ensure_ascii=False), file=own_stdout(), flush=True)

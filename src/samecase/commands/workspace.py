@@ -1,8 +1,9 @@
 """What one command works with: the suite as it is now, its store, and a runner."""
 
+import os
 import threading
 from collections.abc import Callable, Mapping, Sequence
-from contextlib import ExitStack, closing
+from contextlib import ExitStack, closing, suppress
 from functools import cached_property, partial
 from importlib.util import find_spec
 from pathlib import Path
@@ -11,7 +12,7 @@ from typing import TYPE_CHECKING, Any, Self
 from pydantic import ValidationError
 
 from samecase.errors import UsageError, some
-from samecase.model import Manifest, Rule
+from samecase.model import Case, Manifest, Rule
 from samecase.privacy import read_env_files
 from samecase.project import Visit
 from samecase.replay import Replay
@@ -60,7 +61,12 @@ class Workspace(ExitStack):
 
     @cached_property
     def store(self) -> Store:
-        return self.enter_context(closing(Store(self.suite.folder / ".samecase")))
+        return self.enter_context(closing(Store(self.suite.folder / ".samecase", self._cases)))
+
+    def _cases(self) -> list[Case]:
+        with suppress(UsageError):  # Stored results can be read without them.
+            return list(self.suite.dataset)
+        return []
 
     def lock(self, name: str) -> None:
         """Waits for other commands that change these files, and keeps them out until the end.
@@ -136,6 +142,14 @@ class Workspace(ExitStack):
     def runner(self, first_pass: int) -> Runner:
         suite = self.suite
         beside_the_task = [*suite.evaluator_functions, *suite.harness.functions]
+        user = suite.file.user
+        tables = [judge.table for judge in suite.evaluators.judges.values()] + (
+            [user] if user else []
+        )
+        named = (name for table in tables for name in table.variables if name in os.environ)
+        self.store.secrets.share({os.environ[name]: name for name in named})
+        if user and user.model and any(case.user for case in suite.dataset):
+            user.chat().require_key(f"{suite.path}: user")
         for name, judge in suite.evaluators.judges.items():
             judge.try_settings(suite.evaluators.place(name))
         return Runner(

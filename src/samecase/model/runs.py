@@ -58,11 +58,10 @@ class Variant(Struct, frozen=True, omit_defaults=True):
     fingerprint: str = ""
     """A hash of the above but the name. Results files have none."""
 
-    def changed(self, **fields: Any) -> "Variant":
-        """With these fields replaced, and the fingerprint that it then has."""
-        new = replace(self, **fields)
-        content = [_FINGERPRINT_RECIPE, new.task, new.setup, new.params, new.files]
-        return replace(new, fingerprint=digest(content))
+    def fingerprinted(self, params: Mapping[str, Any]) -> "Variant":
+        """With its fingerprint. `params` are its own, but with only declared secrets masked."""
+        content = [_FINGERPRINT_RECIPE, self.task, self.setup, params, self.files]
+        return replace(self, fingerprint=digest(content))
 
     @property
     def is_remote(self) -> bool:

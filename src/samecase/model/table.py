@@ -1,4 +1,4 @@
-from typing import Any
+from typing import Any, ClassVar
 
 from pydantic import BaseModel, ConfigDict, model_validator
 
@@ -17,6 +17,9 @@ class Table(BaseModel):
     model_config = ConfigDict(
         extra="forbid", strict=True, frozen=True, allow_inf_nan=False, defer_build=True
     )
+
+    unversioned: ClassVar[set[str]] = set()
+    """The keys that cannot change a result, and so are in no version and not in the contract."""
 
     @model_validator(mode="before")
     @classmethod

@@ -1,9 +1,11 @@
 """Credentials, known by their shape or by the name of the field that holds them."""
 
 import re
+from functools import cache
 from typing import Any
 
 MASK = "[credential]"
+Span = tuple[int, int]
 
 # A `page_token` or a `sort_key` is data.
 _NAME = (
@@ -11,25 +13,80 @@ _NAME = (
     r"|secret|password|passwd|authorization|cookie|signature|credential"
 )
 _FIELD = re.compile(rf"(?:{_NAME}|^token)$", re.IGNORECASE)
-_SHAPES = (
-    r"[sp]k-(?=[\w-]{0,80}[0-9A-Z])[\w-]{16,}",  # OpenAI, Anthropic, Langfuse, DeepSeek
-    r"[sr]k_(?:live|test)_\w{16,}",  # Stripe
-    r"(?:AKIA|ASIA)[0-9A-Z]{16}",  # AWS
-    r"LTAI[0-9A-Za-z]{12,}",  # Alibaba Cloud
-    r"AKID[0-9A-Za-z]{32}",  # Tencent Cloud
-    r"AIza[\w-]{35}",  # Google
-    r"gh[pousr]_\w{30,}|github_pat_\w{30,}|glpat-[\w-]{20,}",
-    r"xox[abprs]-[\w-]{10,}",  # Slack
-    r"hf_[0-9A-Za-z]{30,}",
-    r"eyJ[\w-]{8,}\.[\w-]{8,}\.[\w-]{8,}",  # JSON Web Token
-    r"-----BEGIN [A-Z ]{0,20}PRIVATE KEY-----[^-]*(?:-----END [A-Z ]{0,20}PRIVATE KEY-----)?",
-    r"(?<=Bearer )(?=[\w.~+/-]{0,80}\d)[\w.~+/-]{16,}=*",
+# How each kind of key starts, and the pattern of its rest.
+_KEYS = {
+    ("sk-", "pk-"): r"(?=[\w-]{0,80}[0-9A-Z])[\w-]{16,}",  # OpenAI, Anthropic, Langfuse, DeepSeek
+    ("sk_live_", "sk_test_", "rk_live_", "rk_test_", "whsec_"): r"\w{16,}",  # Stripe
+    ("AKIA", "ASIA"): r"[0-9A-Z]{16}",  # AWS
+    # These three must also end, or they would be found by chance in the Base64 of images.
+    ("LTAI",): r"[0-9A-Za-z]{12,30}(?![\w+/])",  # Alibaba Cloud
+    ("AKID",): r"[0-9A-Za-z]{32}(?![\w+/])",  # Tencent Cloud
+    ("AIza",): r"[\w-]{35}(?![\w+/])",  # Google
+    ("ghp_", "gho_", "ghu_", "ghs_", "ghr_", "github_pat_"): r"\w{30,}",
+    ("glpat-",): r"[\w-]{20,}",  # GitLab
+    ("xoxa-", "xoxb-", "xoxp-", "xoxr-", "xoxs-"): r"[\w-]{10,}",  # Slack
+    ("hf_", "gsk_", "xai-", "pplx-", "r8_", "npm_"): r"[0-9A-Za-z]{30,}",
+    ("lsv2_", "tvly-", "pcsk_", "nvapi-", "jina_"): r"(?=[\w-]{0,80}\d)[\w-]{30,}",
+    ("eyJ",): r"[\w-]{8,}\.[\w-]{8,}\.[\w-]{8,}",  # JSON Web Token
+    ("-----BEGIN ",): (
+        r"[A-Z ]{0,20}PRIVATE KEY-----[\w\s+/=\\]*(?:-----END [A-Z ]{0,20}PRIVATE KEY-----)?"
+    ),
+}
+_IN_AN_ADDRESS = r"[!#-.0-;=?-\[\]-~]"  # ASCII but for a space and any of " / < > \
+_PASSWORD_IN_AN_ADDRESS = (
+    r"://[\w.~%+@-]{0,128}:"
+    # Neither a port, nor a blank for the reader to fill in.
+    r"(?!\d{1,5}[^\w@!$%^*+=.~-]|[\[{*]|\$[{(A-Z]|%[s(]|(?i:pass(?:word)?|pwd)@)"
+    # A message that is cut short with "…" may end inside the password.
+    rf"({_IN_AN_ADDRESS}{{1,256}}(?=[@…])|(?:{_IN_AN_ADDRESS}|/){{1,128}}?(?=@))"
 )
-CREDENTIAL = re.compile(
-    rf"(?<![\w-])(?P<shaped>{'|'.join(_SHAPES)})"
-    rf"""|(?i:{_NAME})["']?\s?[:=]\s?["']?(?P<named>(?=[\w.~+/-]{{0,80}}\d)[\w.~+/-]{{12,}}=*)""",
-    re.ASCII,
+_SETTINGS = ("password", "passwd", "pwd", "secret", "apikey", "api_key", "api-key", "accountkey")
+_QUERY_KEYS = ("[?&]key", "[?&]token", "access_token")
+_SETTING_IN_AN_ADDRESS = (
+    f"=(?i:{'|'.join(f'(?<={name}=)' for name in (*_SETTINGS, *_QUERY_KEYS))})"
+    r"(?=[\w!#$%*+./=@^~-]{0,80}\d)([\w!#$%*+./=@^~-]{8,}+)(?![(\[])"
 )
+_BEARER = r"Bearer (?=[\w.~+/-]{0,80}\d)([\w.~+/-]{16,}=*)"
+
+
+def _key(start: str, rest: str) -> str:
+    """It does not go on from a word, unless that ends in an escape such as `\\n`."""
+    return rf"{start}(?:(?<![\w-]{start})|(?<=\\[nrt]{start})){rest}"
+
+
+# Every trial is searched. That is quick only while each alternative starts with a plain character.
+_SHAPES = "|".join(
+    [
+        *(_key(start, rest) for starts, rest in _KEYS.items() for start in starts),
+        _PASSWORD_IN_AN_ADDRESS,
+        _SETTING_IN_AN_ADDRESS,
+        _BEARER,
+    ]
+)
+_NAMED = rf"""(?i:{_NAME})["']?\s?[:=]\s?["']?(?=[\w.~+/-]{{0,80}}\d)([\w.~+/-]{{12,}}=*)"""
+
+
+@cache
+def _pattern(*alternatives: str) -> re.Pattern[str]:
+    return re.compile("|".join(alternatives), re.ASCII)
+
+
+def known_shapes(text: str) -> list[Span]:
+    """Where it has a key of a known shape, or a password in an address."""
+    return [match.span(match.lastindex or 0) for match in _pattern(_SHAPES).finditer(text)]
+
+
+def credentials(text: str) -> list[Span]:
+    """Those, and whatever it calls a credential, as in `signature: …`."""
+    return [match.span(match.lastindex or 0) for match in _pattern(_SHAPES, _NAMED).finditer(text)]
+
+
+def covered(text: str, spans: list[Span], mask: str) -> str:
+    parts, at = [], 0
+    for start, end in spans:
+        parts += [text[at:start], mask]
+        at = end
+    return "".join(parts) + text[at:]
 
 
 def is_credential(field: str) -> bool:
@@ -46,4 +103,4 @@ def without_credentials(value: Any, field: str = "") -> Any:
         return value
     if value and is_credential(field):
         return MASK
-    return CREDENTIAL.sub(lambda m: m[0].replace(m["shaped"] or m["named"], MASK), value)
+    return covered(value, credentials(value), MASK)

@@ -4,7 +4,7 @@ import re
 from collections.abc import Iterator
 from typing import Any, Literal, NamedTuple
 
-from samecase.privacy.credentials import CREDENTIAL, is_credential
+from samecase.privacy.credentials import credentials, is_credential
 
 Kind = Literal["email", "phone", "card", "national_id", "api_key"]
 
@@ -81,9 +81,8 @@ def find_in_data(value: Any, field: str = "") -> Iterator[Finding]:
 
 
 def _keys(text: str) -> Iterator[Finding]:
-    for match in CREDENTIAL.finditer(text):
-        group = "shaped" if match["shaped"] else "named"
-        yield Finding("api_key", *match.span(group), match[group])
+    for start, end in credentials(text):
+        yield Finding("api_key", start, end, text[start:end])
 
 
 def _emails(text: str) -> Iterator[Finding]:

@@ -1,24 +1,34 @@
-"""Keeps the values of secret variables and params out of all that is stored or printed."""
+"""Keeps secrets out of all that is stored or printed.
+
+The value of a variable or param becomes `[secret:NAME]`, and can be put back where it is known.
+Any other key of a known shape, or password in an address, becomes `[secret]`.
+"""
 
 import os
 import re
 import threading
-from collections.abc import Iterable, Mapping
+from collections.abc import Callable, Iterable, Mapping
 from html import escape
 from pathlib import Path
 from typing import Any, TypeVar
-from urllib.parse import quote
+from urllib.parse import quote, unquote
 
 import msgspec
 
 from samecase.content import encodable
 from samecase.model import Case, Conversation, Span, Trace, Trial
+from samecase.privacy.credentials import covered, known_shapes
 from samecase.privacy.env_files import env_file_variables
 
 T = TypeVar("T")
 
+UNNAMED = "[secret]"
 _MASK = re.compile(rb"\[secret:([\w.-]+)\]")
 _SECRET_NAME = re.compile(r"(^|[_-])((API)?KEY|TOKEN|SECRET|PASSWORD|PASSWD)$", re.IGNORECASE)
+# As in API_KEY_EU or PGPASSWORD, but also in KEY_FILE. So the value must look random too.
+_MAY_BE_SECRET = re.compile(r"KEY|TOKEN|SECRET|PASS|CREDENTIAL|(^|_)(PAT|SK|AUTH)(_|$)|_PWD", re.I)
+_ABOUT_A_SECRET = re.compile(r"_(ID|NAME|FILE|PATH|DIR|URL|URI|MODEL|PREFIX)$|TOKENIZER", re.I)
+_RANDOM = re.compile(r"(?![./~]|.*://)(?=.*\d[A-Za-z])(?=.*[A-Za-z]\d)\S{10,}")
 # A param named `key` or `sort_key` is more often a field's name than a credential.
 _SECRET_PARAM = re.compile(
     r"((api|secret|access|private)[_-]?key|token|secret|password|authorization|cookie)$",
@@ -36,14 +46,28 @@ _elsewhere: dict[str, str] = {}
 def read_env_files(folders: Iterable[Path]) -> None:
     """From here on, every `Secrets` knows the keys of this project."""
     global _elsewhere
-    variables = env_file_variables(folders)
-    _elsewhere = {value: name for name, value in variables if _is_key(name, value)}
+    found = _secrets_among(env_file_variables(folders))
+    _elsewhere = {secret: name for secret, name in found.items() if not _is_word(secret)}
 
 
-def _is_key(name: str, value: str) -> bool:
-    # A local database's password is often a word, such as `postgres`, that outputs also use.
-    is_word = value.isalpha() and value.islower() and len(value) <= _LONGEST_WORD
-    return _SECRET_NAME.search(name) is not None and not is_word
+def _secrets_among(variables: Iterable[tuple[str, str]]) -> dict[str, str]:
+    """The name of each. A variable that is named as a secret outranks another that holds it."""
+    named: dict[str, str] = {}
+    others: dict[str, str] = {}
+    for name, value in variables:
+        if _SECRET_NAME.search(name):
+            named[value] = name
+        elif parts := [value[start:end] for start, end in known_shapes(value)]:
+            written = (form for part in parts for form in (part, unquote(part)))
+            others |= {form: name for form in written if not _is_word(form)}
+        elif _MAY_BE_SECRET.search(name) and not _ABOUT_A_SECRET.search(name):
+            others |= {value: name} if _RANDOM.fullmatch(value) else {}
+    return others | named
+
+
+def _is_word(value: str) -> bool:
+    """A local database's password is often a word, such as `postgres`, that outputs also use."""
+    return value.isalpha() and value.islower() and len(value) <= _LONGEST_WORD
 
 
 class Secrets:
@@ -52,6 +76,8 @@ class Secrets:
     def __init__(self) -> None:
         self._names: dict[str, str] = {}
         self._beginnings: dict[str, bytes] = {}
+        self._declared: dict[str, str] = {}
+        """Those that a name or the suite declares. A fingerprint leaves out these and no others."""
         self._found_late: set[str] = set()
         """Their names yield to a param's, so that a fingerprint does not depend on timing."""
         self._variables = _undecoded_variables().copy()
@@ -65,20 +91,21 @@ class Secrets:
             if self._variables == _undecoded_variables() and self._elsewhere == _elsewhere:
                 return
             self._variables, self._elsewhere = _undecoded_variables().copy(), _elsewhere.copy()
-            variables = _decoded(self._variables).items()
-            exported = {value: name for name, value in variables if _SECRET_NAME.search(name)}
+            exported = _secrets_among(_decoded(self._variables).items())
             for value, name in (*exported.items(), *self._elsewhere.items()):
-                new = [form for form in _forms(value) if form not in self._names]
-                self._name(new, name)
+                new = [form for form in _forms(value) if form not in self._declared]
+                self._name(new, name, is_declared=bool(_SECRET_NAME.search(name)))
                 self._found_late.update(new)
 
     def share(self, secrets: Mapping[str, str]) -> None:
-        """Takes the names of those that an agent's process has, for every `Secrets` to know."""
+        """Takes the name of each, for every `Secrets` to know."""
         _elsewhere.update(secrets)
-        for secret, name in secrets.items():
-            self.add(name, secret)
 
     def read_variables(self, variables: Mapping[str, str]) -> None:
+        for value, name in _secrets_among(variables.items()).items():
+            if not _SECRET_NAME.search(name):
+                new = [form for form in _forms(value) if form not in self._names]
+                self._name(new, name, is_declared=False)
         for name, value in variables.items():
             if _SECRET_NAME.search(name):
                 self.add(name, value)
@@ -96,17 +123,23 @@ class Secrets:
             self.add(name, value.removeprefix("Bearer "))
 
     def add(self, name: str, value: str) -> None:
-        new = [f for f in _forms(value) if f not in self._names or f in self._found_late]
-        self._name(new, name)
+        new = [f for f in _forms(value) if f not in self._declared or f in self._found_late]
+        self._name(new, name, is_declared=True)
         self._found_late.difference_update(new)
 
-    def _name(self, secrets: list[str], name: str) -> None:
+    def _name(self, secrets: list[str], name: str, *, is_declared: bool) -> None:
         for secret in secrets:
             self._names[secret] = name
             self._beginnings[secret] = _encoded(secret[:_SHORTEST_PART])
+            if is_declared:
+                self._declared[secret] = name
 
     def found_in(self, json: bytes) -> bool:
         """Whether it may hold one, whole or cut short."""
+        return self.has_known_one(json) or bool(known_shapes(json.decode(errors="replace")))
+
+    def has_known_one(self, json: bytes) -> bool:
+        """The same for the values of variables and params alone."""
         self._catch_up()
         return bool(self._beginnings) and any(map(json.__contains__, [*self._beginnings.values()]))
 
@@ -116,25 +149,26 @@ class Secrets:
         beginnings = self._beginnings.copy().items()
         return {secret: self._names[secret] for secret, start in beginnings if start in json}
 
-    def scrub(self, value: Any) -> Any:
-        """JSON data with `[secret:NAME]` in place of each secret."""
+    def scrub(self, value: Any, unnamed: str = UNNAMED) -> Any:
+        """JSON data with a mask in place of each secret."""
         self._catch_up()
-        return self._scrub(value)
+        mask_known = _masker(self._names)
 
-    def _scrub(self, value: Any) -> Any:
-        if isinstance(value, str):
-            for secret in sorted(self._names, key=len, reverse=True):
-                value = _masked(value, secret, f"[secret:{self._names[secret]}]")
-        elif isinstance(value, dict):
-            return {self._scrub(key): self._scrub(item) for key, item in value.items()}
-        elif isinstance(value, list):
-            return [self._scrub(item) for item in value]
-        return value
+        def mask(text: str) -> str:
+            text = mask_known(text)
+            return covered(text, known_shapes(text), unnamed)
+
+        return _in_texts(value, mask)
+
+    def scrub_declared(self, value: Any) -> Any:
+        """For a fingerprint, which must stay the same when more kinds of secrets are known."""
+        self._catch_up()
+        return _in_texts(value, _masker(self._declared))
 
     def scrub_json(self, json: bytes) -> bytes:
         if not self.found_in(json):
             return json
-        return msgspec.json.encode(self._scrub(msgspec.json.decode(json)))
+        return msgspec.json.encode(self.scrub(msgspec.json.decode(json)))
 
     def scrub_case(self, case: Case) -> Case:
         if not self.found_in(json := msgspec.json.encode(case)):
@@ -180,6 +214,10 @@ def masked_name(value: Any) -> str | None:
     return mask[1].decode() if mask else None
 
 
+def has_mask(value: Any) -> bool:
+    return masked_name(value) is not None or UNNAMED.encode() in msgspec.json.encode(value)
+
+
 def _undecoded_variables() -> dict[Any, Any]:
     """They compare quickly enough to do it for every trial."""
     return os.environ._data  # type: ignore[attr-defined, no-any-return]
@@ -202,6 +240,25 @@ def _forms(value: str) -> list[str]:
 
 def _encoded(text: str) -> bytes:
     return msgspec.json.encode(text)[1:-1]
+
+
+def _in_texts(value: Any, change: Callable[[str], str]) -> Any:
+    if isinstance(value, dict):
+        return {_in_texts(key, change): _in_texts(item, change) for key, item in value.items()}
+    if isinstance(value, list):
+        return [_in_texts(item, change) for item in value]
+    return change(value) if isinstance(value, str) else value
+
+
+def _masker(names: dict[str, str]) -> Callable[[str], str]:
+    longest_first = sorted(names.copy().items(), key=lambda pair: len(pair[0]), reverse=True)
+
+    def mask(text: str) -> str:
+        for secret, name in longest_first:
+            text = _masked(text, secret, f"[secret:{name}]")
+        return text
+
+    return mask
 
 
 def _masked(text: str, secret: str, mask: str) -> str:

@@ -3,6 +3,7 @@
 from collections import defaultdict
 from collections.abc import Iterable, Set
 from functools import cached_property
+from itertools import groupby
 from pathlib import Path
 from typing import Any, Self
 from urllib.parse import urlsplit
@@ -107,6 +108,13 @@ class Recording:
     def replies(self, case: str, request: dict[str, Any]) -> list[Exchange]:
         """In the order that the case got them, if it asked the same more than once."""
         return self._replies.get((case, digest(request)), [])
+
+    def of_case(self, case: str) -> list[Exchange]:
+        return self._by_case.get(case, [])
+
+    @cached_property
+    def _by_case(self) -> dict[str, list[Exchange]]:
+        return {case: list(own) for case, own in groupby(self.exchanges, lambda each: each.case)}
 
     def extended(self, attempts: Iterable[list[Exchange]]) -> "Recording":
         """With the replies that it lacked. One that it has is never replaced."""

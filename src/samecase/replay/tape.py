@@ -1,5 +1,7 @@
 """Answers one attempt's requests, from its own case's part of the recording."""
 
+import json
+import re
 import sys
 import threading
 import time
@@ -11,17 +13,18 @@ from typing import Any
 
 import msgspec
 
-from samecase.content import clone, digest, observed, pick
+from samecase.content import as_json, clone, digest, observed, pick
 from samecase.errors import Unavailable
 from samecase.model import Case, Trace
 from samecase.model.traces import SAVED
-from samecase.privacy import Secrets, without_credentials
+from samecase.privacy import MASK, Secrets, without_credentials
 from samecase.replay.recording import Exchange, Recording, Replay, describe
 from samecase.threads import carried
 from samecase.tracing import current_recorder, own_tracer
 
 _EXCHANGES = "samecase.exchanges"
 _SECONDS = "samecase.replayed_seconds"
+_ANY_MASK = re.compile(r"\[(credential|secret:[\w.-]+)\]")
 _current: ContextVar["Tape | None"] = carried(ContextVar("samecase_tape", default=None))
 _playing: set["Tape"] = set()
 
@@ -83,7 +86,8 @@ class Tape:
         except Exception as error:
             if "tool" not in request or isinstance(error, Unavailable):
                 raise
-            exchange.error = f"{type(error).__module__}:{type(error).__name__}", str(error)
+            kind = f"{type(error).__module__}:{type(error).__name__}"
+            exchange.error = kind, self._harmless(str(error))
             self._exchanges.append(exchange)
             raise
         finally:
@@ -94,14 +98,26 @@ class Tape:
         with self._lock:
             self._asked[key := digest(request)] += 1
             nth = self._asked[key]
-        own = self._snapshot.replies(self._case.id, request)
-        replies = own or self._replay.recording.replies(self._case.id, request)
+        own = self._replies(self._snapshot, request)
+        replies = own or self._replies(self._replay.recording, request)
         if not replies or (nth > len(replies) and self._replay.is_recording and not own):
             return None
         exchange = replies[min(nth, len(replies)) - 1]
         if not own:
             self._exchanges.append(exchange)
         return exchange
+
+    def _replies(self, recording: Recording, request: dict[str, Any]) -> list[Exchange]:
+        """A secret may have had another mask when it was recorded, or none."""
+        if exact := recording.replies(self._case.id, request):
+            return exact
+        if not _ANY_MASK.search(as_json(request)):
+            return []
+        wanted, exchanges = self._unlabelled(request), recording.of_case(self._case.id)
+        return [exchange for exchange in exchanges if self._unlabelled(exchange.request) == wanted]
+
+    def _unlabelled(self, request: dict[str, Any]) -> str:
+        return _ANY_MASK.sub(MASK, json.dumps(self._harmless(request), sort_keys=True))
 
     def _mark(self, exchange: Exchange) -> None:
         with self._lock:
@@ -112,7 +128,7 @@ class Tape:
         own_tracer().start_span(f"replayed: {name}", attributes=attributes).end()
 
     def _harmless(self, value: Any) -> Any:
-        return without_credentials(self._secrets.scrub(observed(value)))
+        return without_credentials(self._secrets.scrub(observed(value), unnamed=MASK))
 
 
 def tape_for(*, tool: str | None = None, url: str | None = None) -> Tape | None:

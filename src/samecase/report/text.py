@@ -3,6 +3,7 @@
 import re
 import shlex
 from collections.abc import Iterable
+from functools import cache
 from typing import Any, TextIO
 
 from rich.cells import cell_len, set_cell_size
@@ -13,6 +14,7 @@ from rich.table import Table
 from rich.text import Text
 
 from samecase.content import as_text
+from samecase.privacy import Secrets
 
 WIDTH = 80
 _WIDEST = 110
@@ -27,7 +29,12 @@ _WORD = (
 _ASCII_WORD = r"\s*\S+\s*"  # The other is slow to compile.
 
 
+_secrets = cache(Secrets)
+
+
 def printable(content: str) -> str:
+    """Without secrets, and without characters that a terminal or an XML reader would act on."""
+    content = _secrets().scrub(content)
     return _UNPRINTABLE.sub(lambda match: match[0].encode("unicode_escape").decode(), content)
 
 

@@ -17,7 +17,7 @@ from samecase.evaluators.scoring import Scorer
 from samecase.model import Reads, Run, Score, Trace, Trial
 from samecase.model.replies import Stock
 from samecase.model.traces import NO_TRACE
-from samecase.privacy.secrets import masked_name
+from samecase.privacy.secrets import has_mask, masked_name
 from samecase.reuse import Returned
 from samecase.runner.budget import Budget, RunSettings
 from samecase.runner.jobs import Job, Queue, Side
@@ -212,10 +212,12 @@ class Runner:
             run.add(self._store.stage(run.id, trial, traces))
 
         lacks_a_sign = learn_of_tools(run.manifest, traces[-1])
+        lost = {} if attempt else self._unscorable(run.unscored(trial), trial)
         left = self._scorer.score_at_once(case, trial, traces[-1])
-        if not attempt:
-            left = self._without_the_unscorable(left, trial)
-        elif attempt.scores:
+        if lost:
+            trial.scores = {**trial.scores, **lost}
+            left = [name for name in left if name not in lost]
+        elif attempt and attempt.scores:
             left = [name for name in left if name not in attempt.scores]
         if len(traces) > 1:
             self._scorer.keep_breaches(case, trial, traces[:-1])
@@ -257,15 +259,16 @@ class Runner:
             self._reads.add_own(job.side.run.manifest, with_task=True)
         return trial
 
-    def _without_the_unscorable(self, names: list[str], stored: Trial) -> list[str]:
-        """Gives an error to each evaluator that needs more than a stored trial has."""
-        if masked := masked_name([stored.output, stored.conversation, stored.state or None]):
-            why = f"the output held the secret {masked}. Set it, and score again"
-            lost = dict.fromkeys(names, Score.error(why))
-        else:
-            lost = {n: Score.error(_STATE_IS_GONE) for n in names if n in self._state_readers}
-        stored.scores = {**stored.scores, **lost}
-        return [name for name in names if name not in lost]
+    def _unscorable(self, names: list[str], stored: Trial) -> dict[str, Score]:
+        """An error for each evaluator that needs more than a stored trial has."""
+        if stored.status != "ok":
+            return {}
+        if has_mask(said := [stored.output, stored.conversation, stored.state or None]):
+            why = "the output held a key or a password, which is not stored. Run the task again"
+            if name := masked_name(said):
+                why = f"the output held the secret {name}. Set it, and score again"
+            return dict.fromkeys(names, Score.error(why))
+        return {name: Score.error(_STATE_IS_GONE) for name in names if name in self._state_readers}
 
     def _compare(self, job: Job, progress: Progress) -> Steps[None]:
         assert job.pair

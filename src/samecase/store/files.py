@@ -36,7 +36,7 @@ class Files:
                     f"The case {case.id} needs {name} as it was, and that has changed or is gone. "
                     "Restore it, or start a new run."
                 )
-            if self._secrets.found_in(data):
+            if self._secrets.has_known_one(data):
                 raise UsageError(f"{name}, of the case {case.id}, holds a secret. Take it out.")
             self.add(name, hash, data)
 

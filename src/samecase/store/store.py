@@ -1,6 +1,6 @@
 import sqlite3
 import zlib
-from collections.abc import Iterable, Iterator, Mapping, Sequence
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from contextlib import contextmanager
 from pathlib import Path
 from typing import TypeVar
@@ -54,8 +54,8 @@ class PromptVersion(Result):
 class Store:
     """A folder's results. Each method that writes is one transaction."""
 
-    def __init__(self, folder: Path) -> None:
-        self.folder = folder
+    def __init__(self, folder: Path, todays_cases: Callable[[], Iterable[Case]] = list) -> None:
+        self.folder, self._todays_cases = folder, todays_cases
         self.secrets = Secrets()
         path = folder / FILE
         try:
@@ -93,7 +93,7 @@ class Store:
             query = "SELECT cases FROM datasets WHERE version = ?"
             (cases,) = self._db.execute(query, [version]).fetchone()
             stored = msgspec.json.decode(zlib.decompress(cases), type=list[Case])
-            self.datasets[version] = restored(stored, version, self.secrets)
+            self.datasets[version] = restored(stored, version, self.secrets, self._todays_cases)
         return self.datasets[version]
 
     def save_prompt(self, param: str, path: str, text: str) -> int:
@@ -310,7 +310,7 @@ class Store:
         )
 
     def _pack(self, value: object) -> bytes:
-        return pack(_encode(value), self._new_blobs)
+        return pack(self.secrets.scrub_json(_encode(value)), self._new_blobs)
 
     def _unpack(self, packed: bytes) -> bytes:
         return unpack(packed, self._blob)

@@ -29,7 +29,8 @@ def written_contract(file: SuiteFile, dataset: Dataset) -> Contract:
 
 
 def _terms(table: Table) -> Terms:
+    terms = table.model_dump(mode="json", exclude_defaults=True, exclude=table.unversioned)
     return {
         key: digest(value)[:12] if isinstance(value, str) and len(value) > _LONGEST_TERM else value
-        for key, value in table.model_dump(mode="json", exclude_defaults=True).items()
+        for key, value in terms.items()
     }

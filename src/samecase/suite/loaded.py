@@ -85,7 +85,7 @@ class LoadedSuite:
         user, final_state = self.file.user, self.file.final_state
         if not (user or final_state):
             return None
-        settings = user and user.model_dump(exclude_defaults=True)
+        settings = user and user.model_dump(exclude_defaults=True, exclude=user.unversioned)
         instructions = INSTRUCTIONS if user and user.model else None
         return digest([settings, instructions, final_state, self.harness_files])
 

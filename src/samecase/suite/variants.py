@@ -59,8 +59,14 @@ def read_variant(
         files=code | sources,
         snapshot=digest(sources) if sources else None,
     )
+    hashed = secrets.scrub_declared(params)
     return AgentSpec(
-        variant=variant.changed(), params=params, place=place, project=project, remote=remote
+        variant=variant.fingerprinted(hashed),
+        params=params,
+        hashed_params=hashed,
+        place=place,
+        project=project,
+        remote=remote,
     )
 
 

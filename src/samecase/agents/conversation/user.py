@@ -7,10 +7,10 @@ from typing import Any, Protocol, Self
 from msgspec import UNSET
 from pydantic import Field, field_validator, model_validator
 
-from samecase.chat import Chat, Question, require_provider
+from samecase.chat import Chat, ConnectionTable, Question, require_provider
 from samecase.content import as_json, as_text, clone, plain
 from samecase.functions import Function
-from samecase.model import Case, Table
+from samecase.model import Case
 from samecase.model.attachments import FILE
 from samecase.model.conversations import Message
 from samecase.scheduler.scheduler import resolved
@@ -33,12 +33,11 @@ _TEXT_KEYS = ("message", "text", "content", "question", "query", "input")
 _THINKING = re.compile(r"\s*<think>.*?</think>", re.DOTALL)
 
 
-class UserTable(Table):
+class UserTable(ConnectionTable):
     """Plays the user of each case that has `user`."""
 
     model: str | None = Field(None, description="anthropic:NAME or openai:NAME.")
     use: str | None = Field(None, pattern=":", description="Or a function, as module:function.")
-    base_url: str | None = None
     temperature: float | None = None
     max_tokens: int = Field(2048, ge=1)
 
@@ -55,12 +54,7 @@ class UserTable(Table):
 
     def chat(self) -> Chat:
         assert self.model
-        return Chat(
-            self.model,
-            base_url=self.base_url,
-            temperature=self.temperature,
-            max_tokens=self.max_tokens,
-        )
+        return Chat(self.model, self, temperature=self.temperature, max_tokens=self.max_tokens)
 
 
 class SimulatedUser(Protocol):

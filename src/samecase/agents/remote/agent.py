@@ -12,9 +12,9 @@ from typing import Any
 import msgspec
 from msgspec import UNSET
 
+from samecase import template
 from samecase.agents.base import Attempt
 from samecase.agents.conversation import Dialogue, Harness
-from samecase.agents.remote import template
 from samecase.agents.remote.exchange import AgentError, Question, Transport
 from samecase.agents.remote.table import TaskTable
 from samecase.content import excerpt, pick, plain

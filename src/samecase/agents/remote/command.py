@@ -12,8 +12,8 @@ from typing import Any
 
 import msgspec
 
+from samecase import template
 from samecase.agents.process_group import ProcessGroup
-from samecase.agents.remote import template
 from samecase.agents.remote.exchange import (
     LONGEST_REPLY,
     TOO_LONG,

@@ -12,7 +12,7 @@ from urllib.parse import quote
 import httpx
 import msgspec
 
-from samecase.agents.remote import template
+from samecase import template
 from samecase.agents.remote.exchange import (
     LONGEST_REPLY,
     TOO_LONG,

@@ -1,12 +1,11 @@
 """The table `[task]`."""
 
-import re
 from typing import Any, Literal, Self
 
 from msgspec import UNSET
 from pydantic import Field, JsonValue, model_validator
 
-from samecase.agents.remote import template
+from samecase import template
 from samecase.content import digest, pick
 from samecase.errors import UsageError, some, suggest
 from samecase.model import Case, Dataset, Table
@@ -14,7 +13,6 @@ from samecase.model import Case, Dataset, Table
 _WHOLE_CASE: Any = {"input": "{{input}}", "context": "{{context}}", "params": "{{params}}"}
 _MEMORY = {"session": "{{session}}", "history": "{{history}}"}
 _HTTP_KEYS = {"method", "headers", "otlp_port", "otlp_wait"}
-_CREDENTIAL = re.compile(r"authorization|cookie|key$|token$|secret$", re.IGNORECASE)
 
 
 class TaskTable(Table):
@@ -75,9 +73,7 @@ class TaskTable(Table):
                 "case text cannot be an argument, which the program might take for an option or "
                 "for code. Read it from standard input"
             )
-        for name, value in self.headers.items():
-            if _CREDENTIAL.search(name) and not any(template.paths(value)):
-                raise ValueError(f"take the header {name} from the environment: {{{{env.NAME}}}}")
+        template.refuse_written_keys(self.headers)
         return self
 
     def body_for(self, case: Case) -> Any:

@@ -12,6 +12,7 @@ from samecase.commands.workspace import Workspace
 from samecase.errors import UsageError, suggest
 from samecase.git import commit_that_added
 from samecase.model import Manifest, Prompt, Variant
+from samecase.privacy.secrets import has_mask
 from samecase.suite.variants import server_prompt
 
 
@@ -62,6 +63,10 @@ def _with_version(workspace: Workspace, spec: AgentSpec, param: str, version: in
     if not (stored := versions.get(version)):
         listed = ", ".join(f"{p.version} ({p.path})" for p in versions.values())
         raise UsageError(f"{param} has no version {version}. Its versions are: {listed}.")
+    if has_mask(stored.text):
+        raise UsageError(
+            f"Version {version} of {param} held a secret, which is not stored. Take it from git."
+        )
     return spec.with_prompt(param, stored.text, Prompt(stored.path, stored.hash, version))
 
 

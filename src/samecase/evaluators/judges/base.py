@@ -49,7 +49,8 @@ class Judge:
         return digest([self._rubric, self._own_criteria, self.levels, self.table.field])
 
     def _version(self, instructions: str) -> str:
-        settings = self.table.model_dump(exclude_defaults=True, exclude={"rubric", "only_with"})
+        left_out = {"rubric", "only_with", *self.table.unversioned}
+        settings = self.table.model_dump(exclude_defaults=True, exclude=left_out)
         return digest([settings, self._rubric, instructions])
 
     def require_fit(self, dataset: Dataset, place: str) -> None:
@@ -79,6 +80,7 @@ class Judge:
 
     def try_settings(self, place: str) -> None:
         for chat in self._chats:
+            chat.require_key(place)
             chat.try_temperature(place)
 
     def applies_to(self, case: Case) -> bool:

@@ -4,12 +4,11 @@ from typing import Any, Literal, Self
 
 from pydantic import Field, field_validator, model_validator
 
-from samecase.chat import Chat, Form, require_provider
+from samecase.chat import Chat, ConnectionTable, Form, require_provider
 from samecase.content import each
 from samecase.datasets import read_text
 from samecase.evaluators.judges.form import TOOL
 from samecase.evaluators.judges.material import Material
-from samecase.model import Table
 
 _SHIPPED: dict[str, tuple[Material, ...]] = {
     "clarity": (),
@@ -25,7 +24,7 @@ _SHIPPED: dict[str, tuple[Material, ...]] = {
 Text = str | dict[str, str]
 
 
-class ModelTable(Table):
+class ModelTable(ConnectionTable):
     """What every judge's table has."""
 
     use: str
@@ -37,7 +36,6 @@ class ModelTable(Table):
         None,
         description="The path of the retrieved documents in the output. Left out: the trace's.",
     )
-    base_url: str | None = None
     temperature: float | None = None
     max_tokens: int = Field(1024, ge=1)
     structured: Literal["tool", "json_schema"] = Field(
@@ -51,6 +49,15 @@ class ModelTable(Table):
         for name in each(model) or [""]:
             require_provider(name)
         return model
+
+    @model_validator(mode="after")
+    def _has_one_server_for_its_key(self) -> Self:
+        providers = {name.partition(":")[0] for name in each(self.model)}
+        if self.variables and len(providers) > 1 and not self.base_url:
+            raise ValueError(
+                f"{self.variables[0]} would go to two providers. Make a judge for each of them"
+            )
+        return self
 
     @property
     def _texts(self) -> list[Text]:
@@ -80,12 +87,7 @@ class ModelTable(Table):
 
     def chats(self) -> list[Chat]:
         return [
-            Chat(
-                model,
-                base_url=self.base_url,
-                temperature=self.temperature,
-                max_tokens=self.max_tokens,
-            )
+            Chat(model, self, temperature=self.temperature, max_tokens=self.max_tokens)
             for model in each(self.model)
         ]
 

@@ -10,6 +10,7 @@ from samecase.content import as_text, pick
 
 PLACEHOLDER = re.compile(r"\{\{\s*([^{}\s][^{}]*?)\s*\}\}")
 SOURCES = ("input", "context", "params", "env", "trace_id", "session", "history")
+_CREDENTIAL = re.compile(r"authorization|cookie|key$|token$|secret$", re.IGNORECASE)
 
 
 def source_of(path: str) -> str:
@@ -26,6 +27,13 @@ def paths(template: Any) -> Iterator[str]:
     elif isinstance(template, dict | list):
         for item in template.values() if isinstance(template, dict) else template:
             yield from paths(item)
+
+
+def refuse_written_keys(headers: Mapping[str, str]) -> None:
+    """For the suite file, which is committed."""
+    for name, value in headers.items():
+        if _CREDENTIAL.search(name) and not any(paths(value)):
+            raise ValueError(f"take the header {name} from the environment: {{{{env.NAME}}}}")
 
 
 def fill(template: Any, values: Mapping[str, Any]) -> Any:
