@@ -1,6 +1,7 @@
 """What each release wrote still opens, and still means the same. See released/README.md."""
 
 import json
+import re
 import zipfile
 
 import pytest
@@ -209,3 +210,12 @@ def test_the_kept_expectation_blocks_the_old_answer(tmp_path):
     decision = DESK.clone(tmp_path).suite.check("kept", "baseline", locked=True)
     assert decision.verdict == "block"
     assert [rule.cases for rule in decision.causes if rule.rule == "correct"] == [["password"]]
+
+
+@every_release
+def test_the_data_names_no_path_of_the_machine_that_wrote_it(release, tmp_path):
+    project = release.with_store(tmp_path)
+    data = [project.stored_bytes(), (release.folder / "outputs.json").read_bytes()]
+    with zipfile.ZipFile(release.bundle) as bundle:
+        data += map(bundle.read, bundle.namelist())
+    assert not re.findall(rb"/(?:tmp|home|root|work|Users)/.{,40}|site-packages", b"".join(data))

@@ -23,7 +23,7 @@ LABELS = {
 
 def start(folder, *arguments, **env):
     return subprocess.Popen(
-        [sys.executable, "-P", "-m", "samecase", *arguments],
+        [sys.executable, "-B", "-P", "-m", "samecase", *arguments],
         cwd=folder,
         env=ENV | env,
         stdout=subprocess.PIPE,
@@ -144,7 +144,7 @@ def main():
     (project / "recording.jsonl").unlink(missing_ok=True)
     shutil.copy(HERE / "first-cases.jsonl", project / "cases.jsonl")
     with tempfile.TemporaryDirectory() as scratch, Model() as model:
-        ENV.update(model.environment, PYTHONPYCACHEPREFIX=f"{scratch}/compiled")
+        ENV.update(model.environment)
         folder = shutil.copytree(project, Path(scratch, "desk"))
         pairs = make_history(folder)
         cli(folder, "export", "bundle.zip", exits=0)
