@@ -43,6 +43,7 @@ if TYPE_CHECKING:
         Summary,
         Sweep,
         Synced,
+        Undone,
         Unpacked,
         Verified,
     )
@@ -86,6 +87,7 @@ __all__ = [
     "Trace",
     "Trial",
     "Unavailable",
+    "Undone",
     "Unpacked",
     "UsageError",
     "Verdict",

@@ -5,7 +5,7 @@ from pathlib import Path
 
 from samecase.commands.workspace import Workspace
 from samecase.compare.agreement import Agreement
-from samecase.compare.queue import Queue
+from samecase.compare.queue import Queue, Undone
 from samecase.datasets.outcomes import Exported
 from samecase.langfuse.results import Queued
 
@@ -67,6 +67,18 @@ class Reviews:
             return record_decision(
                 workspace, subject, approved=False, reason=reason, by=by, check=run, keep=keep
             )
+
+    def undo(
+        self, decision: str | None = None, *, reason: str | None = None, by: str | None = None
+    ) -> Undone:
+        """Takes back a decision, and the expectations that it kept.
+
+        `decision` is its id, or a case for the latest one on it. By default it is the latest.
+        """
+        from samecase.commands.review.undo import undo_decision
+
+        with Workspace(self._path) as workspace:
+            return undo_decision(workspace, decision, reason=reason, by=by)
 
     def push(self, run: str | None = None) -> Queued:
         """Puts the queue's cases into a Langfuse annotation queue, each once."""

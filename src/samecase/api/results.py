@@ -4,7 +4,7 @@ from samecase.bundle import Unpacked
 from samecase.compare.agreement import Agreement
 from samecase.compare.comparison import Comparison
 from samecase.compare.details import CaseDetail, RunEntry, Runs, Snapshot
-from samecase.compare.queue import Queue
+from samecase.compare.queue import Queue, Undone
 from samecase.compare.summary import FirstPass, Summary
 from samecase.datasets.lint import Lint
 from samecase.datasets.outcomes import Added, Exported, Imported
@@ -44,6 +44,7 @@ __all__ = [
     "Summary",
     "Sweep",
     "Synced",
+    "Undone",
     "Unpacked",
     "Verified",
 ]

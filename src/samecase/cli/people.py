@@ -86,6 +86,20 @@ def reject(
 
 
 @review.command()
+def undo(
+    decision: Annotated[
+        str | None, Argument(help="A decision's id, or a case.", show_default="the latest")
+    ] = None,
+    reason: Annotated[str | None, Option(metavar="TEXT", help="Why, for the ledger.")] = None,
+    by: o.By = None,
+    suite: o.SuitePath = None,
+    json: o.Json = False,
+) -> None:
+    """Take back a decision, and the expectations that it kept."""
+    o.emit(o.open_suite(suite).review.undo(decision, reason=reason, by=by), suite, json)
+
+
+@review.command()
 def push(run: Check = None, suite: o.SuitePath = None, json: o.Json = False) -> None:
     """Send the queue to a Langfuse annotation queue."""
     o.emit(o.open_suite(suite).review.push(run), suite, json)

@@ -62,7 +62,8 @@ def run_program(app: typer.Typer) -> NoReturn:
         else:
             code = _fail(*explain(error))
     if code == INTERRUPTED:
-        _fail(code, "Interrupted. Every finished trial is saved; add --resume to go on.")
+        saved = " Every finished trial is saved; add --resume to go on." if _can_resume() else ""
+        _fail(code, f"Interrupted.{saved}")
     scheduler = sys.modules.get("samecase.scheduler.scheduler")
     if scheduler and scheduler.Scheduler.has_left_calls_behind:
         # Python would wait for the threads that such a call started.
@@ -80,10 +81,15 @@ def explain(error: Exception) -> tuple[int, str]:
     if isinstance(error, UsageError | Unavailable):
         return USAGE if isinstance(error, UsageError) else INVALID, str(error)
     if isinstance(error, sqlite3.DatabaseError | OSError):
-        remedy = "What was saved before is kept: remove the cause, then add --resume."
+        step = "add --resume" if _can_resume() else "run the command again"
+        remedy = f"What was saved before is kept: remove the cause, then {step}."
         return INVALID, f"{error}. {remedy}"
     remedy = "This is a fault in samecase, and no verdict on the agent. Please report it."
     return INVALID, "".join([*traceback.format_exception(error), remedy])
+
+
+def _can_resume() -> bool:
+    return sys.argv[1:2] in (["check"], ["run"], ["sweep"])
 
 
 def _fail(code: int, message: str) -> int:

@@ -6,7 +6,7 @@ from collections.abc import Sequence
 from samecase.commands.workspace import Workspace
 from samecase.errors import UsageError
 from samecase.git import ignored_among, user_name
-from samecase.ledger import Record
+from samecase.ledger import Entry, Record
 from samecase.ledger.results import Recorded
 from samecase.model import Hashes, Manifest, Reads
 from samecase.model.files import NOT_COMPARED
@@ -22,23 +22,32 @@ def require_reason(reason: str) -> str:
     return reason.strip()
 
 
-def record(
-    workspace: Workspace, reason: str, by: str | None, *, only: Sequence[str] | None = None
-) -> Recorded:
+def record(workspace: Workspace, reason: str, by: str | None) -> Recorded:
+    workspace.lock("contract")
+    entry, ledger = new_record(workspace, reason, by), workspace.suite.ledger
+    if not entry.changes:
+        return Recorded(entry=None, amendments=[])
+    before = ledger.contract()
+    path = ledger.append(entry)
+    return Recorded(entry=str(path), amendments=ledger.explained(before, ledger.contract()))
+
+
+def new_record(
+    workspace: Workspace,
+    reason: str,
+    by: str | None,
+    *,
+    only: Sequence[str] | None = None,
+    after: Sequence[Entry] = (),
+) -> Record:
     """`only` has the keys of a command that must not vouch for other changes."""
     reason, suite = workspace.store.secrets.scrub(require_reason(reason)), workspace.suite
-    workspace.lock("contract")
     ledger, today = suite.ledger, suite.contract | suite.data_terms(_evaluator_data(workspace))
     before = ledger.contract()
     changes = {k: today.get(k) for k in today | before if before.get(k) != today.get(k)}
     if only:
         changes = {key: today[key] for key in only}
-    if not changes:
-        return Recorded(entry=None, amendments=[])
-    path = ledger.append(
-        Record(at=ledger.now(), by=author(workspace, by), reason=reason, changes=changes)
-    )
-    return Recorded(entry=str(path), amendments=ledger.explained(before, ledger.contract()))
+    return Record(at=ledger.now(after), by=author(workspace, by), reason=reason, changes=changes)
 
 
 def shared_reads(workspace: Workspace, run: Manifest) -> Reads:

@@ -3,7 +3,7 @@
 import os
 import threading
 from collections.abc import Callable, Mapping, Sequence
-from contextlib import ExitStack, closing, suppress
+from contextlib import AbstractContextManager, ExitStack, closing, suppress
 from functools import cached_property, partial
 from importlib.util import find_spec
 from pathlib import Path
@@ -21,6 +21,7 @@ from samecase.runner.library import Library
 from samecase.store import Store
 from samecase.store.replies import REPLIES, ReplyStore
 from samecase.suite import LoadedSuite
+from samecase.suite.journal import journal_path, recover
 from samecase.suite.users import require_playable
 from samecase.tracing import PriceList
 
@@ -56,6 +57,9 @@ class Workspace(ExitStack):
         self._locks: set[str] = set()
 
     def __enter__(self) -> Self:
+        if journal_path(self.suite).exists():
+            with self._file_lock("contract"):
+                recover(self.suite)
         self.enter_context(self.visit)
         return self
 
@@ -73,11 +77,16 @@ class Workspace(ExitStack):
 
         Call it before reading the files, or another command's change could be overwritten.
         """
-        from filelock import FileLock
-
         if name not in self._locks:
             self._locks.add(name)
-            self.enter_context(FileLock(self.store.folder / f"{name}.lock"))
+            self.enter_context(self._file_lock(name))
+            if name == "contract":  # The command that was waited for may have been killed.
+                recover(self.suite)
+
+    def _file_lock(self, name: str) -> AbstractContextManager[object]:
+        from filelock import FileLock
+
+        return FileLock(self.store.folder / f"{name}.lock")
 
     @property
     def replay(self) -> Replay | None:

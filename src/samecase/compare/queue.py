@@ -49,6 +49,20 @@ class Queue(Result):
     check: str = ""
     decided: str | None = None
     """What this command decided."""
+    decision: str | None = None
+    """The id of that decision, which `review undo` takes."""
     notes: list[str] = []
     entries: list[str] = []
+    """The files that this command wrote to the ledger."""
+
+
+class Undone(Result):
+    decision: str
+    """The id of the decision that was taken back."""
+    undone: str
+    """What it was."""
+    queue: Queue | None
+    """Of the latest check of that agent, if the store has one."""
+    notes: list[str]
+    entries: list[str]
     """The files that this command wrote to the ledger."""

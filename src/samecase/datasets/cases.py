@@ -7,7 +7,7 @@ from typing import Any
 import msgspec
 
 from samecase.content import excerpt
-from samecase.datasets.files import Row, json_lines, read_text
+from samecase.datasets.files import Row, decoded, json_lines, read_text
 from samecase.errors import UsageError, suggest
 from samecase.model import Case, Dataset
 from samecase.model.attachments import FILE, references
@@ -26,6 +26,11 @@ _NO_FILES: dict[str, str] = {}
 def read_cases(path: Path, hash_of: HashOf | None = None) -> Dataset:
     """Without `hash_of`, a `$file` is plain data."""
     return collect_cases(json_lines(read_text(path), path), path, hash_of)
+
+
+def cases_in(data: bytes, path: Path, hash_of: HashOf | None = None) -> Dataset:
+    """From another version of the file at `path`."""
+    return collect_cases(json_lines(decoded(data, path), path), path, hash_of)
 
 
 def collect_cases(rows: Iterable[Row], path: Path, hash_of: HashOf | None = None) -> Dataset:

@@ -15,6 +15,7 @@ from samecase.errors import UsageError
 MAX_BYTES = 256 * 2**20
 MAX_DEPTH = 64
 # What people call Big5 and so on is what Windows saves under that name, which has more characters.
+_SAVE_AS_UTF8 = "Save it as UTF-8."
 _ON_WINDOWS = {"big5": "cp950", "gb2312": "gbk", "shift_jis": "cp932", "euc_kr": "cp949"}
 
 
@@ -34,9 +35,12 @@ def read_bytes(path: Path) -> bytes:
         raise UsageError(f"{path}: {error.strerror}. Check the path.") from None
 
 
-def read_text(path: Path, encoding: str = "utf-8", remedy: str = "Save it as UTF-8.") -> str:
+def read_text(path: Path, encoding: str = "utf-8", remedy: str = _SAVE_AS_UTF8) -> str:
     """The file's text, with no byte-order mark and with Unix line ends."""
-    data = read_bytes(path)
+    return decoded(read_bytes(path), path, encoding, remedy)
+
+
+def decoded(data: bytes, path: Path, encoding: str = "utf-8", remedy: str = _SAVE_AS_UTF8) -> str:
     try:
         text = data.decode(_ON_WINDOWS.get(codecs.lookup(encoding).name, encoding))
     except LookupError:

@@ -1,8 +1,9 @@
 """Writes files for users: whole or not at all, and never over their work unasked."""
 
 import os
+import stat
 from collections.abc import Iterable, Iterator
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
 from pathlib import Path
 from typing import Any
 
@@ -21,22 +22,50 @@ def write_file(path: Path, data: bytes, *, replace: bool = True) -> None:
 
 @contextmanager
 def drafted(path: Path) -> Iterator[Path]:
-    """A file to write to, which takes the place of `path` once it is whole."""
-    draft = path.parent / f".{path.name}.{os.getpid()}"
+    """A file to write to, which takes the place of `path` once it is whole.
+
+    A file that is replaced keeps its mode and its owners, and a link stays a link.
+    """
+    draft = draft_of(path, os.getpid())
     try:
         path.parent.mkdir(parents=True, exist_ok=True)
-        if path.exists() and not path.is_file():  # Such as a pipe, which must not be replaced.
+        old = path.stat() if path.exists() else None
+        if old and not stat.S_ISREG(old.st_mode):  # Such as a pipe, which must not be replaced.
             yield path
             return
+        draft.unlink(missing_ok=True)
+        draft.touch(0o600 if old else 0o666, exist_ok=False)
         yield draft
-        draft.replace(path.resolve())
+        if old:
+            _give_access(draft, old)
+        draft.replace(os.path.realpath(path))
     except OSError as error:
-        if is_disk_full(error):
-            raise OSError(error.errno, error.strerror, str(path)) from None
-        raise UsageError(f"{path} cannot be written: {error.strerror}. Name another.") from None
+        if not is_disk_full(error):
+            raise UsageError(f"{path} cannot be written: {error.strerror}. Name another.") from None
+        if error.filename not in (None, str(draft)):  # It is about another file.
+            raise
+        raise OSError(error.errno, error.strerror, str(path)) from None
     finally:
-        if draft.exists():
+        with suppress(OSError):
             draft.unlink()
+
+
+def draft_of(path: Path, process: int) -> Path:
+    """Beside the real file, since a link may lead to another disk."""
+    real = Path(os.path.realpath(path))
+    return real.parent / f".{real.name}.{process}"
+
+
+def _give_access(draft: Path, old: os.stat_result) -> None:
+    mode = stat.S_IMODE(old.st_mode)
+    if hasattr(os, "chown"):
+        for owner, group in ((-1, old.st_gid), (old.st_uid, -1)):
+            with suppress(OSError):  # Only root may give a file away.
+                os.chown(draft, owner, group)
+    if draft.stat().st_gid != old.st_gid:  # This other group gets no more than everyone has.
+        mode &= ~stat.S_IRWXG | (mode & stat.S_IRWXO) << 3
+    with suppress(PermissionError):  # Some file systems have no modes.
+        draft.chmod(mode)
 
 
 def as_lines(values: Iterable[Any]) -> bytes:

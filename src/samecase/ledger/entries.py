@@ -4,13 +4,13 @@ from collections.abc import Iterator
 from datetime import datetime
 from typing import Self
 
-from msgspec import Struct
+from msgspec import UNSET, Struct, UnsetType
 from msgspec.structs import replace
 
 from samecase.errors import some
 from samecase.model import Contract, Hashes, Manifest, Review, Seen, Status, Terms, Trial
 
-FORMAT = 2
+FORMAT = 3
 """The latest. Each kind of entry is written in the earliest format that has all of its fields."""
 
 
@@ -80,6 +80,13 @@ class Calibration(Entry, kw_only=True):
         return f"calibrated the judge {self.judge}: {'accepted' if self.accepted else 'refused'}"
 
 
+class Kept(Struct):
+    """The hashes of a case's expectation before and after `--keep`."""
+
+    before: str
+    after: str
+
+
 class Reviewed(Entry, kw_only=True, tag="review"):
     format: int = 2
     fingerprint: str
@@ -97,6 +104,8 @@ class Reviewed(Entry, kw_only=True, tag="review"):
     """For an answer from Langfuse: the trace that it was given on."""
     group: list[str] = []
     """In place of `case`, for a decision on several."""
+    kept: dict[str, Kept] | UnsetType = UNSET
+    """By case. Only an entry that has it is of format 3."""
 
     @property
     def reviews(self) -> Iterator[tuple[Review, list[Seen] | None]]:
@@ -115,4 +124,21 @@ class Reviewed(Entry, kw_only=True, tag="review"):
         return f"{how} {', '.join(self.rules)}" + (f" on {cases}" if cases else "")
 
 
-AnyEntry = Record | Approval | Calibration | Reviewed
+class Undo(Entry, kw_only=True):
+    """Takes a decision back, as if it had never been made."""
+
+    format: int = 3
+    decision: str
+    """The name of its entry."""
+
+    @property
+    def summary(self) -> str:
+        return f"took back the decision {entry_id(self.decision)}"
+
+
+AnyEntry = Record | Approval | Calibration | Reviewed | Undo
+
+
+def entry_id(name: str) -> str:
+    """The hash in an entry's file name."""
+    return name.removesuffix(".json").rpartition("-")[2]

@@ -13,7 +13,7 @@ from samecase.content import as_json, digest
 from samecase.datasets import parse_json, read_text, write_file
 from samecase.errors import UsageError
 from samecase.ledger.contract import amendments
-from samecase.ledger.entries import FORMAT, AnyEntry, Entry, Record
+from samecase.ledger.entries import FORMAT, AnyEntry, Entry, Record, Reviewed, Undo
 from samecase.model import Amendment, Contract
 
 FOLDER = "samecase-ledger"
@@ -36,17 +36,26 @@ class Ledger:
     def of(self, kind: type[E]) -> dict[str, E]:
         return {name: entry for name, entry in self.entries.items() if isinstance(entry, kind)}
 
-    def now(self) -> datetime:
+    def decisions(self) -> dict[str, Reviewed]:
+        """Those that were not taken back."""
+        undone = {undo.decision for undo in self.of(Undo).values()}
+        return {name: entry for name, entry in self.of(Reviewed).items() if name not in undone}
+
+    def now(self, after: Iterable[Entry] = ()) -> datetime:
         """A time after every entry's, even if another machine's clock ran ahead."""
-        later = (entry.at + timedelta(microseconds=1) for entry in self.entries.values())
+        later = (e.at + timedelta(microseconds=1) for e in (*self.entries.values(), *after))
         return max([datetime.now(UTC), *later])
 
-    def append(self, entry: Entry) -> Path:
+    def file_of(self, entry: Entry) -> tuple[Path, bytes]:
         fields = msgspec.json.decode(msgspec.json.encode(entry))
         name = f"{entry.at:%Y%m%dT%H%M%S}-{fields['kind']}-{digest(fields)[:12]}.json"
-        write_file(self.folder / name, _laid_out(fields).encode())
-        self.entries[name] = entry
-        return self.folder / name
+        return self.folder / name, _laid_out(fields).encode()
+
+    def append(self, entry: Entry) -> Path:
+        path, data = self.file_of(entry)
+        write_file(path, data)
+        self.entries[path.name] = entry
+        return path
 
     def contract(self, only: Collection[str] | None = None) -> Contract:
         """What all records add up to, or those with these names."""

@@ -6,7 +6,7 @@ from rich.console import RenderableType
 from rich.table import Table
 
 from samecase.compare.agreement import Agreement
-from samecase.compare.queue import Answer, Exhibit, Pending, Queue
+from samecase.compare.queue import Answer, Exhibit, Pending, Queue, Undone
 from samecase.errors import count
 from samecase.langfuse.results import Queued
 from samecase.report.comparisons import rule_name
@@ -61,10 +61,12 @@ def render_agreement(result: Agreement) -> Iterator[RenderableType]:
         yield to_commit(result.entry)
 
 
-def render_queue(queue: Queue) -> Iterator[RenderableType]:
+def render_queue(queue: Queue, where: list[str]) -> Iterator[RenderableType]:
     waiting = f"{count(len(queue.items), 'rule') if queue.items else 'Nothing is left'} to decide"
     label = text(queue.verdict.upper(), f"bold {STYLES[queue.verdict]}")
-    yield from [text(queue.decided), text("")] if queue.decided else ()
+    if queue.decided and queue.decision:
+        yield text(queue.decided)
+        yield Unbroken(f"To take it back: {command('review', 'undo', queue.decision, *where)}\n")
     yield grid([(label, text(f"{waiting} in check {queue.check}.", "bold"))])
     for item in queue.items:
         yield section(rule_name(item), text(item.reason), *_pending(item))
@@ -78,10 +80,19 @@ def render_queue(queue: Queue) -> Iterator[RenderableType]:
         if first.groups:
             about = ["--group", first.groups[0].group]
             yield text("\nAdd --keep to expect the better output from now on.")
-        signed = [*about, "--reason", "WHY", "--by", "NAME"]
+        signed = [*about, "--reason", "WHY", "--by", "NAME", *where]
         yield Unbroken(
             "\n" + "\n".join(command("review", how, *signed) for how in ("approve", "reject"))
         )
+
+
+def render_undone(result: Undone, where: list[str]) -> Iterator[RenderableType]:
+    yield text(f"Taken back: {result.undone}")
+    yield from map(text, result.notes)
+    yield from map(to_commit, result.entries)
+    if result.queue:
+        yield text("")
+        yield from render_queue(result.queue, where)
 
 
 def _pending(item: Pending) -> Iterator[RenderableType]:

@@ -8,7 +8,6 @@ from rich.console import RenderableType
 from samecase.bundle import Unpacked
 from samecase.compare.agreement import Agreement
 from samecase.compare.details import Snapshot
-from samecase.compare.queue import Queue
 from samecase.datasets.lint import Lint
 from samecase.datasets.outcomes import Added, Exported, Imported
 from samecase.gate import Plan
@@ -40,7 +39,6 @@ RENDERERS: dict[type, Callable[[Any], Iterable[RenderableType]]] = {
     Snapshot: files.render_snapshot,
     Frozen: files.render_frozen,
     Agreement: people.render_agreement,
-    Queue: people.render_queue,
     Queued: people.render_queued,
     Synced: langfuse.render_synced,
     Pushed: langfuse.render_pushed,

@@ -1,6 +1,5 @@
 from collections.abc import Iterable
 from os import PathLike
-from pathlib import Path
 from typing import TextIO
 
 from rich.console import RenderableType
@@ -8,6 +7,7 @@ from rich.segment import Segment, Segments
 
 from samecase.compare.comparison import Comparison
 from samecase.compare.details import CaseDetail, RunEntry
+from samecase.compare.queue import Queue, Undone
 from samecase.compare.summary import FirstPass, Summary
 from samecase.errors import UsageError
 from samecase.gate.sweep import Sweep
@@ -15,10 +15,11 @@ from samecase.model import Result
 from samecase.report import (
     cases,
     comparisons,
+    people,
     runs,
     sweeps,
 )
-from samecase.report.text import Unbroken, command, console, printable
+from samecase.report.text import Unbroken, command, console, printable, suite_option
 
 Report = Result | list[RunEntry]
 
@@ -33,8 +34,7 @@ def print_report(
     """Prints what the command line would. `suite` goes into the closing command."""
     parts: Iterable[RenderableType]
     more: list[str] = []
-    is_elsewhere = suite and Path(suite).resolve() != Path("samecase.toml").resolve()
-    where = ["--suite", str(suite)] if is_elsewhere else []
+    where = suite_option(suite)
     match result:
         case Comparison():
             parts, more = comparisons.render(result, where), comparisons.next_step(result)
@@ -46,6 +46,10 @@ def print_report(
             parts, more = sweeps.render(result), sweeps.next_step(result)
         case CaseDetail():
             parts = cases.render(result, full=full)
+        case Queue():
+            parts = people.render_queue(result, where)
+        case Undone():
+            parts = people.render_undone(result, where)
         case list():
             parts = runs.render_list(result)
         case _:

@@ -4,6 +4,8 @@ import re
 import shlex
 from collections.abc import Iterable
 from functools import cache
+from os import PathLike
+from pathlib import Path
 from typing import Any, TextIO
 
 from rich.cells import cell_len, set_cell_size
@@ -123,6 +125,12 @@ def table(*headers: str, left: int = 1) -> Table:
         else:
             made.add_column(text(header), justify="right", no_wrap=True)
     return made
+
+
+def suite_option(suite: str | PathLike[str] | None) -> list[str]:
+    """What a command needs to find this suite from the current folder."""
+    is_elsewhere = suite and Path(suite).resolve() != Path("samecase.toml").resolve()
+    return ["--suite", str(suite)] if is_elsewhere else []
 
 
 def command(*words: str) -> str:

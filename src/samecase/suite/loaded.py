@@ -10,6 +10,7 @@ from samecase.agents.conversation.user import INSTRUCTIONS
 from samecase.content import as_text, digest
 from samecase.datasets import read_cases, read_text
 from samecase.datasets.attachments import FilesIn
+from samecase.datasets.cases import HashOf, cases_in
 from samecase.errors import UsageError, suggest
 from samecase.evaluators import (
     Custom,
@@ -53,12 +54,24 @@ class LoadedSuite:
                 f"{self.path}: langfuse.prompts: there is no param {unknown[0]!r}. {hint}"
             )
 
+    @property
+    def cases_path(self) -> Path:
+        return self.folder / self.file.dataset
+
     @cached_property
     def dataset(self) -> Dataset:
-        path = self.folder / self.file.dataset
-        if not path.is_file():
+        if not (path := self.cases_path).is_file():
             raise UsageError(f"{self.path}: dataset: there is no file {path}. Correct the path.")
-        return read_cases(path, FilesIn(self.folder).hash_of if self.file.files else None)
+        return read_cases(path, self._hash_of)
+
+    def assume_cases(self, data: bytes) -> None:
+        """Goes by these cases, before they are written to their file."""
+        self.forget_cases()
+        self.dataset = cases_in(data, self.cases_path, self._hash_of)
+
+    @property
+    def _hash_of(self) -> HashOf | None:
+        return FilesIn(self.folder).hash_of if self.file.files else None
 
     def forget_cases(self) -> None:
         """After their file was edited."""

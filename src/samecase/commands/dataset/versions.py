@@ -2,16 +2,14 @@
 
 from collections.abc import Iterator
 from contextlib import suppress
-from pathlib import Path
 from typing import NamedTuple
 
 from samecase.commands.workspace import Workspace
-from samecase.datasets.cases import collect_cases
-from samecase.datasets.files import json_lines
+from samecase.datasets.cases import cases_in
 from samecase.errors import UsageError
 from samecase.git import commit_that_added, file_at
 from samecase.ledger import Record, case_terms
-from samecase.model import Case, Terms
+from samecase.model import Case, Dataset, Terms
 
 
 class Version(NamedTuple):
@@ -41,16 +39,18 @@ def case_versions(workspace: Workspace, id: str) -> list[Version]:
 
 
 def _found(workspace: Workspace, id: str, entry: str, terms: Terms | None) -> Case | None:
-    known = filter(None, _copies(workspace, id, entry)) if terms else ()
-    return next((case for case in known if case_terms(case) == terms), None)
+    known = (cases.cases.get(id) for cases in known_cases(workspace, entry)) if terms else ()
+    return next((case for case in known if case and case_terms(case) == terms), None)
 
 
-def _copies(workspace: Workspace, id: str, entry: str) -> Iterator[Case | None]:
+def known_cases(workspace: Workspace, entry: str) -> Iterator[Dataset]:
+    """Today's, the store's, and those in git from when the ledger got this entry."""
     suite, store = workspace.suite, workspace.store
-    yield suite.dataset.cases.get(id)
+    yield suite.dataset
     for version in dict.fromkeys(manifest.dataset for manifest in store.manifests()):
-        yield store.dataset(version).cases.get(id)
-    if commit := commit_that_added(suite.ledger.folder / entry):
-        data, path = file_at(suite.folder, commit, suite.file.dataset), Path(suite.file.dataset)
-        with suppress(UsageError, UnicodeDecodeError):
-            yield collect_cases(json_lines((data or b"").decode(), path), path).cases.get(id)
+        yield store.dataset(version)
+    added = commit_that_added(suite.ledger.folder / entry)
+    for commit in [added, f"{added}^"] if added else ["HEAD"]:
+        data = file_at(suite.folder, commit, suite.file.dataset)
+        with suppress(UsageError):
+            yield cases_in(data or b"", suite.cases_path)

@@ -1,1 +1,1 @@
-"""`review`, `review approve`, `reject`, `push` and `pull`."""
+"""`review`, `review approve`, `reject`, `undo`, `push` and `pull`."""

@@ -1,21 +1,25 @@
 """`review approve` and `review reject`."""
 
 from collections.abc import Collection, Sequence
+from contextlib import suppress
+from itertools import islice
 from typing import NamedTuple
 
+import msgspec
 from msgspec.structs import replace
 
 from samecase.commands.dataset.editing import set_expectations
 from samecase.commands.record import require_reason, shared_reads
-from samecase.commands.review.keeping import expectations
-from samecase.commands.review.queue import awaiting, groups_of, hear, queue_of
+from samecase.commands.review.keeping import expectations, is_still_kept, remember
+from samecase.commands.review.queue import awaiting, decide_again, groups_of, hear
 from samecase.commands.verdict import Hearing
 from samecase.commands.workspace import Workspace
 from samecase.compare.conditions import unseen_reads
 from samecase.compare.queue import Queue
+from samecase.content import as_text
 from samecase.errors import UsageError, count, some, suggest
-from samecase.gate import Decision, RuleResult, Ruling
-from samecase.ledger import Reviewed
+from samecase.gate import RuleResult, Ruling
+from samecase.ledger import Reviewed, entry_id
 from samecase.model import Seen, SeenCase, Slice, Verdict
 from samecase.model.runs import PIN_IT
 from samecase.privacy import Redactor
@@ -33,6 +37,8 @@ class Subject(NamedTuple):
     group: str | None = None
     slice: Slice | None = None
     trace: str | None = None
+    size: int | None = None
+    """How many cases the group had when it was shown."""
 
 
 def record_decision(
@@ -55,21 +61,28 @@ def record_decision(
     candidate, ruling = hearing.runs[1], hearing.ruling()
     if approved and not candidate.manifest.variant.is_pinned:
         raise UsageError(f"This would approve every later version too. {PIN_IT}, and check again.")
+    ledger, fingerprint = workspace.suite.ledger, candidate.manifest.variant.fingerprint
+    earlier = {
+        n: e for n, e in reversed(ledger.decisions().items()) if e.fingerprint == fingerprint
+    }
+    for name, last in islice(earlier.items(), 1):
+        is_same = (last.by, last.reason, last.approved) == (by, reason, approved)
+        if is_same and keep and is_still_kept(workspace, last) and _is_about(last, subject, ruling):
+            # The command was interrupted after it had written, and is now given again.
+            return _confirmed(workspace, hearing, last, [str(ledger.folder / name)])
     group, rule = _group(ruling, subject) if subject.group else ([], subject.rule)
     cases = group or ([subject.case] if subject.case else [])
     rules = _rules_concerned(ruling, subject.case, rule, approved)
     results = [result for result in ruling.rules if result.rule in rules]
     blocks = [r for r in results if r.verdict is Verdict.BLOCK and not r.rejected]
     if only_if_awaited:
-        ledger_reviews = reversed(workspace.suite.ledger.of(Reviewed).values())
-        fingerprint = candidate.manifest.variant.fingerprint
-        _require_awaited(
-            results, subject, cases, [e for e in ledger_reviews if e.fingerprint == fingerprint]
-        )
+        _require_awaited(results, subject, cases, list(earlier.values()))
     overrides = approved and bool(blocks and subject.rule and not only_if_awaited and not group)
-    kept = expectations(workspace, ruling, results, cases, of_candidate=approved) if keep else {}
+    kept = {}
+    if keep:
+        own = [entry for entry in earlier.values() if entry.by == by]
+        kept = expectations(workspace, ruling, results, cases, of_candidate=approved, own=own)
 
-    ledger = workspace.suite.ledger
     findings = ruling.seen(rules, with_blocks=overrides) if approved else []
     # Any other approval ends by itself when an output changes.
     is_open_ended = any(
@@ -80,7 +93,7 @@ def record_decision(
         at=ledger.now(),
         by=by,
         reason=reason,
-        fingerprint=candidate.manifest.variant.fingerprint,
+        fingerprint=fingerprint,
         reads=reads | unseen_reads(candidate.manifest) if is_open_ended else reads,
         approved=approved,
         rules=rules,
@@ -90,17 +103,39 @@ def record_decision(
         overrides=overrides,
         seen=list(map(_for_ledger, _covered(findings, cases, subject.slice))),
     )
-    entries = [str(ledger.append(entry))]
-    after = _decide_again(workspace, hearing)
-    after.decided = f"{by} {entry.summary}."
     if kept:
-        entries += filter(None, [set_expectations(workspace, kept, reason, by)])
-        after.notes.append(
-            f"{count(len(kept), 'case')} in {workspace.suite.file.dataset} now expect the "
-            f"{'candidate' if approved else 'baseline'}'s output, from the next check on."
+        entry.format, entry.kept = 3, remember(workspace, kept)
+    entries = set_expectations(workspace, kept, entry, is_foreign=True)
+    return _confirmed(workspace, hearing, entry, entries)
+
+
+def _confirmed(workspace: Workspace, hearing: Hearing, entry: Reviewed, files: list[str]) -> Queue:
+    queue = decide_again(workspace, hearing)
+    queue.decided, queue.decision = f"{entry.by} {entry.summary}.", entry_id(files[0])
+    queue.entries = files
+    if entry.kept:
+        queue.notes.append(
+            f"{count(len(entry.kept), 'case')} in {workspace.suite.file.dataset} now expect the "
+            f"{'candidate' if entry.approved else 'baseline'}'s output, from the next check on."
         )
-    after.entries = entries
-    return after
+    return queue
+
+
+def _is_about(entry: Reviewed, subject: Subject, ruling: Ruling) -> bool:
+    """Whether the decision is on just this subject, and leaves nothing of it to decide."""
+    results = [result for result in ruling.rules if subject.rule in (None, result.rule)]
+    if subject.case:
+        results = [result for result in results if subject.case in result.cases]
+        return entry.case == subject.case and {r.rule for r in results} <= set(entry.rules)
+    if not subject.group:
+        is_open = any(result.verdict is Verdict.REVIEW for result in results)
+        return not (entry.case or entry.group or is_open) and subject.rule in (None, *entry.rules)
+    return any(
+        alike.group == subject.group and set(alike.cases) <= set(entry.group)
+        for result in results
+        if result.rule in entry.rules
+        for alike in groups_of(ruling.paired.runs, result.metric, result.cases)
+    )
 
 
 def _group(ruling: Ruling, subject: Subject) -> tuple[list[str], str]:
@@ -117,7 +152,13 @@ def _group(ruling: Ruling, subject: Subject) -> tuple[list[str], str]:
             f"No group {subject.group!r} awaits a decision. Someone may have decided it already. "
             "`samecase review` lists the open ones."
         )
-    return groups[subject.group or ""]
+    cases, rule = groups[subject.group or ""]
+    if subject.size is not None and len(cases) > subject.size:
+        raise UsageError(
+            "This group has more cases than the page showed, so nothing was recorded. Open the "
+            "page again."
+        )
+    return cases, rule
 
 
 def _require_awaited(
@@ -162,21 +203,14 @@ def _for_ledger(finding: Seen) -> Seen:
     def harmless(case: SeenCase) -> SeenCase:
         if case.is_steady or case.example is None:
             return replace(case, example=None)
-        example = redactor.redact(case.example[:_REDACTED_LENGTH], "output")
+        output = case.example[:_REDACTED_LENGTH]
+        if output.startswith(("{", "[")):  # A field's name, such as `password`, says what it holds.
+            with suppress(msgspec.DecodeError):
+                output = msgspec.json.decode(case.example)
+        example = as_text(redactor.redact(output, "output"))
         return replace(case, example=example[:_EXAMPLE_LENGTH])
 
     return replace(finding, cases={id: harmless(case) for id, case in finding.cases.items()})
-
-
-def _decide_again(workspace: Workspace, before: Hearing) -> Queue:
-    """With the ledger as it is now. The check keeps the new verdict."""
-    check, store = before.check, workspace.store
-    hearing = Hearing.of_stored(workspace, check, before.runs)
-    stored, decision = store.decision(check, Decision), hearing.decision()
-    decision.calls, decision.spent, decision.stopped = stored.calls, stored.spent, stored.stopped
-    decision.model_calls, check.verdict = stored.model_calls, decision.verdict
-    store.save_check(check, decision, as_latest=False)
-    return queue_of(hearing, decision.rules)
 
 
 def _rules_concerned(

@@ -83,12 +83,12 @@ def pull_reviews(workspace: Workspace, name: str | None) -> Queue:
         notes.append(
             f"A decision needs a reason. Add a comment to the answer on {some(unreasoned)}."
         )
-    queue.entries, queue.notes, queue.decided = entries, notes, None
+    queue.entries, queue.notes, queue.decided, queue.decision = entries, notes, None, None
     return queue
 
 
 def _recorded(workspace: Workspace, queue: Queue) -> dict[str, Reviewed]:
-    """By case: the latest answer from Langfuse on this candidate."""
+    """By case: the latest answer from Langfuse on this candidate, even if it was taken back."""
     return {
         entry.case: entry
         for entry in workspace.suite.ledger.of(Reviewed).values()
@@ -110,7 +110,9 @@ def _answers(
     found = answers(workspace, cases, SCORE)
     in_order = sorted(found.items(), key=lambda pair: pair[1]["updatedAt"])
     latest = {cases[trace]: (trace, answer) for trace, answer in in_order}
-    approved = (e.trace for case, e in recorded.items() if e.approved and case not in latest)
+    standing = workspace.suite.ledger.decisions().values()
+    gone = (e for case, e in recorded.items() if case not in latest and e in standing)
+    approved = (entry.trace for entry in gone if entry.approved)
     return latest | {
         cases[trace]: (trace, _WITHDRAWN) for trace in _still_there(filter(None, approved))
     }

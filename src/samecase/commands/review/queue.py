@@ -9,7 +9,7 @@ from samecase.compare.comparers import outputs_of
 from samecase.compare.queue import Alike, Answer, Exhibit, Pending, Queue
 from samecase.content import digest
 from samecase.errors import UsageError
-from samecase.gate import RuleResult
+from samecase.gate import Decision, RuleResult
 from samecase.model import Run, Trial, Verdict
 from samecase.model.scores import SAME_AS_BASELINE
 from samecase.privacy import Secrets
@@ -53,6 +53,17 @@ def groups_of(runs: tuple[Run, Run], metric: str, ids: Sequence[str]) -> list[Al
 def review_queue(workspace: Workspace, name: str | None = None) -> Queue:
     hearing = hear(workspace, name)
     return queue_of(hearing, hearing.ruling().rules)
+
+
+def decide_again(workspace: Workspace, before: Hearing) -> Queue:
+    """With the ledger as it is now. The check keeps the new verdict."""
+    check, store = before.check, workspace.store
+    hearing = Hearing.of_stored(workspace, check, before.runs)
+    stored, decision = store.decision(check, Decision), hearing.decision()
+    decision.calls, decision.spent, decision.stopped = stored.calls, stored.spent, stored.stopped
+    decision.model_calls, check.verdict = stored.model_calls, decision.verdict
+    store.save_check(check, decision, as_latest=False)
+    return queue_of(hearing, decision.rules)
 
 
 def queue_of(hearing: Hearing, results: Sequence[RuleResult]) -> Queue:

@@ -8,7 +8,7 @@ from samecase.commands.workspace import Workspace
 from samecase.compare.conditions import Condition, differing_conditions, unseen_reads
 from samecase.errors import some
 from samecase.gate import GateContext, Origin, ScopedReview
-from samecase.ledger import Calibration, Ledger, Reviewed, case_terms
+from samecase.ledger import Calibration, Ledger, case_terms
 from samecase.model import Check, Manifest, Metric, Rule, Run
 from samecase.model.files import differing_files
 from samecase.store import Store
@@ -77,7 +77,7 @@ def _distrusted(
 def _reviews(ledger: Ledger, candidate: Run) -> Iterator[ScopedReview]:
     names = list(ledger.entries)
     reads = candidate.manifest.reads.task | unseen_reads(candidate.manifest)
-    for name, entry in ledger.of(Reviewed).items():
+    for name, entry in ledger.decisions().items():
         is_edited = differing_files(entry.reads, reads)
         if is_edited or entry.fingerprint != candidate.manifest.variant.fingerprint:
             continue
