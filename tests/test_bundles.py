@@ -1,11 +1,14 @@
 import csv
 import hashlib
 import json
+import sqlite3
 import zipfile
+from contextlib import closing
 
 import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
+from released.releases import DESK
 from support.project import Project, echo_cases
 
 import samecase
@@ -132,3 +135,41 @@ def test_a_run_exports_as_a_results_file_with_formulas_inert(project, suffix):
     if suffix == "csv":
         with new.open(encoding="utf-8-sig") as file:
             assert list(csv.DictReader(file))[1]["output"] == "'=错"
+
+
+def test_labels_and_sweeps_travel(tmp_path):
+    bundle = DESK.with_store(tmp_path).suite.export(tmp_path / "all.zip").file
+    copy = Project(tmp_path / "copy")
+    assert "Added 8 labels" in copy.cli("import", bundle).out
+    agreement = copy.suite.judge.calibrate(run=DESK.runs_of("candidate")[1]).to_dict()
+    released = DESK.outputs["judge calibrate"]["json"]
+    for key in ("labels", "confusion", "people"):
+        assert agreement[key] == released[key]
+    assert copy.suite.sweep(resume=True).sweep == DESK.outputs["sweep"]["json"]["sweep"]
+    again = samecase.import_bundle(bundle, copy.folder)
+    assert (again.labels, again.left_out) == (0, [])
+
+
+def test_an_import_adds_labels_and_replaces_none(tmp_path):
+    project = DESK.with_store(tmp_path)
+    bundle = project.suite.export(tmp_path / "all.zip").file
+    with closing(sqlite3.connect(project.folder / ".samecase/store.sqlite")) as db, db:
+        db.execute("DELETE FROM records WHERE key LIKE '%欧阳%'")
+        db.execute(
+            "UPDATE records SET value = CAST(json_set(CAST(value AS TEXT), '$.human', 'pass') AS BLOB) "
+            "WHERE kind = 'label' AND json_extract(CAST(value AS TEXT), '$.case') = 'chat'"
+        )
+    result = samecase.import_bundle(bundle, project.folder)
+    assert result.labels == 3
+    assert result.left_out == [
+        "the label 'fail' that Mei gave to chat for polite: the store keeps their label 'pass'"
+    ]
+    assert project.suite.judge.calibrate().confusion["pass"]["pass"] == 3
+
+
+def test_a_bundle_with_a_bad_label_is_refused_whole(project, tmp_path):
+    _, bundle = checked(project, wrong=())
+    rewritten(bundle, {"labels.jsonl": b'{"key": "k", "value": {}}'}, reseal=True)
+    with pytest.raises(UsageError, match="damaged"):
+        samecase.import_bundle(bundle, tmp_path / "copy")
+    assert not (tmp_path / "copy").exists()

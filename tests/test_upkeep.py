@@ -4,6 +4,7 @@ import sqlite3
 from contextlib import closing
 
 import pytest
+from released.releases import DESK
 from support.project import flat
 
 from samecase import UsageError
@@ -73,3 +74,11 @@ def test_prune_keeps_what_a_verdict_or_an_approval_rests_on(project):
 def test_prune_removes_nothing_unasked(project):
     with pytest.raises(UsageError, match="Say what to prune"):
         project.make().store.prune()
+
+
+def test_prune_loses_no_label(tmp_path):
+    suite = DESK.with_store(tmp_path).suite
+    before = suite.judge.calibrate()
+    assert suite.store.prune(keep=0).removed
+    after = suite.judge.calibrate()
+    assert (after.confusion, after.people) == (before.confusion, before.people)

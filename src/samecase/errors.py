@@ -10,6 +10,20 @@ class UsageError(Exception):
     """A mistake in a command, suite or input file. Nothing was judged."""
 
 
+class Damaged(UsageError):
+    """Something in the store cannot be read."""
+
+    def __init__(self, place: str) -> None:
+        super().__init__(place)
+        self.place = place
+
+    def __str__(self) -> str:
+        return (
+            f"The store is damaged: {self.place} cannot be read. `samecase store verify` lists all "
+            "the damage, and `samecase export FILE.zip` saves the rest."
+        )
+
+
 class Unavailable(Exception):
     """Raise this from a task when something that it depends on is down.
 

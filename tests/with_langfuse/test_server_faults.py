@@ -1,7 +1,9 @@
 """A server that is down, slow or refusing changes no verdict and loses nothing."""
 
+import sqlite3
 import threading
 from collections import Counter
+from contextlib import closing
 
 import pytest
 from support.langfuse import SECRET
@@ -177,3 +179,14 @@ def test_the_doctor_names_each_remedy(project, standin, monkeypatch, check, chan
     last = diagnosis.findings[-1]
     assert (diagnosis.exit_code, last.check, last.ok) == (4, check, False)
     assert remedy in last.detail
+
+
+def test_push_names_a_damaged_trace(project, standin):
+    run = project.make().run().run
+    make(project)
+    with closing(sqlite3.connect(project.folder / ".samecase/store.sqlite")) as db, db:
+        db.execute("UPDATE trials SET traces = x'7801' WHERE case_id = 'c1'")
+    done = project.cli("langfuse", "push", run)
+    assert done.code == 4
+    assert f"run {run}, case c1" in done.err
+    assert "samecase store verify" in done.err

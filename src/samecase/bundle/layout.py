@@ -2,18 +2,24 @@
 
 import re
 from pathlib import PurePosixPath
+from typing import Generic, TypeVar
 
 from msgspec import Struct
 
 from samecase.model import Trace, Trial
 
-FORMAT = 2
+FORMAT = 3
 INDEX = "bundle.json"
 PROJECT = "project/"
 RUNS = "runs.jsonl"
 PROMPTS = "prompts.jsonl"
 CHECKS = "checks.jsonl"
 VERDICTS = "verdicts.jsonl"
+LABELS = "labels.jsonl"
+SWEEPS = "sweeps.jsonl"
+"""These two came with format 3."""
+
+T = TypeVar("T")
 
 
 def dataset_file(version: str) -> str:
@@ -49,6 +55,11 @@ class Index(Struct):
 class TrialLine(Struct):
     trial: Trial
     traces: list[Trace]
+
+
+class RecordLine(Struct, Generic[T]):
+    key: str
+    value: T
 
 
 def is_safe(name: str) -> bool:

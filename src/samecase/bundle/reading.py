@@ -13,14 +13,15 @@ from typing import TypeVar
 import msgspec
 
 from samecase.bundle import layout
-from samecase.bundle.layout import Index, TrialLine
+from samecase.bundle.layout import Index, RecordLine, TrialLine
 from samecase.content import digest_bytes
 from samecase.datasets import write_file
 from samecase.errors import UsageError, some
 from samecase.gate import Decision
-from samecase.model import Case, Check, Dataset, Manifest, Result, Trace, Trial
+from samecase.gate.sweep import Sweep
+from samecase.model import Case, Check, Dataset, Label, Manifest, Result, Trace, Trial
 from samecase.privacy import Secrets
-from samecase.store import PromptVersion, Store
+from samecase.store import LABEL_RECORDS, SWEEP_RECORDS, PromptVersion, Store
 from samecase.store.cases import may_have_version, restored
 from samecase.store.format_1 import DecisionData, checks_in
 
@@ -37,6 +38,9 @@ class Unpacked(Result):
     runs: int
     known_runs: int
     """Those that the store had already, which were left as they are."""
+    labels: int = 0
+    left_out: list[str] = []
+    """The labels that differ from the same person's label in the store, which stays."""
 
 
 class _Damaged(Exception):
@@ -53,6 +57,12 @@ class Bundle:
         _require_readable(archive, self.manifests)
         self.checks = self._read_checks()
         """Each with its verdict if it has one, the oldest first."""
+        self.labels = self._records(layout.LABELS, RecordLine[Label])
+        self.sweeps = self._records(layout.SWEEPS, RecordLine[Sweep])
+
+    def _records(self, name: str, kind: type[RecordLine[T]]) -> dict[str, T]:
+        lines = _lines(self.archive, name, kind) if self.index.format >= 3 else ()
+        return {line.key: line.value for line in lines}
 
     def _read_checks(self) -> list[tuple[Check, DecisionData | None]]:
         decisions = list(_lines(self.archive, layout.VERDICTS, DecisionData))
@@ -92,8 +102,22 @@ def unpack(path: Path, folder: Path) -> Unpacked:
             write_file(target, data)
         with closing(Store(folder / ".samecase")) as store:
             new = _restore(bundle, store)
+            store.add_records(SWEEP_RECORDS, bundle.sweeps)
+            labels = store.add_records(LABEL_RECORDS, bundle.labels)
+            left_out = list(_differing(bundle.labels, store.records(LABEL_RECORDS, Label)))
     suite, known = str(folder / bundle.index.suite), len(bundle.manifests) - new
-    return Unpacked(suite=suite, files=len(files), runs=new, known_runs=known)
+    return Unpacked(
+        suite=suite, files=len(files), runs=new, known_runs=known, labels=labels, left_out=left_out
+    )
+
+
+def _differing(labels: dict[str, Label], stored: dict[str, Label]) -> Iterator[str]:
+    for key, label in labels.items():
+        if label.human != stored[key].human:
+            yield (
+                f"the label {label.human!r} that {label.by or 'someone'} gave to {label.case} for "
+                f"{label.metric}: the store keeps their label {stored[key].human!r}"
+            )
 
 
 def _verified(archive: zipfile.ZipFile, path: Path) -> Index:
@@ -180,14 +204,14 @@ def _restore(bundle: Bundle, store: Store) -> int:
     archive, manifests = bundle.archive, bundle.manifests
     for prompt in _lines(archive, layout.PROMPTS, PromptVersion):
         store.save_prompt(prompt.param, prompt.path, prompt.text)
-    known = {manifest.id for manifest in store.manifests()}
+    known = set(store.run_ids())
     new = [manifest for manifest in manifests if manifest.id not in known]
     for manifest in new:
         store.claim(manifest.id)
         store.save_dataset(dataset := _dataset(archive, manifest.dataset))
         _restore_files(archive, dataset, store)
         store.replace_run(manifest, bundle.trials(manifest))
-    known = {check.id for check in store.checks()}
+    known = set(store.check_ids())
     for check, decision in bundle.checks:
         if check.id not in known:
             store.save_check(check, decision)

@@ -8,21 +8,27 @@ from pathlib import Path
 import msgspec
 
 from samecase.bundle import layout
-from samecase.bundle.layout import Index, TrialLine
+from samecase.bundle.layout import Index
+from samecase.bundle.salvage import Salvage
 from samecase.content import digest_bytes
 from samecase.datasets import as_lines
 from samecase.datasets.writing import drafted
-from samecase.model import Manifest
-from samecase.store import Store
+from samecase.gate.sweep import Sweep
+from samecase.model import Label
+from samecase.store import LABEL_RECORDS, SWEEP_RECORDS, Store
 from samecase.suite import LoadedSuite
 
 
 def pack(suite: LoadedSuite, store: Store, path: Path) -> tuple[int, list[str]]:
     """The number of runs, and what had to be left out or changed."""
     left_out: list[str] = []
-    checksums = {}
+    checksums, salvage = {}, Salvage(suite, store)
     with drafted(path) as draft, zipfile.ZipFile(draft, "w", zipfile.ZIP_DEFLATED) as archive:
-        parts = _project(suite, store, left_out), _earlier_files(suite, store), _evidence(store)
+        parts = (
+            _project(suite, store, left_out),
+            _evidence(salvage, store),
+            _earlier_files(suite, salvage),
+        )
         for name, chunks in chain(*parts):
             checksum = hashlib.sha256()
             with archive.open(name, "w", force_zip64=True) as file:
@@ -32,7 +38,7 @@ def pack(suite: LoadedSuite, store: Store, path: Path) -> tuple[int, list[str]]:
             checksums[name] = checksum.hexdigest()
         index = msgspec.json.encode(Index(layout.FORMAT, suite.path.name, checksums))
         archive.writestr(layout.INDEX, msgspec.json.format(index))
-    return sum(name.startswith("trials/") for name in checksums), left_out
+    return sum(name.startswith("trials/") for name in checksums), left_out + salvage.left_out
 
 
 def _project(
@@ -53,45 +59,43 @@ def _project(
         yield layout.PROJECT + name, [data]
 
 
-def _evidence(store: Store) -> Iterator[tuple[str, Iterable[bytes]]]:
+def _evidence(salvage: Salvage, store: Store) -> Iterator[tuple[str, Iterable[bytes]]]:
     def lines(values: Iterable[object]) -> Iterator[bytes]:
         """What was stored before its secret was known is masked too."""
         for line in (as_lines([value]) for value in values):
             yield store.secrets.scrub_json(line).removesuffix(b"\n") + b"\n"
 
-    def trials(manifest: Manifest) -> Iterator[TrialLine]:
-        for trial in store.run(manifest).all_trials():
-            yield TrialLine(trial, store.traces(manifest.id, trial))
-
-    manifests = store.manifests()[::-1]
-    yield layout.RUNS, lines(manifests)
-    yield layout.PROMPTS, lines(store.prompts())
-    checks = store.checks()[::-1]
-    yield layout.CHECKS, lines(checks)
-    yield layout.VERDICTS, lines(store.decision(check, object) for check in checks if check.verdict)
-    for version in dict.fromkeys(manifest.dataset for manifest in manifests):
-        yield layout.dataset_file(version), lines(store.dataset(version))
+    manifests, checks = salvage.manifests(), salvage.checks()
+    yield layout.PROMPTS, lines(salvage.prompts())
+    yield layout.VERDICTS, lines(filter(None, map(salvage.verdict, filter(None, checks))))
+    yield layout.CHECKS, lines(filter(None, checks))
+    yield layout.LABELS, lines(salvage.records(LABEL_RECORDS, Label))
+    yield layout.SWEEPS, lines(salvage.records(SWEEP_RECORDS, Sweep))
+    for version, dataset in salvage.datasets.items():
+        yield layout.dataset_file(version), lines(dataset)
     texts: dict[str, bytes | None] = {}
 
     def set_aside(match: re.Match[bytes]) -> bytes:
         texts.setdefault(name := layout.text_file(digest_bytes(match[1])), match[1])
         return b'"%b"' % name.encode()
 
-    for manifest in manifests:
-        shortened = (layout.BASE64.sub(set_aside, line) for line in lines(trials(manifest)))
+    for manifest in filter(None, manifests):
+        trials = lines(salvage.trials(manifest))
+        shortened = (layout.BASE64.sub(set_aside, line) for line in trials)
         yield layout.trials_file(manifest.id), shortened
         for name, text in texts.items():
             if text:
                 yield name, [text]
                 texts[name] = None
+    yield layout.RUNS, lines(salvage.with_doubts(manifests, checks))
 
 
-def _earlier_files(suite: LoadedSuite, store: Store) -> Iterator[tuple[str, list[bytes]]]:
+def _earlier_files(suite: LoadedSuite, salvage: Salvage) -> Iterator[tuple[str, list[bytes]]]:
     known = set(suite.dataset.files.items()) if suite.file.files else set()
-    datasets = map(store.dataset, {manifest.dataset for manifest in store.manifests()})
+    datasets = salvage.datasets.values()
     named = {
         hash: name for d in datasets for name, hash in d.files.items() if (name, hash) not in known
     }
     for hash, name in named.items():
-        if (data := store.files.read(name, hash)) is not None:
+        if (data := salvage.file(name, hash)) is not None:
             yield layout.case_file(hash), [data]

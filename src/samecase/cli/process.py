@@ -12,7 +12,7 @@ from typing import Any, NoReturn, TextIO
 
 import typer
 
-from samecase.errors import Unavailable, UsageError
+from samecase.errors import Damaged, Unavailable, UsageError
 
 USAGE, INVALID, INTERRUPTED = 2, 4, 130
 
@@ -78,8 +78,10 @@ def explain(error: Exception) -> tuple[int, str]:
     """The exit code and the message for a command that raised."""
     import sqlite3
 
-    if isinstance(error, UsageError | Unavailable):
-        return USAGE if isinstance(error, UsageError) else INVALID, str(error)
+    if isinstance(error, Damaged | Unavailable):
+        return INVALID, str(error)
+    if isinstance(error, UsageError):
+        return USAGE, str(error)
     if isinstance(error, sqlite3.DatabaseError | OSError):
         step = "add --resume" if _can_resume() else "run the command again"
         remedy = f"What was saved before is kept: remove the cause, then {step}."

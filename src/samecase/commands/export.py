@@ -5,8 +5,8 @@ from dataclasses import replace
 from pathlib import Path
 from typing import Any
 
-from samecase.bundle import pack
-from samecase.commands.sides import stored_run
+from samecase.bundle import Salvage, pack
+from samecase.commands.sides import ApprovalRef, find_manifest, parse_side, stored_run
 from samecase.commands.workspace import Workspace
 from samecase.datasets import is_table, write_file
 from samecase.datasets.exporting import run_as
@@ -19,9 +19,7 @@ from samecase.store.cases import masked
 
 def export(workspace: Workspace, path: Path, run: str | None, *, force: bool) -> Exported:
     if run is not None:
-        stored = _without_secrets(workspace, run)
-        write_file(path, run_as(stored, path), replace=force)
-        return Exported(file=str(path), count=stored.planned, noun="trial")
+        return _export_run(workspace, path, run, force=force)
     if is_table(path.name):
         raise UsageError(f"{path} would hold one run. Say which: --run RUN. A bundle ends in .zip.")
     if path.exists() and not force and not _is_bundle(path):
@@ -30,8 +28,21 @@ def export(workspace: Workspace, path: Path, run: str | None, *, force: bool) ->
     return Exported(file=str(path), count=runs, noun="run", left_out=left_out)
 
 
-def _without_secrets(workspace: Workspace, reference: str) -> Run:
-    run = stored_run(workspace, reference)
+def _export_run(workspace: Workspace, path: Path, side: str, *, force: bool) -> Exported:
+    """A damaged trial keeps its row, with no scores."""
+    reference, salvage = (
+        parse_side(side, workspace.suite),
+        Salvage(workspace.suite, workspace.store),
+    )
+    if isinstance(reference, ApprovalRef):
+        run = stored_run(workspace, side)
+    else:
+        run = salvage.run(find_manifest(workspace, reference))
+    write_file(path, run_as(_without_secrets(workspace, run), path), replace=force)
+    return Exported(file=str(path), count=run.planned, noun="trial", left_out=salvage.left_out)
+
+
+def _without_secrets(workspace: Workspace, run: Run) -> Run:
     return replace(run, dataset=Dataset(masked(run.dataset, workspace.store.secrets)))
 
 
@@ -40,8 +51,9 @@ def _is_bundle(path: Path) -> bool:
 
 
 def trial_rows(workspace: Workspace, run: str) -> list[dict[str, Any]]:
+    stored = _without_secrets(workspace, stored_run(workspace, run))
     return [
         {key: value for key, value in row.items() if key != "metadata"}
         | {f"metadata.{key}": value for key, value in row["metadata"].items()}
-        for row in results_rows(_without_secrets(workspace, run), whole=True)
+        for row in results_rows(stored, whole=True)
     ]

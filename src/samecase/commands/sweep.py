@@ -36,8 +36,9 @@ from samecase.model.checks import METHOD
 from samecase.model.scores import PAIRWISE, TIE
 from samecase.report.comparisons import headline
 from samecase.runner import Side
+from samecase.store import SWEEP_RECORDS
 
-KIND = "sweep"
+KIND = SWEEP_RECORDS
 
 
 def sweep(

@@ -7,7 +7,7 @@ from samecase.model.contract import Amendment, Contract, How, Terms
 from samecase.model.conversations import Conversation, Turn
 from samecase.model.files import Hashes, Reads
 from samecase.model.result import Result
-from samecase.model.reviews import Review, Seen, SeenCase
+from samecase.model.reviews import Label, Review, Seen, SeenCase
 from samecase.model.rules import Rule, Tolerance, Verdict
 from samecase.model.runs import Doubt, Manifest, Prompt, Requests, Run, Status, Trial, Variant
 from samecase.model.scores import MEASURES, Metric, Score
@@ -27,6 +27,7 @@ __all__ = [
     "File",
     "Hashes",
     "How",
+    "Label",
     "Manifest",
     "Metric",
     "Prompt",

@@ -43,3 +43,19 @@ class Seen(Struct, kw_only=True, omit_defaults=True):
     """For a finding about many cases together: a hash of them all."""
     severity: float = 0.0
     """For the same: how bad it was, on the finding's own scale."""
+
+
+class Label(Struct):
+    """A person's verdict on one output, under a judge's rubric."""
+
+    run: str
+    """Like `case` and `trial`, where the output was seen."""
+    case: str
+    trial: int
+    metric: str
+    human: str
+    output: str = ""
+    rubric: str = ""
+    by: str = ""
+    at: float = 0.0
+    """The first release kept none of these four."""

@@ -43,6 +43,9 @@ def render_exported(result: Exported) -> Iterator[RenderableType]:
 def render_unpacked(result: Unpacked) -> Iterator[RenderableType]:
     known = f" ({result.known_runs:,} were there already)" if result.known_runs else ""
     yield text(f"Imported {count(result.files, 'file')} and {count(result.runs, 'run')}{known}.")
+    if result.labels:
+        yield text(f"Added {count(result.labels, 'label')} that people gave.")
+    yield from _left_out(result.left_out)
     yield text(
         "`gate`, `compare` and `show` run none of its code. Read it before `run` or `check`."
     )

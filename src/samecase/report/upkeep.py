@@ -15,7 +15,8 @@ def render_verified(result: Verified) -> Iterator[RenderableType]:
     yield text(f"The store is damaged. {read} were read.", "bold magenta")
     yield section("Problems", *map(text, result.problems))
     yield text(
-        "\nMove .samecase away, and import a bundle or run again. The ledger is not affected."
+        "\nTo keep the rest, run `samecase export all.zip`, move .samecase away, and run "
+        "`samecase import all.zip`. The ledger is not affected."
     )
 
 

@@ -16,6 +16,8 @@ _WORTH_PACKING = 1024
 _PART = 100
 _STRING = re.compile(rb'"(?:[^"\\]++|\\.)*+"')
 _ZLIB_HEADER = b"\x78"  # "x", with which no JSON starts.
+UNREADABLE = (msgspec.MsgspecError, zlib.error, LookupError, ValueError, TypeError, AttributeError)
+"""What unpacking and decoding a damaged value raises."""
 
 
 def pack(json: bytes, blobs: dict[str, bytes]) -> bytes:

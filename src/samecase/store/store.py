@@ -3,25 +3,27 @@ import zlib
 from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from contextlib import contextmanager
 from pathlib import Path
-from typing import TypeVar
+from typing import Any, TypeVar
 
 import msgspec
 
-from samecase.content import digest
-from samecase.errors import UsageError, is_disk_full
+from samecase.content import digest, digest_bytes
+from samecase.errors import Damaged, UsageError, is_disk_full
 from samecase.model import Case, Check, Dataset, Manifest, Result, Run, Trace, Trial
 from samecase.privacy.secrets import Secrets
 from samecase.store.cases import masked, restored
 from samecase.store.claims import Claims
 from samecase.store.files import Files
-from samecase.store.packing import compress_list, pack, unpack
+from samecase.store.packing import UNREADABLE, compress_list, pack, unpack
 from samecase.store.schema import connect, transaction
 
 FILE = "store.sqlite"
+LABEL_RECORDS, SWEEP_RECORDS = "label", "sweep"
 T = TypeVar("T")
 
 _encode = msgspec.json.Encoder().encode
 _manifest = msgspec.json.Decoder(Manifest).decode
+_check = msgspec.json.Decoder(Check).decode
 _trial = msgspec.json.Decoder(Trial).decode
 _traces = msgspec.json.Decoder(list[Trace]).decode
 
@@ -52,7 +54,10 @@ class PromptVersion(Result):
 
 
 class Store:
-    """A folder's results. Each method that writes is one transaction."""
+    """A folder's results. Each method that writes is one transaction.
+
+    Each method that reads raises `Damaged` for a row that cannot be read.
+    """
 
     def __init__(self, folder: Path, todays_cases: Callable[[], Iterable[Case]] = list) -> None:
         self.folder, self._todays_cases = folder, todays_cases
@@ -91,8 +96,9 @@ class Store:
     def dataset(self, version: str) -> Dataset:
         if version not in self.datasets:
             query = "SELECT cases FROM datasets WHERE version = ?"
-            (cases,) = self._db.execute(query, [version]).fetchone()
-            stored = msgspec.json.decode(zlib.decompress(cases), type=list[Case])
+            with _reading(f"dataset {version[:8]}"):
+                (cases,) = self._db.execute(query, [version]).fetchone()
+                stored = msgspec.json.decode(zlib.decompress(cases), type=list[Case])
             self.datasets[version] = restored(stored, version, self.secrets, self._todays_cases)
         return self.datasets[version]
 
@@ -108,12 +114,17 @@ class Store:
         return int(self._db.execute(query, row).fetchone()[0])
 
     def prompts(self) -> list[PromptVersion]:
-        return [
-            PromptVersion(param=param, version=version, hash=hash, path=path, text=text)
-            for param, version, hash, path, text in self._db.execute(
-                "SELECT param, version, hash, path, text FROM prompts ORDER BY param, version"
-            )
-        ]
+        return [self.prompt(*key) for key in self.prompt_keys()]
+
+    def prompt_keys(self) -> list[tuple[str, int]]:
+        return self._db.execute("SELECT param, version FROM prompts ORDER BY 1, 2").fetchall()
+
+    def prompt(self, param: str, version: int) -> PromptVersion:
+        query = "SELECT * FROM prompts WHERE param = ? AND version = ?"
+        with _reading(f"version {version} of the prompt {param}"):
+            rows = self._db.execute(query, [param, version])
+            fields = zip((column[0] for column in rows.description), rows.fetchone(), strict=True)
+            return msgspec.convert(dict(fields), PromptVersion)
 
     # Runs
 
@@ -124,8 +135,16 @@ class Store:
 
     def manifests(self) -> list[Manifest]:
         """The newest first."""
-        rows = self._db.execute("SELECT manifest FROM runs ORDER BY rowid DESC").fetchall()
-        return [_manifest(self._unpack(manifest)) for (manifest,) in rows]
+        rows = self._db.execute("SELECT id, manifest FROM runs ORDER BY rowid DESC").fetchall()
+        return [self._decoded(f"run {id}", _manifest, manifest) for id, manifest in rows]
+
+    def run_ids(self) -> list[str]:
+        """The oldest first."""
+        return [id for (id,) in self._db.execute("SELECT id FROM runs ORDER BY rowid")]
+
+    def manifest(self, id: str) -> Manifest:
+        with _reading(f"run {id}"):
+            return _manifest(self._value("SELECT manifest FROM runs WHERE id = ?", id))
 
     def current_manifests(self) -> list[Manifest]:
         """The newest first, without the copies that were kept when a run was revised."""
@@ -153,28 +172,41 @@ class Store:
         return self.run(manifest)
 
     def trials(self, run: str, only: Sequence[str] | None = None) -> Iterator[Trial]:
-        query = "SELECT trial FROM trials WHERE run = ?"
+        query = "SELECT case_id, number, trial FROM trials WHERE run = ?"
         if only is None:
-            rows: Iterable[tuple[bytes]] = self._db.execute(query, [run])
+            rows: Iterable[Any] = self._db.execute(query, [run])
         else:
             rows = (
                 r for id in only for r in self._db.execute(f"{query} AND case_id = ?", [run, id])
             )
-        return (_trial(self._unpack(trial)) for (trial,) in rows)
+        return (self._trial_in(run, *row) for row in rows)
+
+    def trial_keys(self, run: str) -> list[tuple[str, int]]:
+        query = "SELECT case_id, number FROM trials WHERE run = ?"
+        return self._db.execute(query, [run]).fetchall()
+
+    def trial(self, run: str, case: str, number: int) -> Trial:
+        query = "SELECT trial FROM trials WHERE run = ? AND case_id = ? AND number = ?"
+        with _reading(_trial_place(run, case, number)):
+            (packed,) = self._db.execute(query, [run, case, number]).fetchone()
+            return self._trial_in(run, case, number, packed)
 
     def trials_like(self, run: str, *patterns: str) -> Iterator[Trial]:
         """A quick first sieve, by LIKE on their JSON. Those stored compressed all come through."""
         tests = "".join(" OR CAST(trial AS TEXT) LIKE ?" for _ in patterns)
         query = (
-            f"SELECT trial FROM trials WHERE run = ? AND (trial >= x'78' AND trial < x'79'{tests})"
+            "SELECT case_id, number, trial FROM trials "
+            f"WHERE run = ? AND (trial >= x'78' AND trial < x'79'{tests})"
         )
-        return (_trial(self._unpack(t)) for (t,) in self._db.execute(query, [run, *patterns]))
+        return (self._trial_in(run, *row) for row in self._db.execute(query, [run, *patterns]))
 
     def outcomes(self, run: str) -> Iterator[Outcome]:
         """The scores' values alone, which are read much faster than whole trials."""
         rows = self._db.execute("SELECT trial FROM trials WHERE run = ?", [run])
         while batch := rows.fetchmany(1000):
-            yield from _outcomes(b"[%b]" % b",".join([self._unpack(t) for (t,) in batch]))
+            with _reading(f"a trial of run {run}"):
+                outcomes = _outcomes(b"[%b]" % b",".join([self._unpack(t) for (t,) in batch]))
+            yield from outcomes
 
     def pulse(self) -> str:
         """Changes when a trial, a run or a verdict is added, and when a run finishes."""
@@ -228,14 +260,22 @@ class Store:
 
     def checks(self) -> list[Check]:
         """The latest first."""
-        rows = self._db.execute("SELECT record FROM checks ORDER BY rowid DESC").fetchall()
-        return [msgspec.json.decode(self._unpack(record), type=Check) for (record,) in rows]
+        rows = self._db.execute("SELECT id, record FROM checks ORDER BY rowid DESC").fetchall()
+        return [self._decoded(f"check {id}", _check, record) for id, record in rows]
+
+    def check_ids(self) -> list[str]:
+        """The oldest first."""
+        return [id for (id,) in self._db.execute("SELECT id FROM checks ORDER BY rowid")]
+
+    def check(self, id: str) -> Check:
+        with _reading(f"check {id}"):
+            return _check(self._value("SELECT record FROM checks WHERE id = ?", id))
 
     def decision(self, check: Check, type: type[T]) -> T:
         """Of a check that has a verdict."""
         query = "SELECT decision FROM checks WHERE id = ?"
-        (decision,) = self._db.execute(query, [check.id]).fetchone()
-        return msgspec.json.decode(self._unpack(decision), type=type)
+        with _reading(f"the verdict of check {check.id}"):
+            return msgspec.json.decode(self._value(query, check.id), type=type)
 
     # Records: small values by kind and key, such as labels and what has been sent.
 
@@ -244,16 +284,29 @@ class Store:
             with self._writing():
                 self._db.executemany("INSERT OR REPLACE INTO records VALUES (?, ?, ?)", rows)
 
+    def add_records(self, kind: str, values: Mapping[str, object]) -> int:
+        """It replaces none, and gives the number of new ones."""
+        rows = [(kind, key, self._pack(value)) for key, value in values.items()]
+        with self._writing():
+            query = "INSERT OR IGNORE INTO records VALUES (?, ?, ?)"
+            return self._db.executemany(query, rows).rowcount if rows else 0
+
     def records(self, kind: str, type: type[T]) -> dict[str, T]:
         """In the order that they were last saved."""
         query = "SELECT key, value FROM records WHERE kind = ? ORDER BY rowid"
         rows = self._db.execute(query, [kind]).fetchall()
-        return {key: msgspec.json.decode(self._unpack(value), type=type) for key, value in rows}
+        decode = msgspec.json.Decoder(type).decode
+        return {key: self._decoded(f"the {kind} {key}", decode, value) for key, value in rows}
+
+    def record_keys(self, kind: str) -> list[str]:
+        query = "SELECT key FROM records WHERE kind = ? ORDER BY rowid"
+        return [key for (key,) in self._db.execute(query, [kind])]
 
     def record(self, kind: str, key: str, type: type[T]) -> T | None:
         query = "SELECT value FROM records WHERE kind = ? AND key = ?"
-        row = self._db.execute(query, [kind, key]).fetchone()
-        return msgspec.json.decode(self._unpack(row[0]), type=type) if row else None
+        with _reading(f"the {kind} {key}"):
+            row = self._db.execute(query, [kind, key]).fetchone()
+            return msgspec.json.decode(self._unpack(row[0]), type=type) if row else None
 
     # Trials
 
@@ -278,8 +331,9 @@ class Store:
     def traces(self, run: str, trial: Trial) -> list[Trace]:
         """One for each attempt. The last is the one that gave the trial its outcome."""
         query = "SELECT traces FROM trials WHERE run = ? AND case_id = ? AND number = ?"
-        row = self._db.execute(query, [run, trial.case_id, trial.number]).fetchone()
-        return _traces(self._unpack(row[0])) if row else []
+        with _reading(f"the trace of {_trial_place(run, trial.case_id, trial.number)}"):
+            row = self._db.execute(query, [run, trial.case_id, trial.number]).fetchone()
+            return _traces(self._unpack(row[0])) if row else []
 
     @contextmanager
     def _writing(self) -> Iterator[None]:
@@ -312,9 +366,46 @@ class Store:
     def _pack(self, value: object) -> bytes:
         return pack(self.secrets.scrub_json(_encode(value)), self._new_blobs)
 
+    def _trial_in(self, run: str, case: str, number: int, packed: bytes) -> Trial:
+        # This runs for every trial, and `_reading` would take as long as the decoding.
+        try:
+            trial = _trial(self._unpack(packed))
+        except UNREADABLE:
+            trial = None
+        if trial is None or trial.case_id != case or trial.number != number:
+            raise Damaged(_trial_place(run, case, number))
+        return trial
+
+    def _decoded(self, place: str, decode: Callable[[bytes], T], packed: bytes) -> T:
+        with _reading(place):
+            return decode(self._unpack(packed))
+
+    def _value(self, query: str, id: str) -> bytes:
+        (packed,) = self._db.execute(query, [id]).fetchone()
+        return self._unpack(packed)
+
     def _unpack(self, packed: bytes) -> bytes:
         return unpack(packed, self._blob)
 
     def _blob(self, hash: str) -> bytes:
         (data,) = self._db.execute("SELECT data FROM blobs WHERE hash = ?", [hash]).fetchone()
+        if digest_bytes(data) != hash:
+            raise ValueError("a text does not match its hash")
         return bytes(data)
+
+
+def _trial_place(run: str, case: str, number: int) -> str:
+    return f"run {run}, case {case}, trial {number}"
+
+
+@contextmanager
+def _reading(place: str) -> Iterator[None]:
+    try:
+        yield
+    except UNREADABLE:
+        raise Damaged(place) from None
+    except sqlite3.DatabaseError as error:
+        name = getattr(error, "sqlite_errorname", "")
+        if name.startswith("SQLITE_CORRUPT") or "decode to UTF-8" in str(error):
+            raise Damaged(place) from None
+        raise

@@ -14,11 +14,10 @@ from samecase.errors import UsageError, count, describe
 from samecase.model import Case, Check, Manifest, Result, Trace, Trial
 from samecase.store.cases import may_have_version
 from samecase.store.claims import Claims
-from samecase.store.packing import hashes_in, unpack
+from samecase.store.packing import UNREADABLE, hashes_in, unpack
 from samecase.store.schema import connect, transaction
 
 _MOST_PROBLEMS = 100
-_DAMAGE = (msgspec.MsgspecError, zlib.error, LookupError, ValueError, TypeError, AttributeError)
 _PACKED = {
     "runs": ["manifest"],
     "checks": ["record", "decision"],
@@ -86,7 +85,7 @@ class _Inspection:
             for row in self._db.execute(query):
                 try:
                     problem = inspect(*row)  # type: ignore[operator]
-                except _DAMAGE as error:
+                except UNREADABLE as error:
                     problem = f"it cannot be read ({describe(error)})"
                 if problem:
                     yield f"{place.format(*row)}: {problem}"
@@ -161,7 +160,9 @@ def remove(
             unused = {hash for (hash,) in db.execute("SELECT hash FROM blobs")}
             for table, columns in _PACKED.items():
                 for row in db.execute(f"SELECT {', '.join(columns)} FROM {table}"):
-                    unused.difference_update(*map(hashes_in, filter(None, row)))
+                    for packed in filter(None, row):
+                        with suppress(*UNREADABLE):  # A damaged value has no use for its texts.
+                            unused.difference_update(hashes_in(packed))
             db.executemany("DELETE FROM blobs WHERE hash = ?", [[hash] for hash in unused])
         # This needs room for a copy. Without it, later runs reuse the pages.
         with suppress(sqlite3.OperationalError):

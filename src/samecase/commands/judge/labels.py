@@ -3,32 +3,14 @@
 import time
 from collections import defaultdict
 
-from msgspec import Struct
 from msgspec.structs import replace
 
 from samecase.commands.judge.choice import Judged
 from samecase.commands.workspace import Workspace
 from samecase.content import as_text
 from samecase.evaluators import Judge
-from samecase.model import Trial
-from samecase.store import Store
-
-_KIND = "label"
-
-
-class Label(Struct):
-    run: str
-    """Like `case` and `trial`, where the output was seen."""
-    case: str
-    trial: int
-    metric: str
-    human: str
-    output: str = ""
-    rubric: str = ""
-    by: str = ""
-    at: float = 0.0
-    """The first release kept none of these four."""
-
+from samecase.model import Label, Trial
+from samecase.store import LABEL_RECORDS, Store
 
 Labels = dict[str, dict[str, Label]]
 """By output, and then by person."""
@@ -43,14 +25,14 @@ def save_label(store: Store, judged: Judged, trial: Trial, human: str, by: str) 
 
 
 def labelled_runs(store: Store) -> list[str]:
-    return [label.run for label in store.records(_KIND, Label).values()]
+    return [label.run for label in store.records(LABEL_RECORDS, Label).values()]
 
 
 def labels_for(workspace: Workspace, judge: Judge) -> Labels:
     """Those that were given under today's rubric."""
     _migrate(workspace.store, judge)
     found: Labels = defaultdict(dict)
-    for label in workspace.store.records(_KIND, Label).values():
+    for label in workspace.store.records(LABEL_RECORDS, Label).values():
         if (label.metric, label.rubric) == (judge.metric.name, judge.rubric_version):
             found[label.output][label.by] = label
     return dict(found)
@@ -61,12 +43,12 @@ def _key(label: Label) -> str:
 
 
 def _save(store: Store, label: Label) -> None:
-    store.save_records(_KIND, {_key(label): label})
+    store.save_records(LABEL_RECORDS, {_key(label): label})
 
 
 def _migrate(store: Store, judge: Judge) -> None:
     """A released label has the rubric that scored its run, which is known while it is today's."""
-    stored, name = store.records(_KIND, Label), judge.metric.name
+    stored, name = store.records(LABEL_RECORDS, Label), judge.metric.name
     released = [label for label in stored.values() if label.metric == name and not label.output]
     manifests = {m.id: m for m in store.manifests() if m.metrics.get(name) == judge.metric}
     for label in (label for label in released if label.run in manifests):

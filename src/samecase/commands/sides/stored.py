@@ -34,9 +34,8 @@ def stored_run(workspace: Workspace, side: str) -> Run:
 def find_manifest(workspace: Workspace, reference: Reference) -> Manifest:
     """The run with that id, or the latest one of that variant or commit."""
     text = reference.text
-    for manifest in workspace.store.manifests():
-        if manifest.id == text:
-            return manifest
+    if text in workspace.store.run_ids():
+        return workspace.store.manifest(text)
     if isinstance(reference, ApprovalRef):
         return _approved(workspace, workspace.suite.dataset).manifest
     manifests = workspace.store.current_manifests()
