@@ -1,5 +1,6 @@
 """Excel workbooks, as the texts that saving them as CSV would give."""
 
+import inspect
 import io
 import re
 import zipfile
@@ -24,11 +25,18 @@ def sheets(path: Path) -> Iterator[tuple[str, list[list[str]]]]:
         _require_small(data, path)
         book = CalamineWorkbook.from_filelike(_with_errors_as_text(data))
         for name in book.sheet_names:
-            yield name, _rows(book.get_sheet_by_name(name, load_merged_cells=True))
+            yield name, _rows(_with_merged_cells(book, name))
     except (CalamineError, zipfile.BadZipFile, zlib.error) as error:
         raise UsageError(
             f"{path}: this is not an xlsx workbook ({error}). Save it again, with no password."
         ) from None
+
+
+def _with_merged_cells(book: CalamineWorkbook, name: str) -> CalamineSheet:
+    """Newer readers must be asked for them. Older ones always load them, and cannot be asked."""
+    if "load_merged_cells" in inspect.signature(book.get_sheet_by_name).parameters:
+        return book.get_sheet_by_name(name, load_merged_cells=True)
+    return book.get_sheet_by_name(name)
 
 
 def _rows(sheet: CalamineSheet) -> list[list[str]]:

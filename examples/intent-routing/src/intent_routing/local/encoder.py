@@ -5,11 +5,12 @@ import math
 from collections.abc import Sequence
 from itertools import groupby
 from pathlib import Path
+from typing import Any
 
 import numpy as np
+import tokenizers
 from numpy.typing import NDArray
 from safetensors.numpy import load_file
-from tokenizers import Tokenizer, Truncation
 
 MODEL = "sentence-transformers/paraphrase-multilingual-MiniLM-L12-v2"
 _FILES = ("config.json", "tokenizer.json", "model.safetensors")
@@ -26,14 +27,23 @@ def _download(name: str) -> Path:
     return Path(cached if isinstance(cached, str) else hf_hub_download(MODEL, name))
 
 
+def _tokenizer(vocabulary: Path) -> Any:
+    """One that cuts long texts and pads none."""
+    tokenizer: Any = tokenizers.Tokenizer.from_file(str(vocabulary))
+    if tokenizers.__version__.startswith("0."):
+        tokenizer.enable_truncation(_MAX_TOKENS)
+        tokenizer.no_padding()
+        return tokenizer
+    tokenizer.truncation, tokenizer.padding = tokenizers.Truncation(max_length=_MAX_TOKENS), None
+    return tokenizer.compile()
+
+
 class Encoder:
     def __init__(self, folder: str | None = None) -> None:
         config, vocabulary, weights = (Path(folder, n) if folder else _download(n) for n in _FILES)
         self._config = json.loads(config.read_bytes())
         self._weights = load_file(weights)
-        tokenizer = Tokenizer.from_file(str(vocabulary))
-        tokenizer.truncation, tokenizer.padding = Truncation(max_length=_MAX_TOKENS), None
-        self._tokenizer = tokenizer.compile()
+        self._tokenizer = _tokenizer(vocabulary)
 
     def tokens(self, text: str) -> list[int]:
         return list(self._tokenizer.encode(text).ids)
