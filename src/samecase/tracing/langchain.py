@@ -9,7 +9,7 @@ from uuid import UUID
 from langchain_core.callbacks import BaseCallbackHandler
 from langchain_core.messages import BaseMessage, ToolMessage
 from langchain_core.outputs import LLMResult
-from langchain_core.runnables.config import var_child_runnable_config
+from langchain_core.runnables import config as runnable_config  # It may be half imported.
 from msgspec.structs import replace
 from pydantic_core import PydanticUndefined
 
@@ -197,7 +197,7 @@ def _defaults(name: str) -> dict[str, Any]:
 
 
 def _running_span(recorder: Recorder) -> Span | None:
-    manager = (var_child_runnable_config.get() or {}).get("callbacks")
+    manager = (runnable_config.var_child_runnable_config.get() or {}).get("callbacks")
     return recorder.langchain_spans.get(getattr(manager, "parent_run_id", None))
 
 
