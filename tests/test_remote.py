@@ -1,6 +1,7 @@
 """HTTP and command tasks."""
 
 import json
+import os
 import signal
 import socket
 import subprocess
@@ -381,3 +382,41 @@ sys.exit(urlencode(sent) + json.dumps(sent))
     command(project, source, cases=1).run()
     assert b"[secret:AGENT_TOKEN]" in project.stored_bytes()
     assert b"SECRET-TAIL" not in project.stored_bytes()
+
+
+CHECKS = {
+    "command line": "sys.argv[1:] = ['check']; samecase.cli.main()",
+    "api": "samecase.Suite('samecase.toml').check()",
+    "pytest": "import pytest; pytest.main(['-p', 'samecase', '--assert=plain', 'samecase.toml'])",
+}
+
+
+@pytest.mark.sample
+@pytest.mark.parametrize(("task", "way"), [*(("command", way) for way in CHECKS), ("url", "api")])
+def test_no_thread_is_left_to_wake_while_python_shuts_down(project, task, way):
+    program = f"""
+import atexit, sys, threading
+@atexit.register  # The first to be registered is the last to run.
+def list_threads():
+    for thread in threading.enumerate():
+        if thread.name == "samecase-call":  # These have been told to end.
+            thread.join()
+    print("threads:", *(thread.name for thread in threading.enumerate()), file=sys.stderr)
+import samecase.cli
+{CHECKS[way]}
+"""
+    with Server(echo) as server:
+        if task == "command":
+            command(project, "print(case['input'])")
+        else:
+            remote(project, f'url = "{server.url}"\notlp_port = {free_port()}\notlp_wait = 0.01')
+        done = subprocess.run(
+            [sys.executable, "-P", "-c", program],
+            cwd=project.folder,
+            env=os.environ | {"PYTEST_DISABLE_PLUGIN_AUTOLOAD": "1"},
+            capture_output=True,
+            encoding="utf-8",
+            timeout=180,
+        )
+    assert project.suite.runs()
+    assert (done.returncode, done.stderr.splitlines()[-1]) == (0, "threads: MainThread")

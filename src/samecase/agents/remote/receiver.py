@@ -1,9 +1,12 @@
 """Receives spans by OTLP over HTTP, on loopback, for the attempts that are under way."""
 
+import asyncio
+import atexit
 import socket
 import threading
 import zlib
 from collections.abc import Iterator
+from concurrent.futures import Future
 from contextlib import contextmanager
 from typing import Any
 
@@ -47,8 +50,22 @@ class Receiver:
         paths = ("/v1/traces", "/{trace_id}/v1/traces")
         app = Starlette(routes=[Route(path, self._receive, methods=["POST"]) for path in paths])
         config = uvicorn.Config(app, log_config=None, log_level="critical", lifespan="off")
-        serve = uvicorn.Server(config).run
-        threading.Thread(target=serve, args=([listener],), daemon=True).start()
+        self._ending: Future[None] = Future()
+        serving = self._serve(uvicorn.Server(config), listener)
+        self._thread = threading.Thread(target=asyncio.run, args=[serving], daemon=True)
+        self._thread.start()
+        # The server wakes ten times a second. Python can crash if it does so during the shutdown.
+        atexit.register(self._end)
+
+    async def _serve(self, server: uvicorn.Server, listener: socket.socket) -> None:
+        """It is cancelled, since uvicorn's own way to stop would add up to 0.2 s to a command."""
+        serving = asyncio.create_task(server.serve([listener]))
+        await asyncio.wrap_future(self._ending)
+        serving.cancel()
+
+    def _end(self) -> None:
+        self._ending.set_result(None)
+        self._thread.join()
 
     @contextmanager
     def expecting(self, trace_id: str) -> Iterator[dict[str, Span]]:
