@@ -1,15 +1,18 @@
 """The viewer and the HTML report in Chromium, with hostile text in every field."""
 
 import json
+import shlex
 from contextlib import ExitStack
+from urllib.parse import urljoin, urlsplit
 
 import pytest
 from playwright.sync_api import expect
 from support.project import Project, echo_cases
 from support.provider import Reply
-from support.viewer import CHROMIUM, LONG_TRACE, chromium, find_chromium, viewing
+from support.viewer import CHROMIUM, LONG_TRACE, chromium, find_chromium, started, viewing
 
 import samecase
+from samecase.viewer.access import redirect_file
 
 pytestmark = pytest.mark.skipif(
     not (CHROMIUM or find_chromium()),
@@ -188,7 +191,7 @@ def test_cases_are_searched_filtered_and_opened_from_the_keyboard(visit, blocked
     with page.expect_navigation():
         page.get_by_label("Slice").select_option(index=1)
     expect(page.locator(".row")).to_have_count(2)
-    page.goto("/cases")
+    page.goto("cases")
     page.keyboard.press("j")
     page.keyboard.type("/valueerror")
     press(page, "Enter")
@@ -270,16 +273,199 @@ def test_a_reviewer_keeps_their_name_and_their_place(visit, project):
     page = visit(project, "/review")
     page.get_by_label("Name").first.fill("美")
     page.keyboard.press("Tab")
-    page.goto("/review")
+    page.goto("review")
     card = page.locator("[data-item]", has_text="order-2")
     expect(card.get_by_label("Name")).to_have_value("美")
 
     card.get_by_label("Reason").fill("Fine")
     page.keyboard.press("Enter")
-    expect(card.get_by_role("button", name="Approve")).to_be_focused()
+    expect(card.get_by_role("radio", name="Approve")).to_be_focused()
+    page.keyboard.press("Space")
     press(page, "Enter")
     expect(page.locator(".confirmation")).to_contain_text("美 approved holds on order-2")
     expect(page.locator("[data-item]", has_text="order-3")).to_be_focused()
+
+
+def rerouted(project):
+    """Three cases that changed alike, and one that changed in another way."""
+    agent = """
+    def answer(input, params):
+        return {"route": "cards" if params["side"] == "old" else "billing" if input < 3 else "fraud"}
+    """
+    cases = [{"id": f"c{n}", "input": n} for n in range(4)]
+    project.make(agent, cases, "[run]\ndeterministic = true", evaluators="").check()
+    return project
+
+
+def decisions(project):
+    summaries = (entry.summary for entry in project.suite.dataset.log().entries)
+    return [summary for summary in summaries if summary != "changed the contract"]
+
+
+def posts(page):
+    sent = []
+    page.on("request", lambda request: request.method == "POST" and sent.append(request))
+    return sent
+
+
+@pytest.mark.one_process
+@pytest.mark.parametrize("scripts", [True, False])
+@pytest.mark.parametrize("last", ["Enter", "Tab Enter", "Tab Space", "Shift+Tab Enter"])
+def test_every_way_to_submit_records_the_decision_that_is_shown(visit, project, scripts, last):
+    page = visit(rerouted(project), "/review", java_script_enabled=scripts)
+    form = page.locator(".decide").first
+    if scripts:
+        page.keyboard.type("rWrong team")
+    else:
+        form.get_by_label("Reject").check()
+        form.get_by_label("Reason").fill("Wrong team")
+    form.get_by_label("Expect the better output").check()
+    expect(form.get_by_role("button")).to_have_accessible_name("✕ Reject all 3 cases")
+    with page.expect_navigation():
+        for key in last.split():
+            page.keyboard.press(key)
+    assert decisions(project) == ["rejected outputs on c0, c1, c2"]
+    assert project.read("cases.jsonl").count('{"route": "cards"}') == 3
+
+
+@pytest.mark.one_process
+@pytest.mark.parametrize("scripts", [True, False])
+def test_with_no_choice_no_field_sends_a_decision(visit, project, scripts):
+    page = visit(rerouted(project), "/review", java_script_enabled=scripts)
+    form, sent = page.locator(".decide").first, posts(page)
+    form.get_by_label("Reason").fill("Not sure")
+    for field in form.locator("input:visible, button").all():
+        field.press("Enter")
+    page.reload()
+    assert (sent, decisions(project)) == ([], [])
+
+
+@pytest.mark.one_process
+def test_a_key_decides_the_case_that_has_the_cursor_and_the_page_says_how_to_undo_it(
+    visit, project
+):
+    page = visit(rerouted(project), "/review")
+    page.get_by_text("Each case").first.click()
+    page.locator(".why", has_text="c1").get_by_text("billing").first.click()
+    page.keyboard.type("aFine")
+    press(page, "Enter")
+    assert decisions(project) == ["approved outputs on c1"]
+    command = shlex.split(page.locator(".confirmation code").inner_text().replace("\\\n", ""))
+    assert project.cli(*command[1:]).code == 0
+    page.reload()
+    expect(page.locator(".decide").first).to_contain_text("all 3 cases")
+    expect(page.locator(".confirmation")).to_have_count(0)
+
+
+@pytest.mark.one_process
+def test_stray_keys_neither_send_nor_change_a_decision(visit, project):
+    page = visit(rerouted(project), "/review")
+    keyboard, sent, form = page.keyboard, posts(page), page.locator(".decide").first
+    for key in ("Control+a", "Alt+a", "Meta+a", "Alt+r", "Enter"):
+        keyboard.press(key)
+    expect(page.locator(":checked")).to_have_count(0)
+    for _ in range(3):
+        keyboard.down("r")
+    keyboard.up("r")
+    expect(form.get_by_label("Reason")).to_have_value("")
+
+    browser = page.context.new_cdp_session(page)
+    browser.send("Input.imeSetComposition", {"text": "cuo", "selectionStart": 3, "selectionEnd": 3})
+    keyboard.down("Enter")
+    keyboard.insert_text("错")
+    keyboard.down("Enter")
+    keyboard.up("Enter")
+    keyboard.press("Control+Enter")
+    form.get_by_label("Expect the better output").check()
+    keyboard.type("jar")
+    keyboard.press("a")
+    expect(form.get_by_label("Reject")).to_be_checked()
+
+    keyboard.press("Escape")
+    expect(page.locator(":checked")).to_have_count(0)
+    keyboard.type("jaFine")
+    with page.expect_navigation():
+        keyboard.press("Enter")
+        keyboard.press("Enter")
+    assert (len(sent), decisions(project)) == (1, ["approved outputs on c3"])
+
+
+def judged(project, provider):
+    provider.play(Reply(arguments={"rubric": {"reasoning": "So", "verdict": "pass"}}))
+    judge = '[evaluators.kind]\nuse = "judge"\nmodel = "openai:gpt-4o-mini"\nrubric = "Kind?"'
+    project.make(evaluators=judge).run()
+    return project
+
+
+@pytest.mark.one_process
+def test_a_name_and_a_doubled_or_held_key_give_one_label(visit, project, provider):
+    page = visit(judged(project, provider), "/label")
+    sent = posts(page)
+    page.get_by_label("Name").fill("Carl")
+    page.keyboard.press("Enter")
+    with page.expect_navigation():
+        page.keyboard.press("1")
+        page.keyboard.down("1")
+    page.keyboard.down("1")
+    expect(page.locator(".chosen")).to_have_count(0)
+    assert [request.post_data_json["by"] for request in sent] == ["Carl"]
+
+
+@pytest.mark.one_process
+def test_without_scripts_enter_in_the_name_labels_nothing(visit, project, provider):
+    page = visit(judged(project, provider), "/label", java_script_enabled=False)
+    sent = posts(page)
+    page.get_by_label("Name").press("Enter")
+    with page.expect_navigation():
+        page.locator("[name=level]").last.click()
+    assert [request.post_data_json["level"] for request in sent] == ["1"]
+
+
+@pytest.mark.one_process
+def test_two_browsers_with_one_name_keep_their_labels(browser, project, provider, address):
+    judged(project, provider)
+    with browser.new_page() as first, browser.new_page() as second:
+        for page in (first, second):
+            page.goto(f"{address}/label")
+        press(first, "1")
+        press(second, "2")
+        expect(second.get_by_role("alert")).to_contain_text("Your label was not saved")
+        second.get_by_label("Name").fill("Li")
+        second.keyboard.press("Enter")
+        press(second, "2")
+        expect(second.locator("main")).to_contain_text("agree on 0 of the 1 output")
+
+
+@pytest.mark.one_process
+def test_u_goes_back_to_this_browsers_label(browser, project, provider, address):
+    judged(project, provider)
+    with browser.new_page() as first, browser.new_page() as second:
+        cases = []
+        for page in (first, second):
+            page.goto(f"{address}/label")
+            cases.append(page.locator("[name=case]").input_value())
+            press(page, "1")
+        first.reload()
+        press(first, "u")
+        expect(first.locator("[name=case]")).to_have_value(cases[0])
+
+
+def test_the_opened_file_and_bookmarks_lead_in_after_a_restart(browser, project, tmp_path):
+    other = Project(tmp_path / "other")
+    for each in (project, other):
+        each.make()
+    with browser.new_page() as page, started(other) as elsewhere:
+        with started(project) as address, redirect_file(tmp_path, address) as file:
+            page.goto(file)
+            page.get_by_role("link", name="Dataset").click()
+            expect(page.locator("main")).to_contain_text("c3")
+        assert page.url == f"{address}/dataset"
+        page.goto(elsewhere)
+        with started(project) as again:
+            token = urlsplit(address).path
+            for bookmark in (urljoin(again, f"{token}/dataset"), urljoin(again, "/dataset")):
+                assert page.goto(bookmark).ok
+        assert page.goto(urljoin(elsewhere, "/dataset")).ok
 
 
 def test_outputs_are_labelled_blind_from_the_keyboard(visit, project, provider):

@@ -2,13 +2,19 @@
 
 import html
 import json
+import os
 import re
 import signal
 import socket
+import subprocess
+import sys
+import time
+from pathlib import Path
+from urllib.request import url2pathname
 
 import pytest
-from support.project import Project, echo_cases
-from support.viewer import get, viewing
+from support.project import Project, echo_cases, wait_until
+from support.viewer import get, started, viewing
 
 from samecase.model import Span, Trace
 from samecase.report.pages.graphs import graph
@@ -62,6 +68,67 @@ def test_the_command_says_where_it_listens_and_stops_on_ctrl_c(project):
             assert "No runs yet" in get(address, "/").text
             process.send_signal(signal.SIGINT)
             assert (process.communicate(timeout=60), process.returncode) == (("", ""), 0)
+        finally:
+            process.kill()
+
+
+def test_only_the_token_or_its_cookie_lets_anyone_in(project, address, monkeypatch):
+    project.make(AGENT, CASES[:5], ASKS).check()
+    bare = address.rpartition("/")[0]
+    form = {"rule": '"holds"', "decision": "approve", "reason": "Fine", "by": "QA"}
+    cookie = get(address, "/").headers["set-cookie"].partition(";")[0]
+    for headers in ({}, {"Cookie": cookie + "0"}, {"Cookie": cookie.replace("=", "=9")}):
+        for path in ("/", "/pulse", "/review", "/nowhere", f"/{'0' * 32}/", "/%E4%B8%AD/"):
+            assert get(bare, path, headers).status == 403
+        assert get(bare, "/review", headers | {"Origin": bare}, form).status == 403
+    assert not (project.folder / "samecase-ledger").exists()
+
+    page = get(bare, "/review", {"Cookie": cookie})
+    assert "All of holds" in page.text
+    assert address.rpartition("/")[2] not in f"{cookie} {page}"
+    later = time.time() + 31 * 86_400
+    monkeypatch.setattr(time, "time", lambda: later)
+    assert get(bare, "/review", {"Cookie": cookie}).status == 403
+
+
+def test_a_forwarded_port_can_read_and_write(project, address):
+    project.make(AGENT, CASES[:5], ASKS).check()
+    form = {"rule": '"holds"', "decision": "approve", "reason": "Fine", "by": "QA"}
+    headers = {"Host": "localhost:9000", "Origin": "http://localhost:9000"}
+    assert "QA approved holds" in get(address, "/review", headers, form).text
+
+
+def test_the_store_and_the_token_are_private_and_a_token_that_was_not_is_replaced(project):
+    def token():
+        with started(project) as address:
+            return address.rpartition("/")[2]
+
+    project.make()
+    first, store = token(), project.folder / ".samecase"
+    (file,) = store.glob("*.token")
+    assert [path.stat().st_mode & 0o777 for path in (store, file)] == [0o700, 0o600]
+    file.chmod(0o644)
+    assert token() != first
+
+
+def test_the_browsers_command_line_has_no_token(project):
+    project.make()
+    browser = project.write("browser", '#!/bin/sh\necho "$@" > draft && mv draft opened')
+    browser.chmod(0o755)
+    terminal, device = os.openpty()
+    command = [sys.executable, "-m", "samecase", "view", "--port", "0"]
+    env = os.environ | {"BROWSER": str(browser)}
+    with (
+        os.fdopen(terminal) as printed,
+        subprocess.Popen(command, cwd=project.folder, env=env, stdout=device) as process,
+    ):
+        os.close(device)
+        try:
+            address = printed.readline().split()[0]
+            wait_until((project.folder / "opened").exists)
+            file = Path(url2pathname(project.read("opened").strip().removeprefix("file://")))
+            assert (address in file.read_text(), file.stat().st_mode & 0o777) == (True, 0o600)
+            assert address.rpartition("/")[2] not in project.read("opened")
         finally:
             process.kill()
 
@@ -288,7 +355,7 @@ def test_a_verdict_against_a_results_file_has_its_pages(project, address, monkey
     monkeypatch.chdir(project.folder)
     assert project.suite.gate("old.csv", "candidate").verdict == "block"
     for link in re.findall(
-        r'href="(/[ctr][^"]*)"', get(address, "/compare").html + get(address, "/review").html
+        r'href="(\./[ctr][^"]*)"', get(address, "/compare").html + get(address, "/review").html
     ):
         assert get(address, html.unescape(link)).status == 200, link
 

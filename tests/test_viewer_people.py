@@ -78,6 +78,28 @@ def test_each_persons_labels_are_kept_and_their_agreement_is_reported(judged, ad
     assert json.loads(forms(get(address, "/label", by="美", again=1))[0]["case"]) == meis[-1]
 
 
+def test_only_the_page_that_showed_a_label_replaces_it(judged, address):
+    def send(form, level):
+        return get(address, "/label", {"Origin": address}, form | {"level": level, "by": "Mei"})
+
+    fresh = forms(get(address, "/label", by="Mei"))[0]
+    assert [send(fresh, level).status for level in (0, 0, 1)] == [200, 200, 409]
+    correction = forms(get(address, "/label", by="Mei", again=1))[0]
+    assert [send(correction, level).status for level in (1, 0)] == [200, 409]
+
+
+def test_a_group_that_grew_since_it_was_shown_is_not_decided(project, address):
+    agent = "def answer(params): return {'route': params['side']}"
+    suite = project.make(
+        agent, [{"input": n} for n in range(3)], "[run]\ndeterministic = true", evaluators=""
+    )
+    suite.check()
+    suite.review.approve(suite.review.queue().items[0].cases[0].case, reason="Fine", by="Li")
+    group = forms(get(address, "/review"))[0]
+    suite.review.undo()
+    assert "more cases than the page showed" in decide(address, group, "approve").text
+
+
 def test_going_back_shows_each_earlier_label_in_turn(judged, address):
     first, second = label(address, "Mei", "fail"), label(address, "Mei", "pass")
     as_mei = {"Cookie": "samecase-name=Mei"}

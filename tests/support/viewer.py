@@ -3,6 +3,7 @@
 import html
 import os
 import re
+import secrets
 import shutil
 import socket
 from contextlib import contextmanager
@@ -57,15 +58,25 @@ def answer(input, params):
 def viewing(folder):
     """Gives the viewer's address."""
     with socket.create_server(("127.0.0.1", 0)) as listener:
-        running = server(folder / "samecase.toml")
+        running = server(folder / "samecase.toml", token := secrets.token_hex(16))
         thread = Thread(target=running.run, args=[[listener]])
-        address = f"http://127.0.0.1:{listener.getsockname()[1]}"
+        address = f"http://127.0.0.1:{listener.getsockname()[1]}/{token}"
         thread.start()
         try:
             yield address
         finally:
             running.should_exit = running.force_exit = True
             thread.join()
+
+
+@contextmanager
+def started(project):
+    """Gives the address that the real command prints."""
+    with project.start("view", "--port", "0") as process:
+        try:
+            yield process.stdout.readline().split()[0]
+        finally:
+            process.kill()
 
 
 class Page(NamedTuple):
@@ -102,6 +113,7 @@ class Page(NamedTuple):
 
 def get(address, path, headers=None, form=None, **query):
     connection = HTTPConnection(urlsplit(address).netloc)
+    path = urlsplit(address).path + path.removeprefix(".")
     path += f"?{urlencode(query, doseq=True)}" if query else ""
     connection.request("POST" if form else "GET", path, form and urlencode(form), headers or {})
     response = connection.getresponse()

@@ -165,9 +165,7 @@ def view(
 ) -> None:
     """Serve the runs, verdicts and traces as local web pages."""
     out = own_stdout()
-    import webbrowser
     from contextlib import suppress
-    from threading import Thread
 
     from samecase.viewer import serve
 
@@ -177,11 +175,9 @@ def view(
         else:
             print(f"{address}  (Ctrl-C stops it)", file=out)
         out.flush()
-        if open and out.isatty():
-            Thread(target=webbrowser.open, args=[address], daemon=True).start()
 
     with suppress(KeyboardInterrupt):
-        serve(suite or o.DEFAULT_SUITE, port, announce)
+        serve(suite or o.DEFAULT_SUITE, port, announce, opens_browser=open and out.isatty())
 
 
 @app.command()

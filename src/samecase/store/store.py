@@ -65,7 +65,8 @@ class Store:
         path = folder / FILE
         try:
             if not path.exists():
-                folder.mkdir(parents=True, exist_ok=True)
+                # Outputs and traces are for their owner alone.
+                folder.mkdir(0o700, parents=True, exist_ok=True)
                 (folder / ".gitignore").write_text("*\n")
             self._db = connect(path)
         except (OSError, sqlite3.DatabaseError) as error:

@@ -1,10 +1,12 @@
-"""Routes, and what keeps other sites out."""
+"""The server and its routes."""
 
 import gc
 import socket
+import webbrowser
 from collections.abc import Awaitable, Callable
+from contextlib import ExitStack
 from pathlib import Path
-from threading import Lock
+from threading import Lock, Thread
 from typing import Any
 from urllib.parse import parse_qsl, quote, unquote
 
@@ -21,18 +23,13 @@ from starlette.routing import Mount, Route
 from starlette.staticfiles import StaticFiles
 
 from samecase.commands.workspace import Workspace
-from samecase.errors import UsageError
+from samecase.errors import UsageError, is_disk_full
 from samecase.report.pages import STATIC, render
 from samecase.viewer import cases, memory, people, runs
+from samecase.viewer.access import Guard, redirect_file, viewer_token
 from samecase.viewer.page import Empty, Page, Redirect
 
 USUAL_PORT = 7263
-_HEADERS = {
-    "Content-Security-Policy": "default-src 'self'; style-src 'self' 'unsafe-inline'; "
-    "img-src 'self' data:; form-action 'self'; frame-ancestors 'none'; base-uri 'none'",
-    "X-Content-Type-Options": "nosniff",
-    "Referrer-Policy": "same-origin",
-}
 
 # Some views import the suite's evaluators, and a process has one table of modules.
 _ONE_AT_A_TIME = Lock()
@@ -58,20 +55,29 @@ _NAME = "samecase-name"
 _YEAR = 365 * 86_400
 
 
-def serve(suite: Path, port: int | None, on_ready: Callable[[str], object]) -> None:
+def serve(
+    suite: Path, port: int | None, on_ready: Callable[[str], object], *, opens_browser: bool
+) -> None:
     """Until it is interrupted. With no `port`, it takes the usual one, or else any."""
     # Reading a large dataset makes many objects and no garbage.
     gc.set_threshold(500_000)
     with Workspace(suite) as workspace:
         memory.lend_datasets(workspace.store)
         cases.prepare(workspace)
+        token, folder = viewer_token(workspace), workspace.store.folder
     listener = _listen([USUAL_PORT, 0] if port is None else [port])
-    on_ready(f"http://127.0.0.1:{listener.getsockname()[1]}")
-    server(suite).run([listener])
+    address = f"http://127.0.0.1:{listener.getsockname()[1]}/{token}"
+    with ExitStack() as stack:
+        if opens_browser:
+            file = stack.enter_context(redirect_file(folder, address))
+            Thread(target=webbrowser.open, args=[file], daemon=True).start()
+        on_ready(address)
+        server(suite, token).run([listener])
 
 
-def server(suite: Path) -> uvicorn.Server:
-    config = uvicorn.Config(_application(suite), log_level="warning", lifespan="off", ws="none")
+def server(suite: Path, token: str) -> uvicorn.Server:
+    application = _application(suite, token)
+    config = uvicorn.Config(application, log_level="warning", lifespan="off", ws="none")
     return uvicorn.Server(config)
 
 
@@ -86,45 +92,40 @@ def _listen(ports: list[int]) -> socket.socket:
         ) from None
 
 
-def _application(suite: Path) -> Starlette:
-    def endpoint(view: View) -> Callable[[Request], Awaitable[Response]]:
+def _application(suite: Path, token: str) -> Starlette:
+    def endpoint(path: str, view: View) -> Callable[[Request], Awaitable[Response]]:
         async def answer(request: Request) -> Response:
             form = parse_qsl((await request.body()).decode(errors="replace"))
             query = QueryParams(form) if request.method == "POST" else request.query_params
-            if view in _PERSONAL and "by" not in query and (name := request.cookies.get(_NAME)):
-                query = QueryParams([*query.multi_items(), ("by", unquote(name))])
-            response = await run_in_threadpool(_respond, suite, view, request, query)
-            if form and (name := query.get("by", "").strip()):
-                response.set_cookie(_NAME, quote(name), max_age=_YEAR, samesite="strict")
+            if view in _PERSONAL:
+                cookies = {"by": _NAME, "labelled": people.LABELLED}.items()
+                known = [(key, unquote(request.cookies.get(name, ""))) for key, name in cookies]
+                query = QueryParams([*known, *query.multi_items()])
+            response = await run_in_threadpool(_respond, suite, path, view, request, query)
+            if name := dict(form).get("by", "").strip():
+                _remember(response, _NAME, name)
             return response
 
         return answer
 
-    routes = [
-        Route(path, endpoint(view), methods=[method]) for (method, path), view in _VIEWS.items()
+    pages = [
+        *(Route(p, endpoint(p, view), methods=[method]) for (method, p), view in _VIEWS.items()),
+        Mount("/static", StaticFiles(directory=STATIC)),
     ]
     return Starlette(
-        routes=[*routes, Mount("/static", StaticFiles(directory=STATIC))],
+        # Pages link to each other by relative addresses, so they work in both places.
+        routes=[Mount(f"/{token}", routes=pages), *pages],
         exception_handlers={404: _not_found, Exception: _fault},
         middleware=[
             # Another site's name can be made to resolve to this address.
             Middleware(TrustedHostMiddleware, allowed_hosts=["127.0.0.1", "localhost"]),
-            Middleware(BaseHTTPMiddleware, dispatch=_guard),
+            Middleware(BaseHTTPMiddleware, dispatch=Guard(token)),
         ],
     )
 
 
-async def _guard(request: Request, call_next: Callable[[Request], Awaitable[Response]]) -> Response:
-    is_ours = request.headers.get("origin") == f"http://{request.headers['host']}"
-    if request.method not in ("GET", "HEAD") and not is_ours:
-        return PlainTextResponse("Only the viewer's own pages may write.", 403)
-    response = await call_next(request)
-    response.headers.update(_HEADERS)
-    return response
-
-
-def _respond(suite: Path, view: View, request: Request, query: QueryParams) -> Response:
-    frame: dict[str, Any] = {"suite": "", "here": request.url.path}
+def _respond(suite: Path, path: str, view: View, request: Request, query: QueryParams) -> Response:
+    frame: dict[str, Any] = {"suite": "", "here": path}
     try:
         with _ONE_AT_A_TIME, Workspace(suite) as workspace:
             frame["suite"] = workspace.suite.file.name
@@ -136,12 +137,23 @@ def _respond(suite: Path, view: View, request: Request, query: QueryParams) -> R
         is_asked = request.url.query or request.method == "POST"
         title, status = ("That cannot be done", 400) if is_asked else ("This needs fixing", 200)
         return _problem(status, title, str(error), **frame)
+    except OSError as error:
+        if not is_disk_full(error):
+            raise
+        return _problem(507, "The disk is full", f"{error}. Make room, and try again.", **frame)
     match result:
-        case Page(template, values):
-            return HTMLResponse(render(template, **frame, **values))
-        case Redirect(address):
-            return RedirectResponse(address, 303)
+        case Page(template, values, status):
+            return HTMLResponse(render(template, **frame, **values), status)
+        case Redirect(address, cookies):
+            response = RedirectResponse(address, 303)
+            for name, value in cookies:
+                _remember(response, name, value)
+            return response
     return result if isinstance(result, Response) else PlainTextResponse(result)
+
+
+def _remember(response: Response, cookie: str, value: str) -> None:
+    response.set_cookie(cookie, quote(value, safe=""), max_age=_YEAR, samesite="strict")
 
 
 def _not_found(request: Request, error: Exception) -> Response:

@@ -17,10 +17,12 @@ class Empty(UsageError):
 class Page(NamedTuple):
     template: str
     values: dict[str, Any]
+    status: int = 200
 
 
 class Redirect(NamedTuple):
     address: str
+    cookies: tuple[tuple[str, str], ...] = ()
 
 
 class Leaf(NamedTuple):

@@ -19,17 +19,22 @@ from samecase.commands.workspace import Workspace
 from samecase.compare.agreement import among_people
 from samecase.compare.comparers import with_comparers
 from samecase.compare.queue import Alike
+from samecase.content import digest
 from samecase.datasets import parse_json
 from samecase.errors import UsageError
 from samecase.gate import RuleResult
-from samecase.ledger import Reviewed
-from samecase.model import Case, Check, Manifest, Run, Trial
+from samecase.ledger import entry_id
+from samecase.model import Case, Check, Label, Manifest, Run, Trial
 from samecase.report.pages.rendering import url
+from samecase.report.text import command, suite_option
 from samecase.viewer import verdicts
 from samecase.viewer.page import Empty, Page, Redirect, chosen_check, chosen_run, numbers
 
 _MOST_CASES = 25
 _MOST_LABELS = 10
+LABELLED = "samecase-labelled"
+"""The cookie that lists this browser's latest labels, since two people may share a name."""
+_MOST_LABELLED = 50
 
 
 def _exact(form: QueryParams, name: str) -> str:
@@ -60,7 +65,12 @@ def queue(workspace: Workspace, query: QueryParams) -> Page:
     decision = standing.decision
     stored = {manifest.id: manifest for manifest in workspace.store.manifests()}
     manifests = [stored[id] for id in check.runs if id in stored]
-    reviews = workspace.suite.ledger.of(Reviewed).values()
+    decided = {
+        entry_id(name): entry
+        for name, entry in reversed(workspace.suite.ledger.decisions().items())
+        if entry.fingerprint == decision.candidate.fingerprint
+    }
+    where = suite_option(workspace.suite.path)
     values = {
         "standing": standing,
         "decision": decision,
@@ -70,8 +80,9 @@ def queue(workspace: Workspace, query: QueryParams) -> Page:
         "items": [
             _awaiting(workspace, check, manifests, *item) for item in awaiting(decision.rules)
         ],
-        "decided": [e for e in reviews if e.fingerprint == decision.candidate.fingerprint][::-1],
-        "has_decided": "decided" in query,
+        "decided": decided,
+        "confirmed": query.get("decided"),
+        "undo": lambda id: command("review", "undo", id, *where),
         "author": author(workspace, query.get("by")),
     }
     return Page("review", values)
@@ -118,8 +129,9 @@ def decide(workspace: Workspace, form: QueryParams) -> Redirect:
         rule=_exact(form, "rule"),
         group=form.get("group"),
         slice=slice if isinstance(slice, dict) else None,
+        size=next(iter(numbers(form, "size")), None),
     )
-    record_decision(
+    after = record_decision(
         workspace,
         subject,
         approved=form["decision"] == "approve",
@@ -130,7 +142,7 @@ def decide(workspace: Workspace, form: QueryParams) -> Redirect:
         only_if_awaited=True,
     )
     place = "".join(f"#item-{at}" for at in numbers(form, "at")[:1])
-    return Redirect(url("/review", check=check.id, decided=1) + place)
+    return Redirect(url("/review", check=check.id, decided=after.decision) + place)
 
 
 def _judged(workspace: Workspace, name: str | None, query: QueryParams) -> Judged:
@@ -171,10 +183,12 @@ def next_to_label(workspace: Workspace, query: QueryParams) -> Page:
         for output in sorted(own, key=lambda output: own[output].at)[::-1]
         if output in trials
     ]
+    labelled = query.get("labelled", "").split("_")
+    mine = [output for output in recent if _stamp(own[output]) in labelled] or recent
     left, again = to_label(judged, own), query.get("again")
-    again = recent[0] if again == "1" and recent else again
+    again = mine[0] if again == "1" and mine else again
     trial = trials.get(again or "") or next(iter(left), None)
-    earlier = recent[recent.index(again) + 1 :] if again in recent else recent
+    earlier = mine[mine.index(again) + 1 :] if again in mine else mine
     values: dict[str, Any] = {
         "place": _place(judged),
         "judges": judges,
@@ -183,6 +197,7 @@ def next_to_label(workspace: Workspace, query: QueryParams) -> Page:
         "done": Counter(label.human for label in own.values()),
         "left": len(left),
         "trial": trial,
+        "is_taken": False,
         "recent": [(output, own[output]) for output in earlier[:_MOST_LABELS]],
         "people": among_people([[x.human for x in given.values()] for given in labels.values()]),
         "disputes": [
@@ -198,15 +213,34 @@ def next_to_label(workspace: Workspace, query: QueryParams) -> Page:
             "material": judged.material(workspace.store, trial),
             "choices": _choices(judged, trial),
             "given": own[again].human if again in own else None,
+            "replaces": _stamp(own[again]) if again in own else "",
+            "output": judged.output(trial),
         }
     return Page("label", values)
 
 
-def label(workspace: Workspace, form: QueryParams) -> Redirect:
+def _stamp(label: Label) -> str:
+    """Tells this label from any that replaces it."""
+    return digest([label.output, label.by, label.at])[:8]
+
+
+def label(workspace: Workspace, form: QueryParams) -> Redirect | Page:
     judged = _judged(workspace, _exact(form, "judge"), form)
     trial = judged.run.trial(_exact(form, "case"), [*numbers(form, "trial"), -1][0])
     choices = list(_choices(judged, trial).values()) if trial else []
     if not trial or (level := [*numbers(form, "level"), len(choices)][0]) >= len(choices):
         raise UsageError("That trial or verdict does not exist. Open the page again.")
-    save_label(workspace.store, judged, trial, choices[level], author(workspace, form.get("by")))
-    return Redirect(url("/label", **_place(judged)))
+    by, output = author(workspace, form.get("by")), judged.output(trial)
+    workspace.lock("labels")
+    earlier = labels_for(workspace, judged.judge).get(output, {}).get(by)
+    # Only the page that showed a label may replace it.
+    if earlier and form.get("replaces") != _stamp(earlier):
+        if earlier.human == choices[level]:
+            return Redirect(url("/label", **_place(judged)))
+        page = next_to_label(workspace, QueryParams(_place(judged), by=by, again=output))
+        # The other label stays hidden, so that it does not sway this person.
+        page.values.update(is_taken=True, given=None, replaces="", recent=[], disputes=[])
+        return page._replace(status=409)
+    saved = save_label(workspace.store, judged, trial, choices[level], by)
+    labelled = [_stamp(saved), *form.get("labelled", "").split("_")][:_MOST_LABELLED]
+    return Redirect(url("/label", **_place(judged)), ((LABELLED, "_".join(labelled)),))

@@ -16,12 +16,14 @@ Labels = dict[str, dict[str, Label]]
 """By output, and then by person."""
 
 
-def save_label(store: Store, judged: Judged, trial: Trial, human: str, by: str) -> None:
+def save_label(store: Store, judged: Judged, trial: Trial, human: str, by: str) -> Label:
     judge = judged.judge
     label = Label(
         judged.run.id, trial.case_id, trial.number, judge.metric.name, human, by=by, at=time.time()
     )
-    _save(store, replace(label, output=judged.output(trial), rubric=judge.rubric_version))
+    label = replace(label, output=judged.output(trial), rubric=judge.rubric_version)
+    _save(store, label)
+    return label
 
 
 def labelled_runs(store: Store) -> list[str]:

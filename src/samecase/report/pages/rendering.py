@@ -31,9 +31,12 @@ def render(template: str, **values: Any) -> str:
 
 
 def url(path: str, **query: Any) -> str:
-    """Users' text goes into the query alone, where a slash or a dot means nothing."""
+    """Users' text goes into the query alone, where a slash or a dot means nothing.
+
+    The address is relative, so that it keeps the viewer's token.
+    """
     given = {key: value for key, value in query.items() if value not in (None, "", [])}
-    return f"{path}?{urlencode(given, doseq=True)}" if given else path
+    return f".{path}?{urlencode(given, doseq=True)}" if given else f".{path}"
 
 
 def images(case: Case) -> dict[str, str]:

@@ -2,7 +2,7 @@
 const all = (selector, within = document) => [...within.querySelectorAll(selector)];
 
 function move(step) {
-  const items = all("[data-item]");
+  const items = all("[data-item]:not(details:not([open]) *)");
   const at = items.indexOf(document.activeElement.closest("[data-item]"));
   items[Math.min(Math.max(at + step, 0), items.length - 1)]?.focus();
 }
@@ -21,43 +21,59 @@ function press(key) {
   const target = all("[data-key]").find(
     (element) => element.dataset.key === key && [null, item].includes(element.closest("[data-item]")),
   );
-  const reason = target?.form?.elements.reason;
-  if (reason) {
-    all(".armed").forEach((button) => button.classList.remove("armed"));
-    target.classList.add("armed");
-    reason.focus();
-  } else if (target?.matches("a, button")) target.click();
+  if (target?.matches("a, button, [type=radio]")) target.click();
   else target?.focus();
+  if (target?.name === "decision") target.form.elements.reason.focus();
   return Boolean(target);
 }
 
+function clearChoice(form) {
+  for (const box of all(":checked", form)) box.checked = false;
+}
+
+function leave(field) {
+  if (field.form?.elements.decision) clearChoice(field.form);
+  field.blur();
+  field.closest("[data-item]")?.focus();
+}
+
+// The latest key that acted as a shortcut. While it is held, it must not type into a field.
+let shortcut;
+
 addEventListener("keydown", (event) => {
   const { key, target } = event;
-  // Enter also ends a word in an input method, and must then decide nothing.
-  if (event.isComposing || event.keyCode === 229) return;
-  if (event.ctrlKey || event.metaKey || event.altKey) return;
-  if (target.matches("input:not([type=checkbox]), select")) {
-    if (key === "Enter" && !event.repeat) {
-      const armed = target.form.querySelector(".armed");
-      if (armed) armed.click();
-      else if (target.name === "reason") {
-        event.preventDefault();
-        target.form.querySelector("[value=approve]").focus();
-      }
-    }
-    if (key === "Escape") {
-      all(".armed").forEach((button) => button.classList.remove("armed"));
-      target.blur();
-      target.closest("[data-item]")?.focus();
-    }
-  } else if (key === "j" || key === "k") move(key === "j" ? 1 : -1);
+  const isComposing = event.isComposing || event.keyCode === 229;
+  const hasModifier = event.ctrlKey || event.metaKey || event.altKey;
+  // Only a plain, new press of Enter sends a form. In an input method, it ends a word.
+  const isOddEnter = key === "Enter" && (isComposing || hasModifier || event.repeat);
+  if (isOddEnter && target.closest(".decide")) event.preventDefault();
+  if (isComposing || hasModifier) return;
+  if (!event.repeat) shortcut = undefined;
+  // Someone who has chosen may believe that they are still typing the reason.
+  const isTyping =
+    target.matches("input:not([type=checkbox], [type=radio]), select") ||
+    target.form?.elements.decision?.value;
+
+  if (key === shortcut) event.preventDefault();
+  else if (key === "Escape" && target.form) leave(target);
+  else if (key === "Enter" && target.name === "by" && target.form.elements.level) {
+    event.preventDefault();
+    leave(target);
+  } else if (isTyping) return;
+  else if (key === "j" || key === "k") move(key === "j" ? 1 : -1);
   else if (key === "n" || key === "p") toDifference(key === "n" ? 1 : -1);
   else if (event.repeat || (key === "Enter" && !target.matches("[data-item]"))) return;
-  else if (press(key)) event.preventDefault();
+  else if (press(key)) {
+    event.preventDefault();
+    shortcut = key;
+  }
 });
 
 addEventListener("change", ({ target }) => {
   if (target.matches("[data-submits] select")) target.form.requestSubmit();
+  if (target.name === "decision") {
+    all("form.decide").filter((form) => form !== target.form).forEach(clearChoice);
+  }
   if (target.matches("[data-remembered]")) {
     const name = encodeURIComponent(target.value.trim());
     document.cookie = `samecase-name=${name}; max-age=31536000; path=/; samesite=strict`;
@@ -65,10 +81,22 @@ addEventListener("change", ({ target }) => {
   }
 });
 
+// A label waits this long, so that a doubled key or click does not reach the next output.
+const LABEL_MILLISECONDS = 250;
+
 // One decision is sent once, however often its button is pressed.
 addEventListener("submit", (event) => {
-  if (event.target.dataset.sent) event.preventDefault();
-  if (event.target.method === "post") event.target.dataset.sent = "yes";
+  const { target: form, submitter } = event;
+  if (form.dataset.sent) return event.preventDefault();
+  if (submitter?.name === "level" && !submitter.matches(".chosen")) {
+    event.preventDefault();
+    submitter.classList.add("chosen");
+    setTimeout(() => {
+      delete form.dataset.sent;
+      form.requestSubmit(submitter);
+    }, LABEL_MILLISECONDS);
+  }
+  if (form.method === "post") form.dataset.sent = "yes";
 });
 
 function say(words) {
@@ -85,6 +113,7 @@ addEventListener("pageshow", () => {
   say("");
   all("form[data-submits]").forEach((form) => form.reset());
   all("form[data-sent]").forEach((form) => delete form.dataset.sent);
+  all(".chosen").forEach((button) => button.classList.remove("chosen"));
 });
 
 // A reader who is typing, selecting or has opened something would lose it.
@@ -93,7 +122,7 @@ const isInUse = (main) =>
   !getSelection().isCollapsed;
 
 async function refresh(main) {
-  if ((await (await fetch("/pulse")).text()) === main.dataset.live) return "";
+  if ((await (await fetch("./pulse")).text()) === main.dataset.live) return "";
   if (isInUse(main)) return "There are newer results. Reload the page to see them.";
   const response = await fetch(location.href);
   const page = new DOMParser().parseFromString(await response.text(), "text/html");
@@ -113,7 +142,7 @@ async function follow() {
   setTimeout(follow, 1000);
 }
 
-const decisions = all("[data-item]:has(.decide)");
+const decisions = all("article[data-item]:has(.decide)");
 const next = location.hash && (document.querySelector("[data-item]:target") ?? decisions.at(-1));
 (next || decisions[0])?.focus({ preventScroll: !next });
 if (performance.getEntriesByType("navigation")[0]?.type === "navigate") {
