@@ -117,6 +117,7 @@ def test_a_case_that_only_flips_by_chance_needs_no_second_approval(project, repl
 
 
 @pytest.mark.parametrize("rule", ["no_regression", "always"])
+@pytest.mark.sample
 def test_an_output_that_varies_stays_approved_and_the_report_shows_both(project, replies, rule):
     replies(c1="varies")
     suite = make(project, RULES[rule])

@@ -45,6 +45,7 @@ def figures(decision):
     }
 
 
+@pytest.mark.sample
 def test_a_bundle_gives_the_same_verdict_with_no_code_run_and_can_be_run_again(project, tmp_path):
     decision, bundle = checked(project)
     calls, copy = project.calls, Project(tmp_path / "copy")

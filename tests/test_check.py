@@ -82,6 +82,7 @@ def test_screening_that_was_cut_short_is_a_review(project):
     )
 
 
+@pytest.mark.sample
 def test_a_killed_check_resumes(project):
     agent = BREAKS_THREE.replace(
         "    return",

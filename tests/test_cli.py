@@ -13,6 +13,7 @@ from support.project import flat, report
 HOSTILE = "nul\0 \x1b[31mred [/note] [bold]x \ud83d"
 
 
+@pytest.mark.sample
 def test_the_starter_suite_reaches_a_verdict_and_its_last_line_shows_more(project):
     assert project.cli("init", "示範 demo").code == 0
     assert project.cli("init", "示範 demo").code == 2

@@ -286,6 +286,7 @@ def test_big5_is_what_excel_saves_under_that_name(imported):
     assert case.input == "訂單在哪裏"
 
 
+@pytest.mark.sample
 def test_each_row_of_a_merged_cell_has_its_value(imported, tmp_path):
     book = openpyxl.Workbook()
     for row in (["测试集"], ["input", "risk"], ["a", "high"], ["b"], [], ["c"], ["d"]):

@@ -25,6 +25,7 @@ def repository(project, tmp_path, monkeypatch):
     return project
 
 
+@pytest.mark.sample
 def test_the_work_tree_is_compared_with_its_merge_base_on_todays_cases(repository, tmp_path):
     base = repository.git("rev-parse", "HEAD")
     repository.write("prompt.md", "main has moved on")

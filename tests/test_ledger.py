@@ -123,6 +123,7 @@ def test_an_edited_or_newer_entry_is_refused(project):
         suite.check(locked=True)
 
 
+@pytest.mark.sample
 def test_two_branches_that_both_record_merge(project):
     suite = project.make(cases=12, tables=RULE)
     suite.record("begin")

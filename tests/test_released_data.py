@@ -154,6 +154,7 @@ def test_the_approved_baseline_holds(release, tmp_path):
 
 
 @every_release
+@pytest.mark.sample
 def test_a_released_run_can_be_the_baseline_of_a_new_check(release, tmp_path):
     baseline, _ = release.runs_of("broken")
     decision = release.with_store(tmp_path).suite.check(baseline, "broken")

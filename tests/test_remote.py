@@ -62,6 +62,7 @@ def free_port():
         return listener.getsockname()[1]
 
 
+@pytest.mark.sample
 def test_an_endpoint_is_gated_with_a_template_and_the_path_of_its_output(project):
     def respond(request):
         is_broken = request.json == {"q": 1, "say": "I am new"}
@@ -178,6 +179,7 @@ def test_spans_that_never_come_are_named_and_the_answer_is_kept(project):
     assert "For 2 attempts, the server's spans did not reach port" in summary.notes[0]
 
 
+@pytest.mark.sample
 def test_a_command_gets_the_case_as_data_and_its_spans_are_collected(project):
     source = f"""
 from opentelemetry.exporter.otlp.proto.http.trace_exporter import OTLPSpanExporter

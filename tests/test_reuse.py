@@ -50,6 +50,7 @@ def calls(result):
     return result.model_calls.live, result.model_calls.reused
 
 
+@pytest.mark.sample
 def test_a_refactor_is_paid_for_once_and_then_costs_nothing(project, model):
     suite = make(project)
     first = suite.check()
@@ -292,6 +293,7 @@ def answer(input, params):
 
 
 @pytest.mark.parametrize("agent", HURRIED.values(), ids=HURRIED)
+@pytest.mark.sample
 def test_a_stored_reply_does_not_beat_the_agents_own_deadline(project, model, agent):
     model.script = lambda body: Reply("right", delay=0.4)
     variants = "[variants.patient]\nseconds = 60\n[variants.hurried]\nseconds = 0.3"

@@ -13,6 +13,7 @@ FLOOR = '[rules.floor]\nmetric = "correct"\nrequire = "always"'
 WHO = {"reason": "措辞不同，意思一样", "by": "QA"}
 
 
+@pytest.mark.sample
 def test_each_case_needs_its_own_approval_which_holds_in_ci_until_the_agent_changes(project):
     suite = project.make(AGENT, tables=ASKS)
     assert suite.check().verdict == "review"

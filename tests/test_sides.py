@@ -49,6 +49,7 @@ def is_alive(pid):
     return stat.exists() and ") Z " not in stat.read_text()
 
 
+@pytest.mark.sample
 def test_an_agent_that_is_built_once_is_built_for_each_side_even_after_a_run(project):
     suite = project.make(BUILT_ONCE, tables=EXACT)
     assert means(suite.check()) == (1, 0)
@@ -66,6 +67,7 @@ def test_isolate_says_where_the_task_runs(project, setting, processes):
     assert not any(map(is_alive, pids(project) - {os.getpid()}))
 
 
+@pytest.mark.sample
 def test_a_side_that_blocks_its_event_loop_does_not_slow_the_other(project):
     agent = """
     import asyncio, time
@@ -203,6 +205,7 @@ def test_the_processes_end_when_the_command_is_killed(project):
         wait_until(lambda: not any(map(is_alive, pids(project))))
 
 
+@pytest.mark.sample
 def test_an_agents_exit_handlers_run(project):
     agent = 'import atexit\natexit.register(called, "bye")\ndef answer(input): return input'
     project.make(agent).check()

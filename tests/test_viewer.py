@@ -57,6 +57,7 @@ def blocked(tmp_path_factory):
         yield address
 
 
+@pytest.mark.sample
 def test_the_command_says_where_it_listens_and_stops_on_ctrl_c(project):
     project.make()
     with project.start("view", "--port", "0", "--json") as process:
@@ -241,6 +242,7 @@ def test_one_filter_has_the_cases_of_a_slice_that_got_worse_and_no_flaky_one(pro
     assert list(get(address, odd.link("flaky 1")).rows) == ["c5"]
 
 
+@pytest.mark.sample
 def test_three_runs_side_by_side_where_a_missing_score_is_no_improvement(blocked):
     runs = [*BOTH, "third"]
     reply = get(blocked, "/cases", run=runs)
