@@ -224,13 +224,13 @@ class Store:
     def revise(self, run: Run, archived: Manifest) -> None:
         """Makes the stored run equal to `run`, and keeps it as it was under another id."""
         rows = [self._manifest_row(archived), self._manifest_row(run.manifest)]
-        kept = [(archived.id, self._pack(t), run.id, t.case_id, t.number) for t in run.all_trials()]
+        kept = [(run.id, self._pack(t), archived.id, t.case_id, t.number) for t in run.all_trials()]
         with self._writing():
             self._write_manifests(rows)
             self._db.execute("UPDATE trials SET run = ? WHERE run = ?", [archived.id, run.id])
             self._db.executemany(
-                "INSERT INTO trials SELECT ?3, case_id, number, ?2, traces FROM trials "
-                "WHERE run = ?1 AND case_id = ?4 AND number = ?5",
+                "INSERT INTO trials SELECT ?, case_id, number, ?, traces FROM trials "
+                "WHERE run = ? AND case_id = ? AND number = ?",
                 kept,
             )
 
@@ -249,14 +249,17 @@ class Store:
 
     def save_check(self, check: Check, decision: object = None, *, as_latest: bool = True) -> None:
         """Without a `decision`, it keeps the one that it has."""
-        row = check.id, self._pack(check), None if decision is None else self._pack(decision)
-        kept = "coalesce(?3, (SELECT decision FROM checks WHERE id = ?1))"
+        packed = None if decision is None else self._pack(decision)
+        row = {"id": check.id, "record": self._pack(check), "decision": packed}
+        kept = "coalesce(:decision, (SELECT decision FROM checks WHERE id = :id))"
         with self._writing():
             if as_latest:
-                self._db.execute(f"INSERT OR REPLACE INTO checks VALUES (?1, ?2, {kept})", row)
+                self._db.execute(
+                    f"INSERT OR REPLACE INTO checks VALUES (:id, :record, {kept})", row
+                )
             else:
                 self._db.execute(
-                    f"UPDATE checks SET record = ?2, decision = {kept} WHERE id = ?1", row
+                    f"UPDATE checks SET record = :record, decision = {kept} WHERE id = :id", row
                 )
 
     def checks(self) -> list[Check]:
@@ -361,7 +364,9 @@ class Store:
 
     def _write_manifests(self, rows: Iterable[tuple[str, bytes]]) -> None:
         self._db.executemany(
-            "INSERT INTO runs VALUES (?1, ?2) ON CONFLICT (id) DO UPDATE SET manifest = ?2", rows
+            "INSERT INTO runs VALUES (?, ?) "
+            "ON CONFLICT (id) DO UPDATE SET manifest = excluded.manifest",
+            rows,
         )
 
     def _pack(self, value: object) -> bytes:

@@ -154,7 +154,8 @@ def remove(
             db.executemany("DELETE FROM checks WHERE id = ?", [[check] for check in checks])
             db.executemany("DELETE FROM runs WHERE id = ?", ids)
             db.executemany(
-                "DELETE FROM records WHERE key = ?1 OR kind GLOB 'langfuse/sent/*/' || ?1", ids
+                "DELETE FROM records WHERE key = :run OR kind GLOB 'langfuse/sent/*/' || :run",
+                [{"run": run} for run in runs],
             )
             db.executemany("DELETE FROM datasets WHERE version = ?", [[v] for v in datasets])
             unused = {hash for (hash,) in db.execute("SELECT hash FROM blobs")}
