@@ -5,7 +5,10 @@ import os
 import subprocess
 import sys
 from contextlib import ExitStack
+from pathlib import Path
 
+import httpx
+import psutil
 import pytest
 from msgspec.structs import replace
 from support.project import flat, wait_until
@@ -28,6 +31,13 @@ def answer(input, params):
     with trace.get_tracer("shop").start_as_current_span("think"):
         look_up(input)
     return -1 if params["side"] == "new" and input in BROKEN else input
+"""
+STRANGER = """
+import sys
+from distributed import Client
+from distributed.comm import inproc
+inproc.global_manager._ip = "127.0.0.1"
+Client(sys.argv[1], timeout=1)
 """
 
 
@@ -158,3 +168,36 @@ def test_workers_hold_a_conversation_about_a_file(project, tmp_path_factory):
     )
     with Dask(tmp_path_factory.mktemp("dask")) as dask:
         assert suite.run(dask=dask.address).metrics["correct"].mean == 1
+
+
+def test_a_local_cluster_serves_only_the_process_that_started_it():
+    from distributed import Client
+
+    from samecase.agents.dask.client import _local
+
+    def ports():
+        sockets = psutil.Process().net_connections()
+        return {tuple(own.laddr) for own in sockets if own.status == psutil.CONN_LISTEN}
+
+    before = ports()
+    with _local(2) as cluster, Client(cluster, set_as_default=False) as owner:
+        assert owner.submit(abs, -1).result() == 1
+        nodes = [cluster.scheduler, *cluster.workers.values()]
+        assert ports() - before == {("127.0.0.1", node.http_server.port) for node in nodes}
+        for node in nodes:
+            assert node.address.startswith(f"inproc://127.0.0.1/{os.getpid()}/")
+            assert Path(node.local_directory).parents[1].stat().st_mode & 0o077 == 0
+            web = f"127.0.0.1:{node.http_server.port}"
+            assert httpx.get(f"http://{web}/sitemap.json").json() == {"paths": ["/sitemap.json"]}
+        stranger = [sys.executable, "-c", STRANGER, cluster.scheduler_address]
+        done = subprocess.run(stranger, capture_output=True, text=True, timeout=60)
+        assert "does not match host ('127.0.0.1') or pid" in done.stderr
+
+
+def test_each_local_worker_has_a_process_of_its_own_which_ends_with_the_command(project):
+    agent = "import os, time\ndef answer(input): time.sleep(0.2); return os.getpid()"
+    project.make(agent, 12)
+    run = project.cli("run", "--dask", "local", "--concurrency", 2, "--json").json["run"]
+    processes = {row["output"] for row in project.suite.rows(run)}
+    assert len(processes) == min(2, os.cpu_count())
+    wait_until(lambda: not any(map(psutil.pid_exists, processes)))

@@ -6,12 +6,16 @@ import os
 import re
 import sys
 import warnings
-from contextlib import ExitStack
+from collections.abc import Iterator
+from contextlib import ExitStack, contextmanager
 from pathlib import Path
+from tempfile import TemporaryDirectory
 from uuid import uuid4
 
+import dask.config
 import msgspec
-from distributed import Client, Future, LocalCluster
+from distributed import Client, Future, Scheduler, SpecCluster, Worker
+from distributed.comm import inproc
 
 from samecase.agents.base import Agent, Attempt
 from samecase.agents.dask import host
@@ -61,20 +65,33 @@ class Cluster(ExitStack):
         return _ClusterAgent(self._client, delivery, spec.variant.task, files)
 
 
-def _local(concurrency: int) -> LocalCluster:
-    """Its workers are threads of this process, since the agents' own processes do the work."""
+@contextmanager
+def _local(concurrency: int) -> Iterator[SpecCluster]:
+    """Its workers are threads of this process, since the agents' own processes do the work.
+
+    Dask runs whatever it is sent, and every user of the machine can reach loopback. So its parts
+    talk through this process's memory, and the web server that each one starts has no pages.
+    """
+    # Dask would find this name for its addresses by way of a public host's.
+    inproc.global_manager._ip = inproc.global_manager._ip or "127.0.0.1"
     workers = min(concurrency, os.cpu_count() or 1)
-    return LocalCluster(
-        processes=False,
-        n_workers=workers,
-        threads_per_worker=math.ceil(concurrency / workers),
-        host="127.0.0.1",
-        protocol="tcp://",  # The default, inproc, finds its address by way of a public host's.
-        dashboard_address="127.0.0.1:0",
-        scheduler_kwargs={"dashboard": False},
-        memory_limit=None,
-        silence_logs=logging.CRITICAL,
-    )
+    closed = {"protocol": "inproc://", "dashboard": False, "dashboard_address": "127.0.0.1:0"}
+    worker = closed | {"nthreads": math.ceil(concurrency / workers), "memory_limit": None}
+    with TemporaryDirectory(prefix="samecase-", ignore_cleanup_errors=True) as scratch:
+        settings = {
+            "distributed.scheduler.http.routes": [],
+            "distributed.worker.http.routes": [],
+            # Dask puts its folder on `sys.path`, and by default it is in one that all users share.
+            "temporary-directory": scratch,
+        }
+        with dask.config.set(settings):
+            cluster: SpecCluster = SpecCluster(
+                scheduler={"cls": Scheduler, "options": closed},
+                workers={n: {"cls": Worker, "options": worker} for n in range(workers)},
+                silence_logs=logging.CRITICAL,
+            )
+        with cluster:
+            yield cluster
 
 
 class _ClusterAgent:

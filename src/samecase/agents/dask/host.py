@@ -7,6 +7,7 @@ from pathlib import Path
 from tempfile import TemporaryDirectory
 
 import msgspec
+from distributed import get_worker
 
 from samecase.agents.base import Agent, Attempt
 from samecase.agents.dask.shipment import Shipment
@@ -32,19 +33,20 @@ class Delivery:
 
     def __init__(self, shipment: bytes) -> None:
         self._shipment = shipment
-        self._host: _Host | None = None
+        self._hosts: dict[str, _Host] = {}
+        """By worker, since those of a local cluster share this object."""
 
     def __reduce__(self) -> tuple[type["Delivery"], tuple[bytes]]:
         return Delivery, (self._shipment,)
 
     def host(self) -> "_Host":
         with _lock:
-            if self._host is None:
-                self._host = _Host(
+            if (worker := get_worker().id) not in self._hosts:
+                self._hosts[worker] = _Host(
                     msgspec.msgpack.decode(self._shipment, type=Shipment, dec_hook=from_wire)
                 )
-                weakref.finalize(self, self._host.close)
-            return self._host
+                weakref.finalize(self, self._hosts[worker].close)
+            return self._hosts[worker]
 
 
 def attempt(delivery: Delivery, question: bytes, timeout: float) -> bytes:
