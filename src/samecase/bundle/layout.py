@@ -17,7 +17,8 @@ CHECKS = "checks.jsonl"
 VERDICTS = "verdicts.jsonl"
 LABELS = "labels.jsonl"
 SWEEPS = "sweeps.jsonl"
-"""These two came with format 3."""
+EXPECTATIONS = "expectations.jsonl"
+"""These three came with format 3."""
 
 T = TypeVar("T")
 

@@ -21,7 +21,7 @@ from samecase.gate import Decision
 from samecase.gate.sweep import Sweep
 from samecase.model import Case, Check, Dataset, Label, Manifest, Result, Trace, Trial
 from samecase.privacy import Secrets
-from samecase.store import LABEL_RECORDS, SWEEP_RECORDS, PromptVersion, Store
+from samecase.store import EXPECTATION_RECORDS, LABEL_RECORDS, SWEEP_RECORDS, PromptVersion, Store
 from samecase.store.cases import may_have_version, restored
 from samecase.store.format_1 import DecisionData, checks_in
 
@@ -59,6 +59,7 @@ class Bundle:
         """Each with its verdict if it has one, the oldest first."""
         self.labels = self._records(layout.LABELS, RecordLine[Label])
         self.sweeps = self._records(layout.SWEEPS, RecordLine[Sweep])
+        self.expectations = self._records(layout.EXPECTATIONS, RecordLine[object])
 
     def _records(self, name: str, kind: type[RecordLine[T]]) -> dict[str, T]:
         lines = _lines(self.archive, name, kind) if self.index.format >= 3 else ()
@@ -103,6 +104,7 @@ def unpack(path: Path, folder: Path) -> Unpacked:
         with closing(Store(folder / ".samecase")) as store:
             new = _restore(bundle, store)
             store.add_records(SWEEP_RECORDS, bundle.sweeps)
+            store.add_records(EXPECTATION_RECORDS, bundle.expectations)
             labels = store.add_records(LABEL_RECORDS, bundle.labels)
             left_out = list(_differing(bundle.labels, store.records(LABEL_RECORDS, Label)))
     suite, known = str(folder / bundle.index.suite), len(bundle.manifests) - new

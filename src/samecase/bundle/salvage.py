@@ -79,9 +79,10 @@ class Salvage:
         return filter(None, (self._read(self._store.prompt, *key) for key in keys))
 
     def records(self, kind: str, type: type) -> Iterator[RecordLine[Any]]:
-        for key in self._store.record_keys(kind):
-            if value := self._read(self._store.record, kind, key, type):
-                yield RecordLine(key, value)
+        def line(key: str) -> RecordLine[Any]:
+            return RecordLine(key, self._store.record(kind, key, type))
+
+        return filter(None, (self._read(line, key) for key in self._store.record_keys(kind)))
 
     def file(self, name: str, hash: str) -> bytes | None:
         if (data := self._store.files.read(name, hash)) is None:

@@ -15,7 +15,7 @@ from samecase.datasets import as_lines
 from samecase.datasets.writing import drafted
 from samecase.gate.sweep import Sweep
 from samecase.model import Label
-from samecase.store import LABEL_RECORDS, SWEEP_RECORDS, Store
+from samecase.store import EXPECTATION_RECORDS, LABEL_RECORDS, SWEEP_RECORDS, Store
 from samecase.suite import LoadedSuite
 
 
@@ -71,6 +71,7 @@ def _evidence(salvage: Salvage, store: Store) -> Iterator[tuple[str, Iterable[by
     yield layout.CHECKS, lines(filter(None, checks))
     yield layout.LABELS, lines(salvage.records(LABEL_RECORDS, Label))
     yield layout.SWEEPS, lines(salvage.records(SWEEP_RECORDS, Sweep))
+    yield layout.EXPECTATIONS, lines(salvage.records(EXPECTATION_RECORDS, object))
     for version, dataset in salvage.datasets.items():
         yield layout.dataset_file(version), lines(dataset)
     texts: dict[str, bytes | None] = {}

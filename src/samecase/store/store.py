@@ -18,7 +18,8 @@ from samecase.store.packing import UNREADABLE, compress_list, pack, unpack
 from samecase.store.schema import connect, transaction
 
 FILE = "store.sqlite"
-LABEL_RECORDS, SWEEP_RECORDS = "label", "sweep"
+LABEL_RECORDS, SWEEP_RECORDS, EXPECTATION_RECORDS = "label", "sweep", "expectation"
+"""The kinds of record that are people's work, and so travel in a bundle."""
 T = TypeVar("T")
 
 _encode = msgspec.json.Encoder().encode
