@@ -94,14 +94,19 @@ def import_dataset(
     log: bool = False,
     redact: bool = False,
     sample: int | None = None,
+    metadata: str | Sequence[str] | None = None,
     force: bool = False,
 ) -> Imported:
     """Writes another tool's dataset, or any table, as native cases. It needs no suite.
 
     With `log`, the rows' own ids and answers are only metadata, and rows with no input are skipped.
+    `metadata` names the other columns to keep; by default, all are kept.
     """
     from samecase.commands.dataset.import_ import import_file
     from samecase.datasets.importing import Options
 
     named = {"input": input, "expected_output": expected, "id": id or ()}
-    return import_file(file, out, named, Options(encoding, sheet, log, redact, sample), force=force)
+    kept = [metadata] if isinstance(metadata, str) else metadata
+    return import_file(
+        file, out, named, Options(encoding, sheet, log, redact, sample, kept), force=force
+    )

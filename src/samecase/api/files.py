@@ -6,7 +6,6 @@ from pathlib import Path
 
 from samecase.bundle import Unpacked, unpack
 from samecase.compare.comparison import Comparison
-from samecase.errors import UsageError
 from samecase.gate import Decision
 
 File = str | PathLike[str]
@@ -71,23 +70,24 @@ def init(
     input: str | Sequence[str] = (),
     baseline_url: str | None = None,
     encoding: str = "utf-8",
+    metadata: str | Sequence[str] = (),
 ) -> list[Path]:
     """Writes a suite, and returns its files. It overwrites nothing.
 
     `task` is your `module:function` or address, and `cases` a log of its requests. Without them,
-    it writes a small example.
+    it writes a small example. The cases hold what the task is given, and the columns in `metadata`.
     """
-    from samecase.commands.init.existing import around
-    from samecase.commands.init.starter import copy_starter
+    from samecase.commands.init import init
 
-    if not (task or cases or input or baseline_url):
-        return copy_starter(Path(folder))
-    if not (task and cases):
-        raise UsageError("Give both --task, your agent, and --cases, a file of requests for it.")
-    columns = [input] if isinstance(input, str) else input
-    return around(
-        Path(folder), task, Path(cases), input=columns, baseline_url=baseline_url, encoding=encoding
-    )
+    return init(
+        Path(folder),
+        task,
+        cases,
+        input=input,
+        metadata=metadata,
+        baseline_url=baseline_url,
+        encoding=encoding,
+    ).files
 
 
 def write_reports(

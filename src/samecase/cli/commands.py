@@ -8,7 +8,7 @@ from typer import Argument, Exit, Option, Typer
 from samecase.cli import options as o
 from samecase.cli.process import own_stdout, print_json
 from samecase.cli.reports import Reports
-from samecase.errors import UsageError, count
+from samecase.errors import UsageError, count, some
 
 if TYPE_CHECKING:
     from samecase.api.suite import CheckOptions
@@ -52,6 +52,9 @@ def init(
     input: Annotated[
         list[str] | None, Option(metavar="COLUMN", help="The request, in that log. Repeatable.")
     ] = None,
+    metadata: Annotated[
+        list[str] | None, Option(metavar="COLUMN", help="Copy this column too. Repeatable.")
+    ] = None,
     baseline_url: Annotated[
         str | None, Option(metavar="URL", help="For a URL: where the old version runs.")
     ] = None,
@@ -61,29 +64,34 @@ def init(
 ) -> None:
     """Write a suite for your agent, or a small example that runs at once."""
     out = own_stdout()
-    from samecase import api
+    from samecase.commands.init import init as write_suite
     from samecase.report.text import command, printable
 
     folder = folder or o.folder_of(suite)
-    written = api.init(
+    written = write_suite(
         folder,
-        task=task,
-        cases=cases,
+        task,
+        cases,
         input=input or (),
+        metadata=metadata or (),
         baseline_url=baseline_url,
         encoding=encoding,
     )
-    files = [str(path) for path in written]
+    files = [str(path) for path in written.files]
     if json:
-        return print_json({"files": files})
+        return print_json({"files": files, "left_out": written.left_out})
     advice = "Read samecase.toml, then run:"
     if cases:
-        number = len(written[1].read_bytes().splitlines())
+        number = len(written.files[1].read_bytes().splitlines())
         advice = (
             f"The cases are {count(number, 'different request')} from the log. Emails and the "
             "like\nare replaced, but names are not: read them before you commit.\n\n"
-            "Make your change to the agent, then run:"
         )
+        if keys := printable(some(written.input_keys, 30)):
+            advice += f"Each input holds: {keys}\nTo take only a part, add --input PATH.\n\n"
+        if columns := printable(some(written.left_out, 30)):
+            advice += f"Left out: {columns}\nTo copy a column, add --metadata COLUMN.\n\n"
+        advice += "Make your change to the agent, then run:"
     step = command("check", *(["--suite", str(folder)] if folder != Path() else []))
     return print(
         "Wrote", *map(printable, files), f"\n{advice}\n{step}", sep="\n", file=out, flush=True

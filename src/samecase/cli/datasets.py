@@ -30,6 +30,10 @@ def import_(
     ] = False,
     redact: Annotated[bool, Option("--redact", help="Replace personal data and secrets.")] = False,
     sample: Annotated[int | None, Option(metavar="N", help="Keep only so many cases.")] = None,
+    metadata: Annotated[
+        list[str] | None,
+        Option(metavar="COLUMN", help="Of the other columns, keep only this one. Repeatable."),
+    ] = None,
     force: o.Force = False,
     suite: o.SuitePath = None,
     json: o.Json = False,
@@ -49,6 +53,7 @@ def import_(
         log=log,
         redact=redact,
         sample=sample,
+        metadata=metadata or None,
         force=force,
     )
     o.emit(imported, suite, json)

@@ -46,6 +46,15 @@ class Conversion(NamedTuple):
     left_out: list[str]
     rows: int
     redacted: int
+    uncopied: list[str]
+    """The columns that `Options.metadata` and `Options.task` kept out of the cases."""
+
+
+class Task(NamedTuple):
+    """The arguments of a function that will get the cases."""
+
+    needs: Collection[str] = ()
+    takes: Collection[str] = ()
 
 
 class Options(NamedTuple):
@@ -55,6 +64,10 @@ class Options(NamedTuple):
     """In a log, an id names a request and an answer is the agent's own, so neither is taken."""
     redact: bool = False
     sample: int | None = None
+    metadata: Sequence[str] | None = None
+    """The columns or paths that become metadata. With `None`, all the other columns do."""
+    task: Task | None = None
+    """With it, a case holds only what that task is given."""
 
 
 def import_cases(path: Path, named: Columns, options: Options) -> Conversion:
@@ -75,6 +88,12 @@ def import_cases(path: Path, named: Columns, options: Options) -> Conversion:
             cases.append(Row(row.place, fields))
     if dialect.name in ("DeepEval", "pydantic-evals") and not named.get("id"):
         _name_as_id(cases)
+    uncopied: dict[str, None] = {}
+    if options.metadata is not None:
+        _require_metadata(options.metadata, cases, path)
+        for case in cases:
+            uncopied |= dict.fromkeys(_keep_only_asked(case.cells, options.metadata, options.task))
+        rivals = [key for key in rivals if key in options.metadata]
     left_out = [f"{what} ({count(rows, 'row')})" for what, rows in reading.left_out.items()]
     left_out += [f"{key}: it is metadata. To expect it, add --expected {key}" for key in rivals]
     used = "defaultTest" if dialect.name == "promptfoo" else None
@@ -85,7 +104,48 @@ def import_cases(path: Path, named: Columns, options: Options) -> Conversion:
     if options.sample and options.sample < len(dataset):
         left_out.append(f"{count(len(dataset) - options.sample, 'case')} outside the sample")
         dataset = logs.sampled(dataset, options.sample)
-    return Conversion(dataset, dialect.name, left_out, len(cases), removed)
+    return Conversion(dataset, dialect.name, left_out, len(cases), removed, list(uncopied))
+
+
+def _require_metadata(columns: Sequence[str], cases: Sequence[Row], path: Path) -> None:
+    others = [case.cells.get("metadata") or {} for case in cases]
+    for column in columns:
+        if all(_cell(own, column.removeprefix("metadata.")) is UNSET for own in others):
+            hint = suggest(column, dict.fromkeys(name for own in others for name in own))
+            raise UsageError(f"{path}: --metadata: there is no other column {column!r}. {hint}")
+
+
+def _keep_only_asked(case: Fields, columns: Sequence[str], task: Task | None) -> list[str]:
+    """Takes all else out of the case, and gives its names."""
+    rest, case["metadata"] = case.get("metadata") or {}, {}
+    for column in (column.removeprefix("metadata.") for column in columns):
+        if (cell := _cell(rest, column)) is not UNSET:
+            case["metadata"][column.removeprefix("$.").replace(".", "_")] = cell
+            rest = _without(
+                rest, column if column in rest or "." in column else column_name(column)
+            )
+    names = []
+    for name, cell in rest.items():
+        names += [f"{name}.{key}" for key in cell] if isinstance(cell, dict) else [name]
+    return names + (_keep_only_given(case, task) if task else [])
+
+
+def _keep_only_given(case: Fields, task: Task) -> list[str]:
+    """A logged conversation may have any field of a case, and a request may have extra keys."""
+    given = {"input", "turns", "user", "metadata"} | ({"context"} & set(task.takes))
+    names = [name for name in case if name not in given]
+    for name in names:
+        del case[name]
+    for turn in case["turns"] if isinstance(case.get("turns"), list) else ():
+        if isinstance(turn, dict):
+            names += [f"turns.{key}" for key in turn if key != "input"]
+            for key in turn.keys() - {"input"}:
+                del turn[key]
+    request = case.get("input")
+    if task.needs and isinstance(request, dict) and set(task.needs) <= request.keys():
+        case["input"] = {key: value for key, value in request.items() if key in task.takes}
+        names += [f"input.{key}" for key in request if key not in task.takes]
+    return names
 
 
 def _dialect(

@@ -7,7 +7,7 @@ from msgspec import UNSET
 from samecase.content import digest, same
 from samecase.datasets.files import Row
 from samecase.model import Dataset
-from samecase.privacy import Redactor, Secrets
+from samecase.privacy import Redactor, Secrets, find
 
 COUNT = "count"
 _ASKED = ("input", "context", "turns", "user")
@@ -44,10 +44,20 @@ def redacted(rows: Iterable[Row]) -> tuple[list[Row], int]:
     secrets, clean, removed = Secrets(), [], 0
     for place, cells in rows:
         redactor = Redactor()  # One for each row, so that requests that differ only so are merged.
+        if _is_private(cells.get("id"), secrets):
+            cells, removed = {k: v for k, v in cells.items() if k != "id"}, removed + 1
         given = {key: value for key, value in cells.items() if key != "id" and value is not UNSET}
         clean.append(Row(place, cells | redactor.redact(secrets.scrub(given), "")))
         removed += len(redactor.removals)
     return clean, removed
+
+
+def _is_private(id: object, secrets: Secrets) -> bool:
+    """Such a case gets a hash as its id. Digits are left alone, since many ids look like phones."""
+    if not isinstance(id, str):
+        return False
+    found = (f.kind == "email" or (f.kind == "phone" and id[f.start] == "+") for f in find(id))
+    return any(found) or secrets.scrub(id) != id
 
 
 def sampled(dataset: Dataset, size: int) -> Dataset:

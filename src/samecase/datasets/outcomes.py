@@ -14,6 +14,8 @@ class Imported(Result):
     rows: int = 0
     """Those that were read. Repeats among them became one case."""
     redacted: int = 0
+    metadata: list[str] = []
+    """The keys that the cases have there."""
 
 
 class Exported(Result):

@@ -29,6 +29,8 @@ def render_imported(result: Imported) -> Iterator[RenderableType]:
         facts["rows"] = f"{result.rows:,}. Repeats are merged, and counted in metadata.count"
     if result.redacted:
         facts["redacted"] = f"{count(result.redacted, 'value')}. Names and addresses are not found"
+    if result.metadata:
+        facts["metadata"] = f"{some(result.metadata, 30)}. To keep only some: --metadata COLUMN"
     facts["expectations"] = f"{result.expectations:,} of {result.cases:,}"
     facts["version"] = result.dataset[:8]
     yield fields((name, text(fact)) for name, fact in facts.items())

@@ -28,15 +28,18 @@ def import_file(
     }
     if options.sample is not None and options.sample < 1:
         raise UsageError("--sample: give the number of cases to keep, at least 1.")
-    dataset, format, left_out, rows, redacted = import_cases(Path(file), columns, options)
+    conversion = import_cases(Path(file), columns, options)
+    dataset = conversion.dataset
     write_file(Path(out), cases_as(dataset, Path(out), is_foreign=True), replace=force)
     return Imported(
         file=str(out),
-        format=format,
+        format=conversion.format,
         cases=len(dataset),
         expectations=sum(case.has_expectation for case in dataset),
         dataset=dataset.version,
-        left_out=left_out,
-        rows=rows,
-        redacted=redacted,
+        left_out=conversion.left_out
+        + [f"{name}: --metadata does not name it" for name in conversion.uncopied],
+        rows=conversion.rows,
+        redacted=conversion.redacted,
+        metadata=list(dict.fromkeys(key for case in dataset for key in case.metadata)),
     )

@@ -3,12 +3,12 @@
 import inspect
 from collections.abc import Callable, Sequence
 from pathlib import Path
-from typing import Any
+from typing import Any, NamedTuple
 
 from samecase.commands.init.starter import write_new
 from samecase.content import as_json
 from samecase.datasets.exporting import cases_as
-from samecase.datasets.importing import Options, import_cases
+from samecase.datasets.importing import Conversion, Options, Task, import_cases
 from samecase.errors import UsageError, some
 from samecase.model import Dataset
 from samecase.privacy import Secrets, read_env_files
@@ -55,32 +55,42 @@ from {module} import {name}
 '''
 
 
+class Written(NamedTuple):
+    files: list[Path]
+    left_out: list[str]
+    """The log's columns that the cases do not hold."""
+    input_keys: list[str]
+    """Of the inputs that are objects."""
+
+
 def around(
     folder: Path,
     task: str,
     log: Path,
     *,
     input: Sequence[str],
+    metadata: Sequence[str],
     baseline_url: str | None,
     encoding: str,
-) -> list[Path]:
-    def read(columns: Sequence[str]) -> tuple[Dataset, str]:
-        options = Options(encoding, is_log=True, redact=True, sample=MOST_CASES)
-        return import_cases(log, {"input": columns}, options)[:2]
+) -> Written:
+    def read(columns: Sequence[str], given: Task) -> Conversion:
+        options = Options(
+            encoding, is_log=True, redact=True, sample=MOST_CASES, metadata=metadata, task=given
+        )
+        return import_cases(log, {"input": columns}, options)
 
     contents: dict[Path, bytes] = {}
     if task.startswith(("http://", "https://")):
-        dataset, described = read(input)
-        table = _endpoint(task, baseline_url, dataset, described.rpartition(" from ")[2])
+        found = read(input, Task())
+        table = _endpoint(task, baseline_url, found.dataset, found.format.rpartition(" from ")[2])
     elif baseline_url or ":" not in task:
         raise UsageError(
             f"--task {task}: write module:function, or an address with --baseline-url."
         )
     else:
         function = _function(folder, task)
-        needed = _required(function)
-        dataset = _cases_for(needed, input, read)
-        if adapter := _adapter(task, function, needed, dataset):
+        found = _cases_for(function, input, read)
+        if adapter := _adapter(task, function, found.dataset):
             contents[folder / f"{_ADAPTER}.py"], task = adapter.encode(), f"{_ADAPTER}:{_ADAPTER}"
         table = _FUNCTION.format(task=as_json(task))
     cases = folder / (
@@ -90,9 +100,10 @@ def around(
     suite = _SUITE.format(name=name, dataset=as_json(cases.name), task=table)
     written = {
         folder / "samecase.toml": suite.encode(),
-        cases: cases_as(dataset, cases, is_foreign=True),
+        cases: cases_as(found.dataset, cases, is_foreign=True),
     }
-    return write_new(written | contents)
+    keys = (key for case in found.dataset if isinstance(case.input, dict) for key in case.input)
+    return Written(write_new(written | contents), found.uncopied, list(dict.fromkeys(keys)))
 
 
 def _endpoint(candidate: str, baseline: str | None, dataset: Dataset, column: str) -> str:
@@ -124,21 +135,23 @@ def _required(function: Callable[..., Any]) -> list[str]:
 
 
 def _cases_for(
-    needed: list[str], input: Sequence[str], read: Callable[[Sequence[str]], tuple[Dataset, str]]
-) -> Dataset:
-    """The log's columns often have the names of the function's arguments."""
-    if needed and not input and "input" not in needed:
-        try:
-            return read(needed)[0]
-        except UsageError:
-            pass
-    return read(input)[0]
+    function: Callable[..., Any],
+    input: Sequence[str],
+    read: Callable[[Sequence[str], Task], Conversion],
+) -> Conversion:
+    """The log's columns, or the keys of its requests, often have the names of the arguments."""
+    needed, taken = _required(function), inspect.signature(function).parameters.keys()
+    if not needed or input or "input" in needed:
+        return read(input, Task(takes=taken))
+    try:
+        return read(needed, Task(takes=taken))
+    except UsageError:
+        return read((), Task(needed, taken))
 
 
-def _adapter(
-    task: str, function: Callable[..., Any], needed: list[str], dataset: Dataset
-) -> str | None:
+def _adapter(task: str, function: Callable[..., Any], dataset: Dataset) -> str | None:
     """`None` for a function that samecase can call as it is."""
+    needed = _required(function)
     if "input" in needed and {"input", "context", "params"}.issuperset(needed):
         return None
     keys = inspect.signature(function).parameters.keys()
