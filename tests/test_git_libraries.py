@@ -13,7 +13,7 @@ from support.project import flat, report
 
 import samecase
 from samecase import UsageError
-from samecase.commands.sides.libraries import Declared
+from samecase.checkout.declared import Declared
 
 AGENT = "import somelib\ndef answer(input): return somelib.reply(input)"
 VERSIONS = {"1.0": "def reply(x): return x", "2.0": "def reply(x): return x or 'wrong'"}

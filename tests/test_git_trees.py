@@ -11,9 +11,9 @@ import pytest
 from support.project import Project, flat
 
 from samecase import UsageError
-from samecase.commands.sides.checkout import checked_out
-from samecase.commands.workspace import Workspace
+from samecase.checkout import checked_out
 from samecase.git import Repository, file_at, head_commit, names_at
+from samecase.workspace import Workspace
 
 
 @contextmanager

@@ -155,7 +155,7 @@ def test_a_mistake_replaces_the_earlier_reports_and_shows_no_secret(project, com
 
 
 @pytest.mark.parametrize(
-    "faulty", ["samecase.commands.verdict.hearing.decide", "samecase.report.pages.render"]
+    "faulty", ["samecase.check.verdict.decide", "samecase.report.pages.render"]
 )
 def test_an_internal_error_is_reported_as_invalid(project, command, monkeypatch, faulty):
     make_suite(project, "pass")

@@ -49,7 +49,7 @@ if TYPE_CHECKING:
     )
     from samecase.model import Case, File, Score, Span, Trace, Trial, Verdict
     from samecase.replay.tools import tool
-    from samecase.report import print_report
+    from samecase.report.terminal import print_report
 
 __all__ = [
     "Added",
@@ -103,7 +103,7 @@ __all__ = [
 ]
 
 # Loaded on first use, which keeps `import samecase` and `samecase --help` quick.
-_HOMES = ("model", "replay.tools", "api", "api.results", "report")
+_HOMES = ("model", "replay.tools", "api", "api.results", "report.terminal")
 
 
 def __getattr__(name: str) -> Any:

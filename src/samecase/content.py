@@ -151,3 +151,13 @@ def excerpt(value: Any, length: int = 200) -> str:
     """JSON data as JSON, cut short for a message."""
     text = as_json(value[: length + 1] if isinstance(value, str) else value)
     return text if len(text) <= length else f"{text[: length - 1]}…"
+
+
+def decoded(value: Any) -> Any:
+    """Attributes hold only scalars, so objects travel as JSON text, sometimes twice encoded."""
+    if isinstance(value, str) and value[:1] in ("{", "[", '"'):
+        try:
+            return decoded(plain(json.loads(value)))
+        except (ValueError, RecursionError):
+            pass
+    return value

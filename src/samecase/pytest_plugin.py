@@ -45,7 +45,7 @@ def pytest_terminal_summary(terminalreporter: "pytest.TerminalReporter") -> None
         terminalreporter.write_line(f"REVIEW {report.nodeid} - {report.longrepr}", yellow=True)
 
 
-class Outcome(NamedTuple):
+class RuleVerdict(NamedTuple):
     """Of one rule, over all its slices."""
 
     verdict: str
@@ -73,11 +73,11 @@ class SuiteTests(pytest.File):
             yield RuleTest.from_parent(self, name=name)
 
     @cached_property
-    def outcomes(self) -> dict[str, Outcome]:
+    def outcomes(self) -> dict[str, RuleVerdict]:
         worker = getattr(self.config, "workerinput", None)
         return self._shared(worker) if worker else self._check()
 
-    def _check(self) -> dict[str, Outcome]:
+    def _check(self) -> dict[str, RuleVerdict]:
         from traceback import format_exc
 
         from samecase.api import Suite
@@ -90,7 +90,7 @@ class SuiteTests(pytest.File):
             return self._invalid(printable(message))
         return {name: self._outcome(decision, name) for name in self._rules}
 
-    def _shared(self, worker: dict[str, Any]) -> dict[str, Outcome]:
+    def _shared(self, worker: dict[str, Any]) -> dict[str, RuleVerdict]:
         """Under xdist, the first worker checks and the others read its outcomes."""
         from tempfile import gettempdir
 
@@ -105,12 +105,12 @@ class SuiteTests(pytest.File):
             if not file.exists():
                 file.write_text(json.dumps(self._invalid("The worker that ran the check crashed.")))
                 file.write_text(json.dumps(self._check()))
-            return {name: Outcome(*each) for name, each in json.loads(file.read_text()).items()}
+            return {name: RuleVerdict(*each) for name, each in json.loads(file.read_text()).items()}
 
-    def _invalid(self, message: str) -> dict[str, Outcome]:
-        return dict.fromkeys(self._rules, Outcome("invalid", message))
+    def _invalid(self, message: str) -> dict[str, RuleVerdict]:
+        return dict.fromkeys(self._rules, RuleVerdict("invalid", message))
 
-    def _outcome(self, decision: "Decision", name: str) -> Outcome:
+    def _outcome(self, decision: "Decision", name: str) -> RuleVerdict:
         from samecase.model import Verdict
         from samecase.report.comparisons import rule_name
         from samecase.report.text import command, printable
@@ -130,14 +130,14 @@ class SuiteTests(pytest.File):
             show = ["show", decision.candidate.run, *cases[:1]]
             first, *rest = ["review"] if verdict is Verdict.REVIEW else show
             lines.append(command(first, "--suite", str(self.path), *rest))
-        return Outcome(verdict.value, printable("\n".join(lines)))
+        return RuleVerdict(verdict.value, printable("\n".join(lines)))
 
 
 class RuleTest(pytest.Item):
     """Block fails, invalid is an error, and review has a status of its own that fails the run."""
 
     @property
-    def _outcome(self) -> Outcome:
+    def _outcome(self) -> RuleVerdict:
         assert isinstance(self.parent, SuiteTests)
         return self.parent.outcomes[self.name]
 

@@ -4,8 +4,8 @@ import json
 import shutil
 from contextlib import ExitStack
 
-from samecase.commands.workspace import Workspace
 from samecase.ledger.entries import Calibration
+from samecase.workspace import Workspace
 from support.project import Project
 from support.provider import KEY, Provider, Reply
 from support.server import Response, Server

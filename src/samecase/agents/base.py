@@ -2,20 +2,21 @@
 
 from typing import Any, Protocol
 
-from msgspec import UNSET, Struct
+from msgspec import UNSET, Struct, UnsetType
 
 from samecase.model import Case, Conversation, Reads, Score, Status, Trace, Trial
-from samecase.model.replies import Stock
+from samecase.model.replies import TrialReplies
 from samecase.outages import RateLimited
-from samecase.reuse import Returned
 from samecase.scheduler import Displaced, Overran, Steps, failures
 from samecase.tracing import Recorder
+from samecase.traffic.reuse import ReuseResult
 
 
 class Attempt(Struct, kw_only=True):
     status: Status = "ok"
     output: Any = None
     error: str | None = None
+    timed_out_after: float | UnsetType = UNSET
     latency: float | None = None
     trace: Trace
     conversation: Conversation | None = None
@@ -46,7 +47,7 @@ class Attempt(Struct, kw_only=True):
     scores: dict[str, Score] = {}
     """Of the evaluators that ran in the agent's process."""
     evaluation_traces: list[Trace] = []
-    returned: list[Returned] = []
+    reuse_results: list[ReuseResult] = []
     """What the task, and those evaluators, did with the stored replies."""
     reads: Reads | None = None
     """From another process: the files that it has read, if there are new ones."""
@@ -70,6 +71,7 @@ class Attempt(Struct, kw_only=True):
         return cls(
             status="environment_error" if unavailable or outside else "task_error",
             error=text,
+            timed_out_after=error.seconds if isinstance(error, Overran) and not outside else UNSET,
             latency=latency,
             trace=recorder.finish(text),
             retry_after=unavailable.retry_after if unavailable else None,
@@ -96,6 +98,7 @@ class Attempt(Struct, kw_only=True):
             conversation=self.conversation,
             state=self.state,
             outages=self.outages or UNSET,
+            timed_out_after=self.timed_out_after,
         )
         if not (trace := self.trace).is_empty:
             trial.cost, trial.tokens, trial.first_token = (
@@ -112,4 +115,6 @@ class Attempt(Struct, kw_only=True):
 class Agent(Protocol):
     """A variant that can be run, here or elsewhere."""
 
-    def attempt(self, case: Case, timeout: float, stock: Stock | None) -> Steps[Attempt]: ...
+    def attempt(
+        self, case: Case, timeout: float, replies: TrialReplies | None
+    ) -> Steps[Attempt]: ...

@@ -18,16 +18,16 @@ from samecase.errors import UsageError, describe
 from samecase.functions import Function, Item
 from samecase.model import Case, File
 from samecase.model.attachments import given
-from samecase.model.replies import Stock
+from samecase.model.replies import TrialReplies
 from samecase.model.runs import timed_out
 from samecase.model.traces import SAVED
 from samecase.replay import Replay
 from samecase.replay.player import Player
-from samecase.reuse import Loan
 from samecase.scheduler import Overran, failures, user_loop
 from samecase.scheduler.clock import Clock, current_clock
 from samecase.scheduler.scheduler import Call, Steps, resolved
 from samecase.tracing import Recorder, known_tools
+from samecase.traffic.reuse import Reuse
 
 _ARGUMENTS = ("input", "context", "params")
 Stage = Literal["setup", "the simulated user", "task", "final_state", "teardown"]
@@ -63,7 +63,7 @@ class _Course(Struct):
 
     def end_turn(self, output: Any, clock: Clock) -> None:
         if (elapsed := clock.elapsed) - clock.grace > self.timeout:
-            raise Overran(timed_out(self.timeout))
+            raise Overran(self.timeout)
         self.latency += elapsed
         self.ended = time_ns()
         self.dialogue.end_turn(output, elapsed)
@@ -72,7 +72,7 @@ class _Course(Struct):
         if self.stage == "task":
             clock = current_clock.get()
             self.latency, self.ended = self.latency + clock.elapsed, time_ns()
-            error = Overran(timed_out(self.timeout)) if clock.is_past(self.timeout) else error
+            error = Overran(self.timeout) if clock.is_past(self.timeout) else error
         self.failure = self.stage, error
 
 
@@ -110,14 +110,14 @@ class FunctionAgent:
         if self._is_async:
             user_loop()
 
-    def attempt(self, case: Case, timeout: float, stock: Stock | None) -> Steps[Attempt]:
+    def attempt(self, case: Case, timeout: float, replies: TrialReplies | None) -> Steps[Attempt]:
         recorder = Recorder(self._task.name, is_task=True)
-        dialogue = Dialogue(case, self._harness.user, recorder, stock)
+        dialogue = Dialogue(case, self._harness.user, recorder, replies)
         course = _Course(case, dialogue, self._harness.files_of(case), timeout)
         body = partial(self._body, course)
         context = recorder.context()
-        tape = self._player.start(case, context) if self._player else None
-        loan = Loan(stock, "task", context) if stock else None
+        tape = self._player.start(case, context, recorder.traffic) if self._player else None
+        reuse = recorder.traffic.reuse = Reuse(replies, "task", context) if replies else None
         background = Background(context) if known_tools.exist() else None
         call = Call(body, is_async=self._is_async, timeout=timeout, context=context)
         yield call
@@ -127,7 +127,7 @@ class FunctionAgent:
         attempt = self._outcome(call, course, recorder)
         attempt.note = note
         if recorder.model_calls:
-            _add_model_calls(attempt, recorder, loan, timeout)
+            _add_model_calls(attempt, recorder, reuse, timeout)
         if tape:
             tape.finish(attempt.trace)
             attempt.replayed = tape.seconds
@@ -258,13 +258,13 @@ def _unrecorded() -> Iterator[None]:
 
 
 def _add_model_calls(
-    attempt: Attempt, recorder: Recorder, loan: Loan | None, timeout: float
+    attempt: Attempt, recorder: Recorder, reuse: Reuse | None, timeout: float
 ) -> None:
     attempt.was_limited |= recorder.was_limited
-    if loan:
-        attempt.returned = [loan.give_back(recorder, attempt.trace)]
+    if reuse:
+        attempt.reuse_results = [reuse.finish(recorder.model_calls, attempt.trace)]
         _count_as_recorded(attempt, timeout)
-        if loan.deadlines.would_have_passed:
+        if reuse.deadlines.would_have_passed:
             attempt.error = "its stored replies took longer than a deadline that it sets"
             attempt.status, attempt.output = "environment_error", None
             attempt.note = (
@@ -281,11 +281,12 @@ def _add_model_calls(
 
 def _count_as_recorded(attempt: Attempt, timeout: float) -> None:
     """A stored reply comes at once. That must not make an agent look faster, or on time."""
-    saved = attempt.returned[0].saved_seconds
+    saved = attempt.reuse_results[0].saved_seconds
     attempt.latency = (attempt.latency or 0.0) + saved
     turns = [(s.seconds or 0) + s.attributes.get(SAVED, 0) for s in attempt.trace.turn_spans]
     if saved and attempt.status == "ok" and max(turns, default=attempt.latency) > timeout:
         attempt.status, attempt.output, attempt.error = "task_error", None, timed_out(timeout)
+        attempt.timed_out_after = timeout
 
 
 def _as_context_manager(setup: Callable[..., Any]) -> Callable[..., Any]:

@@ -12,7 +12,7 @@ from samecase.agents.base import Agent
 from samecase.agents.conversation import Harness, HarnessSpec
 from samecase.agents.function import FunctionAgent
 from samecase.agents.remote import RemoteAgent, TaskTable
-from samecase.model import Doubt, Prompt, Table, Variant
+from samecase.model import Concern, Prompt, Table, Variant
 from samecase.project import Project, file_hash
 from samecase.replay import Exchange, Recording, Replay
 from samecase.tracing import prepare
@@ -31,12 +31,10 @@ class Checkout(Struct):
     """Its `sys.path`."""
     variables: dict[str, str] = {}
     """For a process that runs it."""
-    caveats: list[str] = []
-    """What a verdict must say if this agent runs."""
     python: str | None = None
     """The interpreter with the commit's own libraries, if the suite installs them."""
     library_changes: dict[str, tuple[str | None, str | None]] = {}
-    doubts: list[Doubt] = []
+    concerns: list[Concern] = []
 
 
 class AgentSpec(Struct, kw_only=True):

@@ -7,9 +7,9 @@ from typing import TYPE_CHECKING, Any
 
 from msgspec import UNSET
 
-from samecase.commands.workspace import Workspace
-from samecase.datasets.outcomes import Added, Exported, Imported
+from samecase.datasets.summaries import Added, Exported, Imported
 from samecase.ledger.results import History, Recorded
+from samecase.workspace import Workspace
 
 if TYPE_CHECKING:
     from samecase.datasets.lint import Lint

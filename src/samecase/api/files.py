@@ -26,12 +26,12 @@ def compare_files(
 
     `related_by` names the column that groups related cases. `cluster` is its earlier name.
     """
-    from samecase.commands import compare
-    from samecase.commands.sides.files import read_pair
+    from samecase.commands import gate
+    from samecase.sides.stored import read_pair
 
     cluster = related_by or cluster
     runs = read_pair(Path(baseline), Path(candidate), range, cluster)
-    return compare.compare_files(*runs, by=by, cluster=cluster, common=common)
+    return gate.compare_files(*runs, by=by, cluster=cluster, common=common)
 
 
 def gate_files(
@@ -48,7 +48,7 @@ def gate_files(
 ) -> Decision:
     """The verdict of the default rule: no score may fall by more than `max_drop`."""
     from samecase.commands import gate
-    from samecase.commands.sides.files import read_pair
+    from samecase.sides.stored import read_pair
 
     cluster = related_by or cluster
     runs = read_pair(Path(baseline), Path(candidate), range, cluster)

@@ -5,8 +5,8 @@ from datetime import datetime
 from os import PathLike
 from pathlib import Path
 
-from samecase.commands.workspace import Workspace
 from samecase.langfuse.results import Diagnosis, Pulled, Pushed, Synced
+from samecase.workspace import Workspace
 
 File = str | PathLike[str]
 

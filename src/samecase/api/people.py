@@ -3,11 +3,11 @@
 from os import PathLike
 from pathlib import Path
 
-from samecase.commands.workspace import Workspace
 from samecase.compare.agreement import Agreement
 from samecase.compare.queue import Queue, Undone
-from samecase.datasets.outcomes import Exported
+from samecase.datasets.summaries import Exported
 from samecase.langfuse.results import Queued
+from samecase.workspace import Workspace
 
 
 class Reviews:

@@ -7,7 +7,7 @@ from samecase.compare.details import CaseDetail, RunEntry, Runs, Snapshot
 from samecase.compare.queue import Queue, Undone
 from samecase.compare.summary import FirstPass, Summary
 from samecase.datasets.lint import Lint
-from samecase.datasets.outcomes import Added, Exported, Imported
+from samecase.datasets.summaries import Added, Exported, Imported
 from samecase.gate import Decision, Plan
 from samecase.gate.sweep import Sweep
 from samecase.langfuse.results import Diagnosis, Pulled, Pushed, Queued, Synced

@@ -2,8 +2,8 @@
 
 from pathlib import Path
 
-from samecase.commands.workspace import Workspace
 from samecase.store.upkeep import Pruned, Verified
+from samecase.workspace import Workspace
 
 
 class Upkeep:

@@ -1,18 +1,18 @@
 import threading
 from collections.abc import Callable, Mapping, Sequence
+from dataclasses import fields
 from os import PathLike
 from pathlib import Path
-from typing import TYPE_CHECKING, Any, TypedDict, TypeVar, Unpack
+from typing import Any, TypedDict, TypeVar, Unpack
 
 from samecase.api.dataset import Cases
 from samecase.api.langfuse import Langfuse
 from samecase.api.people import Judges, Reviews
 from samecase.api.store import Upkeep
-from samecase.commands.workspace import Workspace
 from samecase.compare.comparison import Comparison
 from samecase.compare.details import CaseDetail, Runs, Snapshot
 from samecase.compare.summary import FirstPass, Summary, summarize
-from samecase.datasets.outcomes import Exported
+from samecase.datasets.summaries import Exported
 from samecase.gate import Decision, Plan
 from samecase.gate.sweep import Sweep
 from samecase.ledger.results import Approved, Recorded
@@ -21,9 +21,7 @@ from samecase.model.cases import parse_shard
 from samecase.replay.results import Frozen
 from samecase.runner import Progress
 from samecase.store import PromptVersion
-
-if TYPE_CHECKING:
-    from samecase.commands.check import Request
+from samecase.workspace import CommandOptions, Workspace
 
 T = TypeVar("T")
 
@@ -39,8 +37,6 @@ class Options(TypedDict, total=False):
     max_cost: float | None
     dask: str | None
     """`local`, or the address of a Dask scheduler."""
-    cluster: str | None
-    """The earlier name of `dask`."""
 
 
 class RunOptions(Options, total=False):
@@ -91,10 +87,10 @@ class Suite:
         **options: Unpack[CheckOptions],
     ) -> Decision:
         """Runs both sides, reruns the cases that flip, and gives the verdict."""
-        from samecase.commands.check import check
+        from samecase.check.command import check
 
         with self._open(options, CheckOptions) as workspace:
-            return check(workspace, _request(baseline, candidate, options))
+            return check(workspace, (baseline, candidate))
 
     def check_shard(
         self,
@@ -104,10 +100,10 @@ class Suite:
         **options: Unpack[CheckOptions],
     ) -> FirstPass:
         """Part `I/N` of a check's first pass, with no verdict. `export` it for `merge`."""
-        from samecase.commands.check import check_shard
+        from samecase.check.command import check_shard
 
-        with self._open(options, CheckOptions) as workspace:
-            return check_shard(workspace, _request(baseline, candidate, options, shard))
+        with self._open(options, CheckOptions, shard=shard) as workspace:
+            return check_shard(workspace, (baseline, candidate))
 
     def sweep(
         self,
@@ -120,14 +116,7 @@ class Suite:
         from samecase.commands.sweep import sweep
 
         with self._open(options, SweepOptions) as workspace:
-            return sweep(
-                workspace,
-                baseline,
-                _selection(options),
-                prefer=prefer,
-                resume=options.get("resume", False),
-                locked=options.get("locked", False),
-            )
+            return sweep(workspace, baseline, prefer=prefer)
 
     def merge(self, *bundles: str | PathLike[str]) -> FirstPass:
         """Makes whole runs of the shards in these bundles. `check(resume=True)` judges them."""
@@ -141,15 +130,7 @@ class Suite:
         from samecase.commands.run import run
 
         with self._open(options, RunOptions) as workspace:
-            return run(
-                workspace,
-                variant,
-                _selection(options, options.get("shard")),
-                repeats=options.get("repeats"),
-                resume=options.get("resume", False),
-                prompts=options.get("prompts"),
-                name=options.get("name"),
-            )
+            return run(workspace, variant, prompts=options.get("prompts"), name=options.get("name"))
 
     async def acheck(
         self,
@@ -166,7 +147,7 @@ class Suite:
 
     def score(self, run: str) -> Summary:
         """Scores a run's stored outputs with today's evaluators and expectations."""
-        from samecase.commands.score import score
+        from samecase.commands.run import score
 
         with self._open() as workspace:
             return score(workspace, run)
@@ -175,7 +156,7 @@ class Suite:
         self, baseline: str, candidate: str, *, by: Sequence[str] = (), common: bool = False
     ) -> Comparison:
         """The paired differences between stored results, overall and `by` metadata keys."""
-        from samecase.commands.compare import compare_stored
+        from samecase.commands.gate import compare_stored
 
         with self._open() as workspace:
             keys = [by] if isinstance(by, str) else by
@@ -195,14 +176,14 @@ class Suite:
         from samecase.commands.plan import plan
 
         with self._open(options, Options) as workspace:
-            return plan(workspace, _selection(options), max_drop)
+            return plan(workspace, max_drop)
 
     def record(self, reason: str, *, by: str | None = None) -> Recorded:
         """Writes the changes to cases, evaluators and rules into the ledger."""
         from samecase.commands.record import record
 
         with self._open() as workspace:
-            workspace.validate()
+            workspace.suite.validate()
             return record(workspace, reason, by)
 
     def approve_baseline(self, run: str, *, reason: str = "", by: str | None = None) -> Approved:
@@ -218,8 +199,8 @@ class Suite:
         """Runs variants against their live dependencies, and records what the recording lacks."""
         from samecase.commands.replay import record_replay
 
-        with self._open(options, Options) as workspace:
-            return record_replay(workspace, variants, _selection(options), fresh=fresh)
+        with self._open(options, Options, fresh=fresh) as workspace:
+            return record_replay(workspace, variants)
 
     def export(
         self, file: str | PathLike[str], *, run: str | None = None, force: bool = False
@@ -238,7 +219,7 @@ class Suite:
             return Runs(list_runs(workspace))
 
     def summary(self, run: str) -> Summary:
-        from samecase.commands.sides import stored_run
+        from samecase.sides import stored_run
 
         with self._open() as workspace:
             return summarize(stored_run(workspace, run))
@@ -269,18 +250,30 @@ class Suite:
         with self._open() as workspace:
             return workspace.store.prompts()
 
-    def _open(self, options: Mapping[str, Any] = {}, known: Any = Options) -> Workspace:
+    def _open(
+        self, options: Mapping[str, Any] = {}, known: Any = Options, **more: Any
+    ) -> Workspace:
         if unknown := options.keys() - known.__annotations__:
             raise TypeError(f"unexpected keyword argument {min(unknown)!r}")
-        settings = ("repeats", "concurrency", "max_calls", "max_cost")
-        workspace = Workspace(self.path, self._on_progress(), self._cancel)
-        workspace.is_fresh = options.get("fresh", False)
-        workspace.cluster = options.get("dask") or options.get("cluster")
-        return workspace.override({key: options.get(key) for key in settings})
+        given = {**options, **more}
+        cases = given.get("cases", ())
+        selection = Selection(
+            (cases,) if isinstance(cases, str) else tuple(cases),
+            dict(given.get("where") or {}),
+            parse_shard(given.get("shard")),
+        )
+        names = {field.name for field in fields(CommandOptions)} & given.keys()
+        frozen = CommandOptions(
+            selection=selection,
+            on_progress=self._on_progress(),
+            cancel=self._cancel,
+            **{name: given[name] for name in names},
+        )
+        return Workspace(self.path, frozen)
 
-    def _on_progress(self) -> Callable[[Progress], None]:
+    def _on_progress(self) -> Callable[[Progress], None] | None:
         if not self._progress:
-            return lambda progress: None
+            return None
         from samecase.report.progress import ProgressDisplay
 
         return ProgressDisplay().update
@@ -294,29 +287,3 @@ class Suite:
             return await asyncio.to_thread(command, suite)
         finally:
             suite._cancel.set()
-
-
-def _request(
-    baseline: str | None, candidate: str | None, options: CheckOptions, shard: str | None = None
-) -> "Request":
-    from samecase.commands.check import Request
-
-    return Request(
-        baseline,
-        candidate,
-        _selection(options, shard),
-        repeats=options.get("repeats"),
-        resume=options.get("resume", False),
-        reuse_baseline=options.get("reuse_baseline", False),
-        common=options.get("common", False),
-        locked=options.get("locked", False),
-    )
-
-
-def _selection(options: Options, shard: str | None = None) -> Selection:
-    cases = options.get("cases", ())
-    return Selection(
-        (cases,) if isinstance(cases, str) else tuple(cases),
-        dict(options.get("where") or {}),
-        parse_shard(shard),
-    )

@@ -5,7 +5,7 @@ import posixpath
 import re
 import zipfile
 import zlib
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from contextlib import ExitStack, closing, contextmanager
 from pathlib import Path
 from typing import TypeVar
@@ -23,7 +23,14 @@ from samecase.model import Case, Check, Dataset, Label, Manifest, Result, Trace,
 from samecase.privacy import Secrets
 from samecase.store import EXPECTATION_RECORDS, LABEL_RECORDS, SWEEP_RECORDS, PromptVersion, Store
 from samecase.store.cases import may_have_version, restored
-from samecase.store.format_1 import DecisionData, checks_in
+from samecase.store.old_formats import (
+    Json,
+    checks_in,
+    upgraded_check,
+    upgraded_decision,
+    upgraded_manifest,
+    upgraded_trial,
+)
 
 MAX_UNPACKED = 8 * 2**30
 _MAX_FILE = 2**30
@@ -53,7 +60,7 @@ class Bundle:
     def __init__(self, archive: zipfile.ZipFile, path: Path) -> None:
         self.archive, self.path = archive, path
         self.index = _verified(archive, path)
-        self.manifests = list(_lines(archive, layout.RUNS, Manifest))
+        self.manifests = list(self._upgraded(layout.RUNS, Manifest, upgraded_manifest))
         _require_readable(archive, self.manifests)
         self.checks = self._read_checks()
         """Each with its verdict if it has one, the oldest first."""
@@ -65,17 +72,26 @@ class Bundle:
         lines = _lines(self.archive, name, kind) if self.index.format >= 3 else ()
         return {line.key: line.value for line in lines}
 
-    def _read_checks(self) -> list[tuple[Check, DecisionData | None]]:
-        decisions = list(_lines(self.archive, layout.VERDICTS, DecisionData))
+    def _read_checks(self) -> list[tuple[Check, Json | None]]:
+        decisions = list(self._upgraded(layout.VERDICTS, Json, upgraded_decision))
         if self.index.format == 1:
             return checks_in(self.manifests, decisions)
         by_check = {decision["check"]: decision for decision in decisions}
-        checks = _lines(self.archive, layout.CHECKS, Check)
+        checks = self._upgraded(layout.CHECKS, Check, upgraded_check)
         return [(check, by_check[check.id] if check.verdict else None) for check in checks]
 
     def trials(self, manifest: Manifest) -> Iterator[tuple[Trial, list[Trace]]]:
-        lines = _lines(self.archive, layout.trials_file(manifest.id), TrialLine)
+        lines = self._upgraded(
+            layout.trials_file(manifest.id),
+            TrialLine,
+            lambda line: line | {"trial": upgraded_trial(line["trial"])},
+        )
         return ((line.trial, line.traces) for line in lines)
+
+    def _upgraded(self, name: str, kind: type[T], upgrade: Callable[[Json], Json]) -> Iterator[T]:
+        if self.index.format >= 3:
+            return _lines(self.archive, name, kind)
+        return (msgspec.convert(upgrade(line), kind) for line in _lines(self.archive, name, Json))
 
 
 @contextmanager
@@ -87,7 +103,7 @@ def opened(path: Path) -> Iterator[Bundle]:
             raise UsageError(f"{error.filename}: {error.strerror}. Check the path.") from None
         except (
             _Damaged, zipfile.BadZipFile, zlib.error, msgspec.DecodeError,
-            KeyError, EOFError, OSError, RuntimeError, ValueError,
+            KeyError, TypeError, AttributeError, EOFError, OSError, RuntimeError, ValueError,
         ) as error:  # fmt: skip
             raise UsageError(
                 f"{path} is damaged, or is not a bundle: {error}. Nothing was imported. "

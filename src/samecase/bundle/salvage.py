@@ -14,7 +14,7 @@ from msgspec.structs import replace
 from samecase.bundle.layout import RecordLine, TrialLine
 from samecase.errors import Damaged, UsageError, some
 from samecase.gate import Decision
-from samecase.model import Check, Dataset, Doubt, Manifest, Run
+from samecase.model import Check, Concern, Dataset, Manifest, Run
 from samecase.store import PromptVersion, Store
 from samecase.store.cases import may_have_version
 from samecase.suite import LoadedSuite
@@ -89,21 +89,21 @@ class Salvage:
             self._lost.append(f"the file {name} ({hash[:8]})")
         return data
 
-    def with_doubts(
+    def with_concerns(
         self, manifests: list[Manifest | None], checks: list[Check | None]
     ) -> Iterator[Manifest]:
         """Call it once their trials have been read."""
         stand_ins = _stand_ins(manifests, checks)
         for manifest in filter(None, manifests):
-            doubts, is_whole = list(manifest.doubts), manifest.id not in self._lost_cases
+            concerns, is_whole = list(manifest.concerns), manifest.id not in self._lost_cases
             if not is_whole:
                 cases = some(list(dict.fromkeys(self._lost_cases[manifest.id])))
                 reason = f"run {manifest.id} lost trials of {cases} in a damaged store"
-                doubts.append(Doubt("lost trials", f"{reason}. Run a new check"))
+                concerns.append(Concern("lost trials", "review", reason, "Run a new check"))
             if manifest.id in stand_ins:
                 reason = f"a damaged store lost a run or check that came after run {manifest.id}"
-                doubts.append(Doubt("lost results", f"{reason}. Run a new check"))
-            yield replace(manifest, doubts=doubts, finished=manifest.finished and is_whole)
+                concerns.append(Concern("lost results", "review", reason, "Run a new check"))
+            yield replace(manifest, concerns=concerns, finished=manifest.finished and is_whole)
 
     def _read(self, read: Callable[..., T], *arguments: object) -> T | None:
         try:

@@ -88,7 +88,7 @@ def _evidence(salvage: Salvage, store: Store) -> Iterator[tuple[str, Iterable[by
             if text:
                 yield name, [text]
                 texts[name] = None
-    yield layout.RUNS, lines(salvage.with_doubts(manifests, checks))
+    yield layout.RUNS, lines(salvage.with_concerns(manifests, checks))
 
 
 def _earlier_files(suite: LoadedSuite, salvage: Salvage) -> Iterator[tuple[str, list[bytes]]]:

@@ -100,6 +100,6 @@ def emit(result: Any, suite: Path | None, json: bool, *, full: bool = False) -> 
     if json:
         print_json(result)
         return
-    from samecase.report import print_report
+    from samecase.report.terminal import print_report
 
     print_report(result, file=own_stdout(), suite=suite, full=full)

@@ -2,15 +2,16 @@
 
 from msgspec.structs import replace
 
-from samecase.commands.record import author, shared_reads
-from samecase.commands.sides import stored_run
-from samecase.commands.sides.edits import edited_evaluator_data
-from samecase.commands.workspace import Workspace
+from samecase.check.contract import shared_reads
+from samecase.commands.record import author
 from samecase.errors import UsageError, some
 from samecase.ledger import Approval, ApprovedTrial
 from samecase.ledger.results import Approved
 from samecase.model import Run
 from samecase.model.runs import PIN_IT
+from samecase.sides import stored_run
+from samecase.sides.specs import edited_evaluator_data
+from samecase.workspace import Workspace
 
 
 def approve(workspace: Workspace, side: str, reason: str, by: str | None) -> Approved:

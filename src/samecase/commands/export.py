@@ -6,15 +6,15 @@ from pathlib import Path
 from typing import Any
 
 from samecase.bundle import Salvage, pack
-from samecase.commands.sides import ApprovalRef, find_manifest, parse_side, stored_run
-from samecase.commands.workspace import Workspace
 from samecase.datasets import is_table, write_file
 from samecase.datasets.exporting import run_as
-from samecase.datasets.outcomes import Exported
+from samecase.datasets.summaries import Exported
 from samecase.datasets.writing import results_rows
 from samecase.errors import UsageError
 from samecase.model import Dataset, Run
+from samecase.sides import ApprovalRef, find_manifest, parse_side, stored_run
 from samecase.store.cases import masked
+from samecase.workspace import Workspace
 
 
 def export(workspace: Workspace, path: Path, run: str | None, *, force: bool) -> Exported:

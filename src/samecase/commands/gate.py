@@ -1,16 +1,22 @@
-"""`gate`: the verdict from stored results alone."""
+"""`gate` and `compare`: the verdict and the paired differences, from stored results alone."""
 
+from collections.abc import Iterable, Mapping, Sequence
 from datetime import UTC, datetime
 
 from msgspec.structs import replace
 
-from samecase.commands.sides import has_changed, stored_pair
-from samecase.commands.verdict import Hearing, checked_runs, find_check, new_check_id, remedy
-from samecase.commands.workspace import Workspace
+from samecase.check.records import checked_runs, find_check, new_check_id
+from samecase.check.verdict import LoadedCheck, explain
 from samecase.compare.alignment import align
-from samecase.gate import Decision, GateContext, decide, default_rules, explain, validate_rules
+from samecase.compare.comparison import Comparison, compare
+from samecase.compare.readings import Paired
+from samecase.gate import Decision, GateContext, decide, default_rules, validate_rules
+from samecase.gate.rules import clusters_of
 from samecase.model import Check, Metric, Run
+from samecase.report import concerns
+from samecase.sides import has_changed, outdated, stored_pair
 from samecase.store import Store
+from samecase.workspace import Workspace
 
 
 def gate(
@@ -21,16 +27,15 @@ def gate(
         runs = stored_pair(workspace, baseline, candidate)
         check = _check_of(workspace, runs, (baseline, candidate))
         check.common = common
+        found = list(outdated(workspace, (baseline, candidate), runs))
     else:
         check = find_check(workspace, baseline or candidate, decided=False)
         runs = checked_runs(workspace, check)
         check.common |= common
-        if not runs[1].is_file and has_changed(workspace, runs[1].manifest):
-            workspace.caveats.append(
-                f"{runs[1].manifest.variant.name} has changed since check {check.id}, so this "
-                "verdict is about an earlier version. Run `samecase check`."
-            )
-    decision = Hearing.of_stored(workspace, check, runs).decision()
+        is_old = not runs[1].is_file and has_changed(workspace, runs[1].manifest)
+        name = runs[1].manifest.variant.name
+        found = [concerns.changed_since_check(name, check.id)] if is_old else []
+    decision = LoadedCheck.of_stored(workspace, check, runs).decision(found)
     if runs[1].is_file or runs[1].manifest.approval:
         decision.check = None
     elif check.verdict or check.command == "gate":  # An unfinished check stays the latest.
@@ -102,6 +107,33 @@ def gate_files(
     validate_rules(rules, metrics, baseline.dataset, "--max-drop")
     before, after, left_out = align(baseline, candidate, common=common)
     ruling = decide(before, after, rules, GateContext(method=1), deterministic=deterministic)
-    decision = explain(ruling, rules, left_out=left_out, deterministic=deterministic)
-    decision.notes += remedy(decision)
-    return decision
+    return explain(ruling, rules, left_out=left_out, deterministic=deterministic)
+
+
+def compare_stored(
+    workspace: Workspace, baseline: str, candidate: str, *, by: Sequence[str], common: bool
+) -> Comparison:
+    before, after = stored_pair(workspace, baseline, candidate)
+    clusters = clusters_of(workspace.suite.file.rules)
+    comparison = _compare(before, after, by=by, common=common, clusters=clusters)
+    found = outdated(workspace, (baseline, candidate), (before, after))
+    comparison.set_concerns([*comparison.concerns, *found])
+    return comparison
+
+
+def _compare(
+    baseline: Run, candidate: Run, *, by: Iterable[str], common: bool, clusters: Mapping[str, str]
+) -> Comparison:
+    before, after, left_out = align(baseline, candidate, common=common)
+    for key in by:
+        before.dataset.require_key(key, "--by")
+    comparison = compare(Paired(before, after), by=by, clusters=clusters, left_out=left_out)
+    comparison.set_concerns(concerns.of_a_comparison(comparison))
+    return comparison
+
+
+def compare_files(
+    baseline: Run, candidate: Run, *, by: Sequence[str], cluster: str | None, common: bool
+) -> Comparison:
+    clusters = dict.fromkeys(baseline.manifest.metrics, cluster) if cluster else {}
+    return _compare(baseline, candidate, by=by, common=common, clusters=clusters)

@@ -12,17 +12,17 @@ from typing import NamedTuple
 from msgspec.structs import replace
 
 from samecase.bundle import Bundle, opened
-from samecase.commands.first_pass import finish
-from samecase.commands.sides import with_prompt_versions
-from samecase.commands.workspace import Workspace
+from samecase.check.first_pass import finish, new_runner
+from samecase.check.life_cycle import failed_part
 from samecase.compare.conditions import Condition, differing_conditions
 from samecase.compare.summary import FirstPass
 from samecase.content import digest
 from samecase.errors import UsageError, count, some
-from samecase.gate import failed_part
-from samecase.model import Check, Doubt, Manifest, Run, Trace, Trial
+from samecase.model import Check, Concern, Manifest, Run, Trace, Trial
 from samecase.runner import Side
+from samecase.sides import with_prompt_versions
 from samecase.store import Store
+from samecase.workspace import Workspace
 
 
 class _Part(NamedTuple):
@@ -42,7 +42,7 @@ class _Part(NamedTuple):
 
 def merge(workspace: Workspace, files: Sequence[Path]) -> FirstPass:
     """Nothing is stored unless every side is whole."""
-    workspace.validate()
+    workspace.suite.validate()
     sides = _sides([workspace.enter_context(opened(file)) for file in files])
     ids = {part.manifest.id: _merged_id(side) for side in sides for part in side}
     for side in sides:
@@ -50,7 +50,7 @@ def merge(workspace: Workspace, files: Sequence[Path]) -> FirstPass:
         _require_all_once(side)
         for part in side:
             _require_complete(workspace, part)
-    runner = workspace.runner(first_pass=0)
+    runner = new_runner(workspace, planned=0)
     runs = [Side(workspace.store.run(_stored(workspace, side, ids))) for side in sides]
     summaries = [finish(workspace, runner, side) for side in runs]
     candidates = [side for side in sides if side[0].check]
@@ -58,8 +58,8 @@ def merge(workspace: Workspace, files: Sequence[Path]) -> FirstPass:
     for side in candidates:
         checks = [part.check for part in side if part.check]
         pair = [by_id[ids[run]] for run in checks[0].runs]
-        doubts = [doubt for part in side for doubt in _doubts(workspace, pair, part)]
-        _store_check(workspace.store, checks, ids, doubts)
+        failed = [each for part in side for each in _if_it_failed(workspace, pair, part)]
+        _store_check(workspace.store, checks, ids, failed)
     return FirstPass(runs=summaries, is_check=bool(candidates))
 
 
@@ -162,13 +162,13 @@ def _stored(workspace: Workspace, side: list[_Part], ids: dict[str, str]) -> Man
     return manifest
 
 
-def _doubts(workspace: Workspace, runs: Sequence[Run], part: _Part) -> Iterator[Doubt]:
+def _if_it_failed(workspace: Workspace, runs: Sequence[Run], part: _Part) -> Iterator[Concern]:
     cases = workspace.suite.dataset.select(part.manifest.selection).cases
     return failed_part(runs, cases, f"shard {part.shard[0]}/{part.shard[1]}")
 
 
 def _store_check(
-    store: Store, parts: Sequence[Check], ids: Mapping[str, str], doubts: list[Doubt]
+    store: Store, parts: Sequence[Check], ids: Mapping[str, str], failed: list[Concern]
 ) -> None:
     """The check that `check --resume` then takes."""
     spent = [part.spent for part in parts]
@@ -180,7 +180,7 @@ def _store_check(
         candidate=ids[parts[0].candidate],
         selection=replace(parts[0].selection, shard=None),
         locked=any(part.locked for part in parts),
-        doubts=doubts,
+        concerns=list(dict.fromkeys([*(c for part in parts for c in part.concerns), *failed])),
         state="stopped",
         reruns_pending=True,
         calls=sum(part.calls for part in parts),

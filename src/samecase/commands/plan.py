@@ -2,23 +2,22 @@
 
 from contextlib import suppress
 
-from samecase.commands.workspace import Workspace
 from samecase.compare.alignment import align
 from samecase.errors import UsageError
 from samecase.gate import Plan, default_rules, validate_rules
 from samecase.gate import plan as plan_check
 from samecase.gate.plan import plan_sweep
-from samecase.model import Selection
+from samecase.workspace import Workspace
 
 
-def plan(workspace: Workspace, selection: Selection, max_drop: float | str | None) -> Plan:
+def plan(workspace: Workspace, max_drop: float | str | None) -> Plan:
     suite, settings, store = workspace.suite, workspace.settings, workspace.store
-    rules = workspace.validate()
+    rules = workspace.suite.validate()
     if max_drop is not None:
         asked = default_rules(suite.metrics, max_drop=max_drop)
         validate_rules(asked, suite.metrics, None, "--max-drop")
         rules = {name: rule for name, rule in rules.items() if not rule.tolerance} | asked
-    dataset = suite.dataset.select(selection)
+    dataset = suite.dataset.select(workspace.options.selection)
     finished = {m.id: m for m in workspace.store.current_manifests() if m.finished}
     pairs = ([finished[id] for id in c.runs if id in finished] for c in store.checks())
     checked = (pair for pair in pairs if len(pair) == 2 and pair[1].metrics == suite.metrics)

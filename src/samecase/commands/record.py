@@ -3,13 +3,13 @@
 import getpass
 from collections.abc import Sequence
 
-from samecase.commands.workspace import Workspace
+from samecase.check.contract import shared_reads
 from samecase.errors import UsageError
-from samecase.git import ignored_among, user_name
+from samecase.git import user_name
 from samecase.ledger import Entry, Record
 from samecase.ledger.results import Recorded
-from samecase.model import Hashes, Manifest, Reads
 from samecase.model.files import NOT_COMPARED
+from samecase.workspace import Workspace
 
 
 def author(workspace: Workspace, by: str | None) -> str:
@@ -48,16 +48,6 @@ def new_record(
     if only:
         changes = {key: today[key] for key in only}
     return Record(at=ledger.now(after), by=author(workspace, by), reason=reason, changes=changes)
-
-
-def shared_reads(workspace: Workspace, run: Manifest) -> Reads:
-    """For the ledger: without the files that git ignores, which other machines do not have."""
-    ignored = ignored_among(workspace.suite.folder, [*run.reads.task, *run.reads.evaluators])
-
-    def shared(hashes: Hashes) -> Hashes:
-        return {name: hash for name, hash in hashes.items() if name not in ignored}
-
-    return Reads(shared(run.reads.task), shared(run.reads.evaluators))
 
 
 def _evaluator_data(workspace: Workspace) -> list[str]:

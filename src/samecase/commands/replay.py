@@ -2,44 +2,46 @@
 
 from collections.abc import Sequence
 
-from samecase.commands.first_pass import finish, first_pass
-from samecase.commands.sides import Runnable, new_side, parse_side, spec_of
-from samecase.commands.workspace import Workspace
-from samecase.errors import UsageError, count, some, suggest
-from samecase.model import Selection
+from samecase.check.first_pass import finish, first_pass, new_runner, store_runs
+from samecase.errors import UsageError, suggest
+from samecase.model.concerns import as_notes
 from samecase.replay import Recording, exchanges_in
 from samecase.replay.results import Frozen
+from samecase.report import concerns
+from samecase.sides import Runnable, SideOpener, parse_side, spec_of
+from samecase.workspace import Workspace
 
 
-def record_replay(
-    workspace: Workspace, variants: Sequence[str], selection: Selection, *, fresh: bool
-) -> Frozen:
+def record_replay(workspace: Workspace, variants: Sequence[str]) -> Frozen:
     suite, store = workspace.suite, workspace.store
+    selection, fresh = workspace.options.selection, workspace.options.fresh
     if not (table := suite.file.replay):
         raise UsageError(
             f"{suite.path}: add a table [replay] with the `tools` or `hosts` to freeze."
         )
     workspace.lock("recording")
-    workspace.validate()
+    workspace.suite.validate()
     dataset, path = suite.dataset.select(selection), suite.folder / table.file
     before = suite.recording
     others = [e for e in before.exchanges if not (fresh and e.case in dataset.cases)]
     stale = Recording(e for e in before.exchanges if fresh and e.case in dataset.cases)
-    suite.recording, workspace.is_recording = Recording(others), True
+    suite.recording, opener = Recording(others), SideOpener(workspace, is_recording=True)
     failed: list[str] = []
     whole = set(dataset.cases)
     """The cases that every trial so far has answered."""
     variants = variants or suite.variant_names
-    runner = workspace.runner(len(variants) * len(dataset) * workspace.settings.repeats)
+    runner = new_runner(workspace, len(variants) * len(dataset) * workspace.settings.repeats)
     # One after the other, so that a request that both make has one reply.
     for variant in variants:
         if not isinstance(reference := parse_side(variant, suite), Runnable):
             hint = suggest(variant, suite.variant_names)
             raise UsageError(f"{suite.path} has no variant {variant!r}. {hint}")
-        side = new_side(workspace, spec_of(workspace, reference), dataset, selection)
+        side = opener.new(spec_of(workspace, reference), dataset, selection)
         side.run.manifest.name, side.run.manifest.recording = "recording", None
         try:
-            finish(workspace, first_pass(workspace, [side], runner=runner), side)
+            store_runs(workspace, [side])
+            first_pass(runner, [side])
+            finish(workspace, runner, side)
         finally:
             reached = [t for t in side.run.all_trials() if t.status != "environment_error"]
             attempts = (exchanges_in(store.traces(side.run.id, trial)[-1]) for trial in reached)
@@ -53,29 +55,22 @@ def record_replay(
     suite.recording = stale.renewed(fetched, whole)
     suite.recording.write(path)
     kept = [e for e in suite.recording.exchanges if e not in fetched.replies(e.case, e.request)]
+    found = []
     if cases := list(dict.fromkeys(exchange.case for exchange in kept)):
-        workspace.notes.append(
-            f"These cases keep earlier replies, because they got no new ones or got errors: "
-            f"{some(cases)}. To drop such a reply, delete its line and record again."
-        )
-
+        found.append(concerns.earlier_replies_kept(cases))
     requests = [exchange.request for exchange in suite.recording.exchanges]
     seen = {request.get("tool") or table.host_of(request["url"]) for request in requests}
     if unseen := [name for name in (*table.tools, *table.hosts) if name not in seen]:
-        workspace.notes.append(
-            f"No call to {some(unseen)} was seen. If the agent did make one, it was not caught and "
-            "stays live: check the name, and that it goes through a supported client or "
-            "@samecase.tool."
-        )
+        found.append(concerns.never_called(unseen))
     if runner.stopped:
-        workspace.notes.append(f"It stopped early: {runner.stopped}.")
+        found.append(concerns.stopped_early(runner.stopped))
     if failed:
-        workspace.notes.append(f"{count(len(failed), 'case')} could not be run: {some(failed)}.")
+        found.append(concerns.not_run(failed))
     return Frozen(
         file=str(path),
         version=suite.recording.version,
         requests=len(requests),
         added=len(requests) - len(others) - len(kept),
         failed=failed,
-        notes=workspace.notes,
+        notes=as_notes(found),
     )

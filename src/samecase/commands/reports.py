@@ -7,11 +7,11 @@ from os import PathLike
 from pathlib import Path
 
 from samecase.commands.show import Shown, exhibit
-from samecase.commands.workspace import Workspace
 from samecase.datasets import write_file
 from samecase.gate import Decision
 from samecase.model.attachments import IMAGES
 from samecase.privacy import Secrets
+from samecase.workspace import Workspace
 
 _MOST_TRACES = 20
 _MOST_IMAGE_BYTES = 30 * 2**20

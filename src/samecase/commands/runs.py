@@ -3,10 +3,10 @@
 import math
 from collections import defaultdict
 
-from samecase.commands.workspace import Workspace
 from samecase.compare.details import CheckEntry, RunEntry
 from samecase.model import Check, Manifest
 from samecase.store import Store
+from samecase.workspace import Workspace
 
 
 def list_runs(workspace: Workspace) -> list[RunEntry]:

@@ -2,13 +2,13 @@
 
 from collections.abc import Iterator, Mapping, Sequence
 
-from samecase.commands.sides import stored_run
-from samecase.commands.workspace import Workspace
 from samecase.compare.comparers import with_comparers
 from samecase.compare.details import CaseDetail, TrialDetail
 from samecase.errors import UsageError, suggest
 from samecase.model import Manifest, Metric, Run, Trial
+from samecase.sides import stored_run
 from samecase.store import Store
+from samecase.workspace import Workspace
 
 Shown = tuple[CaseDetail, TrialDetail]
 

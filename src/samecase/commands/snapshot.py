@@ -1,9 +1,9 @@
 """Stores a variant's prompts and the cases, and syncs them, as a run does first."""
 
-from samecase.commands.langfuse.best_effort import BestEffortSync
-from samecase.commands.sides import with_prompt_versions
-from samecase.commands.workspace import Workspace
 from samecase.compare.details import Snapshot
+from samecase.mirror import BestEffortSync
+from samecase.sides import with_prompt_versions
+from samecase.workspace import Workspace
 
 
 def snapshot(workspace: Workspace, variant: str) -> Snapshot:
@@ -11,7 +11,7 @@ def snapshot(workspace: Workspace, variant: str) -> Snapshot:
     store.save_dataset(suite.dataset)
     stored = with_prompt_versions(workspace, suite.spec(variant, store.secrets).variant)
     langfuse = BestEffortSync(workspace)
-    (synced,) = langfuse.before([stored])
+    (synced,) = langfuse.synced([stored])
     langfuse.after([])
     return Snapshot(
         dataset=suite.dataset.version,

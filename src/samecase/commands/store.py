@@ -6,7 +6,6 @@ from contextlib import closing
 from datetime import UTC, datetime, timedelta
 
 from samecase.commands.judge.labels import labelled_runs
-from samecase.commands.workspace import Workspace
 from samecase.errors import UsageError
 from samecase.ledger import Approval
 from samecase.privacy import Secrets
@@ -14,6 +13,7 @@ from samecase.store import FILE, upkeep
 from samecase.store.files import Files
 from samecase.store.replies import REPLIES, ReplyStore
 from samecase.store.upkeep import Pruned, Verified
+from samecase.workspace import Workspace
 
 
 def verify(workspace: Workspace) -> Verified:

@@ -7,20 +7,15 @@ from samecase.compare.changes import Change, changes, unread_changes
 from samecase.compare.outputs import OutputChanges, output_changes
 from samecase.compare.preferences import Preferences, preferences
 from samecase.compare.readings import SIDES, Paired, Pairs, SideIndex
-from samecase.compare.summary import Summary, summarize_sheet
+from samecase.compare.summary import Summary, summarize_index
 from samecase.content import as_text
-from samecase.errors import count, some
-from samecase.model import MEASURES, Result, Slice
+from samecase.model import MEASURES, Concern, Result, Slice
+from samecase.model.concerns import as_notes, at_level
 from samecase.model.notebook import Rows, Tabular
 from samecase.model.scores import PAIRWISE
 from samecase.stats import intervals
 from samecase.stats.intervals import Interval
 from samecase.stats.power import MARGIN
-
-IDENTICAL = (
-    "Both sides are identical in params, code and files. Any difference is noise, or comes from "
-    "outside the project."
-)
 
 
 class Difference(Result):
@@ -52,7 +47,9 @@ class Comparison(Result, Tabular):
     metrics: list[Difference]
     left_out: int
     """The cases that `common` left out."""
-    notes: list[str]
+    concerns: list[Concern] = []
+    notes: list[str] = []
+    """The sentence of each concern that is no review, the caveats first."""
     other_files: list[str] = []
     """Further files that git tracks and that differ. No Python code was seen to read them."""
     outputs: OutputChanges | None = None
@@ -61,6 +58,24 @@ class Comparison(Result, Tabular):
     """For each pairwise judge."""
     link: str | None = None
     """The comparison in Langfuse, if this command sent it there."""
+
+    def set_concerns(self, concerns: Iterable[Concern]) -> None:
+        self.concerns = list(dict.fromkeys(concerns))
+        self.notes = as_notes(self.concerns)
+
+    @property
+    def other_notes(self) -> list[str]:
+        return list(map(str, at_level("note", self.concerns)))
+
+    @property
+    def causes_of_a_difference(self) -> list[str]:
+        return [change.name for change in self.changes if change.kind not in ("repeats", "timeout")]
+
+    @property
+    def has_identical_sides(self) -> bool:
+        fingerprint = self.baseline.fingerprint
+        is_same = bool(fingerprint) and fingerprint == self.candidate.fingerprint
+        return is_same and not (self.causes_of_a_difference or self.other_files)
 
     def _shown(self) -> Iterator[str | Rows]:
         yield " against ".join(f"{s.variant} ({s.run})" for s in (self.baseline, self.candidate))
@@ -115,18 +130,17 @@ def compare(
         metrics=[row for row in rows if row.cases or row.missing or not row.slice],
         left_out=left_out,
         other_files=unread,
-        outputs=output_changes(*paired.sheets),
+        outputs=output_changes(*paired.indexes),
         preferences={
             name: preferences(pairs)
             for name, pairs in paired.metrics.items()
             if pairs.metric.use == PAIRWISE
         },
-        notes=_notes(changed, unread, before, after, left_out),
     )
 
 
 def _summary(paired: Paired, side: SideIndex) -> Summary:
-    return summarize_sheet(paired.sheets[side], lambda m: paired.metrics[m.name].sides[side])
+    return summarize_index(paired.indexes[side], lambda m: paired.metrics[m.name].sides[side])
 
 
 def score_interval(pairs: Pairs, deltas: Mapping[str, float], cluster: str | None) -> Interval:
@@ -162,20 +176,3 @@ def _difference(
     elif len(means) > 1 and (change := intervals.log_ratio(before, after, "mean")):
         row.low, row.high = (row.baseline * (end - 1) for end in intervals.ratio_interval(change))
     return row
-
-
-def _notes(
-    changed: list[Change], unread: list[str], before: Summary, after: Summary, left_out: int
-) -> list[str]:
-    notes = []
-    causes = [change.name for change in changed if change.kind not in ("repeats", "timeout")]
-    if len(causes) > 1:
-        notes.append(
-            f"More than one thing changed ({some(causes)}), so a difference cannot be put down "
-            "to any one of them."
-        )
-    if not (causes or unread) and before.fingerprint and before.fingerprint == after.fingerprint:
-        notes.append(IDENTICAL)
-    if left_out:
-        notes.append(f"Left out {count(left_out, 'case')} that the two runs do not share.")
-    return notes

@@ -4,6 +4,7 @@ from enum import StrEnum
 
 from samecase.content import digest
 from samecase.model import Hashes, Manifest
+from samecase.model.concerns import at_level
 from samecase.model.files import ABSENT, NOT_COMPARED, differing_files
 
 
@@ -31,7 +32,7 @@ def conditions(run: Manifest) -> dict[Condition, object]:
         Condition.TIMEOUT: run.timeout,
         Condition.RECORDING: run.recording,
         Condition.HARNESS: run.harness,
-        Condition.LIBRARIES: (run.libraries, run.library_changes, run.doubts),
+        Condition.LIBRARIES: (run.libraries, run.library_changes, at_level("review", run.concerns)),
     }
 
 
@@ -60,8 +61,7 @@ def changed_files(old: Manifest, new: Manifest) -> list[str]:
 
 def unseen_reads(run: Manifest) -> Hashes:
     """A command may read any tracked file unseen, so one hash stands for them all."""
-    is_command = run.variant.is_remote and not run.variant.is_endpoint
-    if not is_command or run.tracked is None:
+    if run.variant.kind != "command" or run.tracked is None:
         return {}
     compared = {name: hash for name, hash in run.tracked.items() if hash != NOT_COMPARED}
     return {"(tracked files)": digest(compared)[:12]}

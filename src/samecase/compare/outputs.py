@@ -16,7 +16,7 @@ from samecase.compare.fields import (
     describe,
     name_of,
 )
-from samecase.compare.readings import Sheet
+from samecase.compare.readings import RunIndex
 from samecase.content import same
 from samecase.model import Result, Trial
 
@@ -55,7 +55,7 @@ class OutputChanges(Result):
     """The largest first."""
 
 
-def output_changes(baseline: Sheet, candidate: Sheet) -> OutputChanges | None:
+def output_changes(baseline: RunIndex, candidate: RunIndex) -> OutputChanges | None:
     shifts: dict[Path, dict[str, Shift]] = defaultdict(dict)
     compared = 0
     for id in baseline.planned:
@@ -77,9 +77,9 @@ def output_changes(baseline: Sheet, candidate: Sheet) -> OutputChanges | None:
     )
 
 
-def _answered(sheet: Sheet, case_id: str) -> list[Trial]:
-    trials = (t for t in sheet.planned[case_id] if t and t.status != "environment_error")
-    return list(filter(sheet.run.has_output, trials))
+def _answered(index: RunIndex, case_id: str) -> list[Trial]:
+    trials = (t for t in index.planned[case_id] if t and t.status != "environment_error")
+    return list(filter(index.run.has_output, trials))
 
 
 def _are_plainly_equal(before: list[Trial], after: list[Trial]) -> bool:

@@ -30,7 +30,7 @@ class Preferences(Result):
 
 def preferences(pairs: Pairs) -> Preferences:
     found, metric = Preferences(), pairs.metric
-    for trial in pairs.sides[CANDIDATE].sheet.first_pass:
+    for trial in pairs.sides[CANDIDATE].index.first_pass:
         score, other = trial.scores.get(metric.name), partner(pairs.runs, CANDIDATE, trial)
         if not score or score.value is None or not other:
             continue

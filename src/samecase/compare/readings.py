@@ -38,7 +38,7 @@ def mean(values: Sequence[float]) -> float:
     return values[0] if len(values) == 1 else fmean(values)
 
 
-class Sheet:
+class RunIndex:
     """A run as it is now, laid out once for all of its metrics."""
 
     def __init__(self, run: Run) -> None:
@@ -79,8 +79,8 @@ class Sheet:
 class Readings:
     """One metric in one run."""
 
-    def __init__(self, sheet: Sheet, metric: Metric) -> None:
-        self.sheet, self.run = sheet, sheet.run
+    def __init__(self, index: RunIndex, metric: Metric) -> None:
+        self.index, self.run = index, index.run
         self.metric = metric
         self._is_measure = metric.is_measure
 
@@ -110,7 +110,7 @@ class Readings:
             return dict(zip(self.run.dataset.cases, map(shared.__getitem__, column), strict=True))
         cases: dict[str, Values] = {}
         copies: dict[Values, Values] = {}
-        for case_id, trials in self.sheet.planned.items():
+        for case_id, trials in self.index.planned.items():
             counted = trials if self._is_measure else filter(self.is_applicable, trials)
             if values := tuple(map(self.value, counted)):
                 cases[case_id] = copies.setdefault(values, values)
@@ -119,7 +119,7 @@ class Readings:
     @cached_property
     def _column(self) -> list[float | None] | None:
         """The value of each case, if each has one trial to which the metric applies."""
-        if not (trials := self.sheet.single_trials):
+        if not (trials := self.index.single_trials):
             return None
         if self._is_measure:
             return list(map(self.value, trials))
@@ -155,7 +155,7 @@ class Readings:
         # A pairwise judge's two sides mirror each other, which no tally allows for.
         if self._is_measure or self.metric.use == PAIRWISE:
             return False
-        trials, ends = self.sheet.with_reruns, {*self.metric.range, None}
+        trials, ends = self.index.with_reruns, {*self.metric.range, None}
         has_no_more = self._column and len(self._column) == len(trials)
         return ends.issuperset(self._column or () if has_no_more else map(self.value, trials))
 
@@ -163,23 +163,23 @@ class Readings:
     def was_measured(self) -> bool:
         """Without one traced model call, a cost of nothing means that nothing was seen."""
         if self.metric.name == "first_token":
-            return any(trial.first_token is not None for trial in self.sheet.first_pass)
+            return any(trial.first_token is not None for trial in self.index.first_pass)
         if self.metric.name == "turns":
             return self.run.dataset.has_conversations and not self.run.is_file
         if self.metric.name == "latency" or self.run.is_file:
             return True
-        return bool(self.sheet.models)
+        return bool(self.index.models)
 
     @cached_property
     def _worst_measured(self) -> float:
-        finished = (trial for trial in self.sheet.first_pass if trial.status == "ok")
+        finished = (trial for trial in self.index.first_pass if trial.status == "ok")
         return max(known(getattr(trial, self.metric.name) for trial in finished), default=0.0)
 
 
 class Pairs:
     """One metric in two runs of the same cases."""
 
-    def __init__(self, baseline: Sheet, candidate: Sheet, metric: Metric) -> None:
+    def __init__(self, baseline: RunIndex, candidate: RunIndex, metric: Metric) -> None:
         self.metric = metric
         self.runs = (baseline.run, candidate.run)
         self.dataset = baseline.run.dataset
@@ -273,7 +273,7 @@ class Paired:
 
     def __init__(self, baseline: Run, candidate: Run) -> None:
         self.runs = baseline, candidate
-        self.sheets = Sheet(baseline), Sheet(candidate)
+        self.indexes = RunIndex(baseline), RunIndex(candidate)
         own = baseline.manifest.metrics
         metrics = own | {name: metric for name, metric in MEASURES.items() if name not in own}
-        self.metrics = {name: Pairs(*self.sheets, metric) for name, metric in metrics.items()}
+        self.metrics = {name: Pairs(*self.indexes, metric) for name, metric in metrics.items()}

@@ -10,7 +10,7 @@ from typing import Any, Literal
 
 from msgspec import UNSET, field
 
-from samecase.compare.readings import Readings, Sheet, tally
+from samecase.compare.readings import Readings, RunIndex, tally
 from samecase.content import pick
 from samecase.errors import count
 from samecase.model import MEASURES, Manifest, Metric, Prompt, Result, Run, Score, Trial
@@ -153,12 +153,12 @@ def keep_means(manifest: Manifest, summary: Summary) -> None:
 
 
 def summarize(run: Run) -> Summary:
-    sheet = Sheet(run)
-    return summarize_sheet(sheet, partial(Readings, sheet))
+    index = RunIndex(run)
+    return summarize_index(index, partial(Readings, index))
 
 
-def summarize_sheet(sheet: Sheet, read: Callable[[Metric], Readings]) -> Summary:
-    run, manifest, trials = sheet.run, sheet.run.manifest, sheet.first_pass
+def summarize_index(index: RunIndex, read: Callable[[Metric], Readings]) -> Summary:
+    run, manifest, trials = index.run, index.run.manifest, index.first_pass
     failures = list(_failures(trials))
     failures += [
         Failure(case="", kind="evaluator", message=f"{name}: {score.reason}")
@@ -175,14 +175,14 @@ def summarize_sheet(sheet: Sheet, read: Callable[[Metric], Readings]) -> Summary
         dataset=manifest.dataset,
         fingerprint=manifest.variant.fingerprint,
         prompts=manifest.variant.prompts,
-        models=sorted(sheet.models),
+        models=sorted(index.models),
         commit=manifest.commit,
         shard="{}/{}".format(*manifest.selection.shard) if manifest.selection.shard else None,
         created=manifest.created,
         cases=len(run.dataset),
         trials=len(trials),
         planned=run.planned,
-        reruns=len(sheet.with_reruns) - len(trials),
+        reruns=len(index.with_reruns) - len(trials),
         finished=len(trials) == run.planned
         and all(metric.scored == metric.planned for metric in metrics.values())
         and not (kinds["environment"] or kinds["evaluator"]),
@@ -216,7 +216,7 @@ def _measure(readings: Readings) -> float | None:
     """Unknown if any answered trial lacks it: a partial sum would look cheap."""
     if not readings.was_measured or not readings.values:
         return None
-    answered = [trial for trial in readings.sheet.first_pass if trial.status != "environment_error"]
+    answered = [trial for trial in readings.index.first_pass if trial.status != "environment_error"]
     return fmean(readings.means) if len(readings.values) >= len(answered) else None
 
 
@@ -272,7 +272,7 @@ def _confusion(readings: Readings) -> labels.Confusion | None:
     if NO_LABEL in names.values() or len(set(names.values())) < 2:
         return None
     metric, pairs = readings.metric.name, []
-    for trial in readings.sheet.first_pass:
+    for trial in readings.index.first_pass:
         if (
             trial.case_id in expected
             and (score := trial.scores.get(metric))

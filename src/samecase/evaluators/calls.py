@@ -3,12 +3,11 @@
 from collections.abc import Collection, Iterator, Mapping, Sequence
 from typing import Any, NamedTuple
 
-from samecase.content import each, excerpt
+from samecase.content import decoded, each, excerpt
 from samecase.evaluators.arguments import Matcher, all_of
 from samecase.evaluators.expecting import Unseen, Unusable
 from samecase.model import Span
 from samecase.model.traces import DEFAULTS, KEYWORDS
-from samecase.tracing.conventions import decoded
 
 # Calls may be written as DeepEval, Google ADK, LangChain, Ragas and tau2-bench write them.
 _NAME_KEYS = ("name", "tool_name")

@@ -11,15 +11,15 @@ from samecase.evaluators.base import NOT_APPLICABLE, Called, Evaluator, Instant
 from samecase.evaluators.parts import Part, applies, parts, worst
 from samecase.evaluators.whole_run import RunEvaluator
 from samecase.model import Case, Conversation, Run, Score, Trace, Trial, Turn
-from samecase.model.replies import Stock
+from samecase.model.replies import TrialReplies
 from samecase.model.traces import NO_SIGN_OF_TOOLS
 from samecase.outages import RateLimited
 from samecase.project.reads import mark_as_evaluator
-from samecase.reuse import Loan, Returned
 from samecase.scheduler import failures
 from samecase.scheduler.scheduler import Call, Displaced, Overran, Steps
 from samecase.scheduler.throttle import Throttle
 from samecase.tracing import Recorder
+from samecase.traffic.reuse import Reuse, ReuseResult
 
 
 class Scorer:
@@ -115,12 +115,12 @@ class Scorer:
         case: Case,
         trial: Trial,
         trace: Trace,
-        stock: Stock | None,
+        replies: TrialReplies | None,
         save: Callable[[], object] = lambda: None,
-    ) -> Steps[list[Returned]]:
+    ) -> Steps[list[ReuseResult]]:
         """Saves after each evaluator, since a judge's call is paid for too."""
         results: dict[object, Any] = {}
-        returned: list[Returned] = []
+        reuse_results: list[ReuseResult] = []
         for name in names:
             evaluator = self._evaluators[name]
             assert not isinstance(evaluator, Instant)
@@ -134,8 +134,8 @@ class Scorer:
                         partial(evaluator.bind, part),
                         evaluator.read,
                         is_async=evaluator.is_async,
-                        stock=stock,
-                        returned=returned,
+                        replies=replies,
+                        reuse_results=reuse_results,
                     )
                     trial.evaluation_cost += cost
                     if score.status != "error":
@@ -145,10 +145,10 @@ class Scorer:
                 scores.append((part, score))
             trial.scores = {**trial.scores, name: worst(scores, evaluator.metric)}
             save()
-        return returned
+        return reuse_results
 
     def score_pair(
-        self, name: str, part: Part, stock: Stock | None, returned: list[Returned]
+        self, name: str, part: Part, replies: TrialReplies | None, reuse_results: list[ReuseResult]
     ) -> Steps[tuple[Score, float]]:
         """The score of an evaluator that compares the two sides, and its cost."""
         evaluator = self._comparers[name]
@@ -159,8 +159,8 @@ class Scorer:
             partial(evaluator.bind, part),
             evaluator.read,
             is_async=evaluator.is_async,
-            stock=stock,
-            returned=returned,
+            replies=replies,
+            reuse_results=reuse_results,
         )
         gap = _gap(evaluator, part.trace) if score.value != evaluator.metric.worst else None
         return Score.error(gap) if gap else score, cost
@@ -179,8 +179,8 @@ class Scorer:
         read: Callable[[Any], Score],
         *,
         is_async: bool,
-        stock: Stock | None = None,
-        returned: list[Returned] | None = None,
+        replies: TrialReplies | None = None,
+        reuse_results: list[ReuseResult] | None = None,
     ) -> Steps[tuple[Score, Any, float]]:
         """An evaluator's score, raw result and cost, after as many retries as it needs and may."""
         retry, cost, timeout = 0, 0.0, self._timeout
@@ -190,10 +190,14 @@ class Scorer:
             recorder = Recorder("evaluator")
             call = Call(bind(), is_async=is_async, timeout=timeout, context=recorder.context())
             call.context.run(mark_as_evaluator)
-            loan = Loan(stock, name, call.context) if stock else None
+            reuse = recorder.traffic.reuse = Reuse(replies, name, call.context) if replies else None
             yield call
             trace = recorder.finish()
-            given_back = loan.give_back(recorder, trace) if loan and recorder.model_calls else None
+            of_reuse = (
+                reuse.finish(recorder.model_calls, trace)
+                if reuse and recorder.model_calls
+                else None
+            )
             cost += self._charge([trace])
             unavailable = (
                 recorder.outage or failures.as_unavailable(call.error) if call.error else None
@@ -210,9 +214,9 @@ class Scorer:
                 score = Score.error(failures.message(call.error))
             if score.status == "error":
                 # A reply that gave no score must be neither stored, nor used for the retry.
-                stock = stock and replace(stock, replies={})
-            elif given_back and returned is not None:
-                returned.append(given_back)
+                replies = replies and replace(replies, stored={})
+            elif of_reuse and reuse_results is not None:
+                reuse_results.append(of_reuse)
             if score.status != "error" or retry == self._retries:
                 self._watch(name, score.reason if unavailable else None)
                 return score, call.value, cost

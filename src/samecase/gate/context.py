@@ -1,9 +1,15 @@
-"""What bears on a verdict from outside the two runs."""
+"""All that a guard may look at: the trials, and what bears on them from outside the two runs."""
 
-from collections.abc import Collection, Mapping, Sequence
+from collections.abc import Collection, Iterable, Mapping, Sequence
+from dataclasses import dataclass, field
+from functools import cached_property
 from typing import Literal, NamedTuple
 
-from samecase.model import Doubt, Review, Seen
+from samecase.compare.readings import BASELINE, Paired
+from samecase.gate.evidence import Clause, Evidence, Settings
+from samecase.gate.findings import Finding
+from samecase.gate.procedures import decide_clauses
+from samecase.model import Concern, Review, Seen
 from samecase.model.checks import METHOD
 
 Origin = Literal["fresh", "stored", "approved"]
@@ -28,7 +34,37 @@ class GateContext(NamedTuple):
     """Those for this candidate's fingerprint, the oldest first."""
     breaches: Mapping[str, Mapping[str, str]] = {}
     """By metric and case: an earlier run in which this same agent failed."""
-    doubts: Sequence[Doubt] = ()
+    concerns: Sequence[Concern] = ()
+    """Those that need a review."""
     method: int = METHOD
     check: str | None = None
     """Its id, which the replies that it got from a provider carry."""
+
+
+@dataclass
+class Facts:
+    paired: Paired
+    clauses: Sequence[Clause]
+    settings: Settings
+    context: GateContext
+    evidence: dict[str, list[Evidence]] = field(default_factory=dict)
+    """By metric, for each filling of its missing scores. `findings` fills it."""
+
+    def findings(self) -> list[Finding]:
+        """One for each clause, from the trials alone."""
+        found: dict[Clause, Finding] = {}
+        scored = self.paired.runs[BASELINE].manifest.metrics
+        for name in dict.fromkeys([*scored, *(clause.rule.metric for clause in self.clauses)]):
+            own = [clause for clause in self.clauses if clause.rule.metric == name]
+            self.evidence[name], new = decide_clauses(own, self.paired.metrics[name], self.settings)
+            found |= new
+        return [found[clause].under_its_rule() for clause in self.clauses]
+
+    def findings_with(self, paired: Paired, clauses: Iterable[Clause]) -> list[Finding]:
+        """What the procedures would find on other trials, or on other clauses."""
+        return Facts(paired, list(clauses), self.settings, self.context).findings()
+
+    @cached_property
+    def whole_clauses(self) -> list[Clause]:
+        """One for each rule, on all of its cases."""
+        return list({clause.name: clause for clause in self.clauses if not clause.slice}.values())

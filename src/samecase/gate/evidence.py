@@ -7,7 +7,7 @@ from statistics import fmean
 from typing import Literal, NamedTuple
 
 from samecase.compare.readings import BASELINE, CANDIDATE, SIDES, Pairs, SideIndex
-from samecase.model import Metric, Rule, Slice, Verdict
+from samecase.model import Metric, Rule, Slice
 from samecase.model.checks import METHOD
 from samecase.stats.intervals import Stat
 
@@ -50,25 +50,6 @@ class Extent(NamedTuple):
 
     severity: float = 0.0
     noise: float = 0.0
-
-
-class Finding(NamedTuple):
-    """A clause's verdict on one filling of the missing scores, before `on_fail` applies."""
-
-    verdict: Verdict
-    reason: str
-    cases: Sequence[str] = ()
-    wanted: frozenset[Want] = frozenset()
-    """The trials that would take an undecided clause further."""
-    extent: Extent | None = None
-    """`None` for a finding about the cases that it names, and not about all of them together."""
-    catches: str | None = None
-    """For a pass: the sentence that says how large a loss would not have passed."""
-    is_deepening: bool = False
-    """Whether it only wants more trials of every case, with no sign of a loss."""
-    kind: str | None = None
-    """What was found, where the clause's requirement does not say it."""
-    advice: str | None = None
 
 
 class Settings(NamedTuple):

@@ -5,9 +5,9 @@ from collections.abc import Mapping, Sequence
 from statistics import fmean
 
 from samecase.compare.readings import Paired, known
-from samecase.gate.binary import leading
 from samecase.gate.evidence import Clause
-from samecase.gate.high_risk import SCREENING_TRIALS
+from samecase.gate.procedures.binary import leading
+from samecase.gate.procedures.high_risk import SCREENING_TRIALS
 from samecase.gate.rules import clauses_of
 from samecase.model import Dataset, Metric, Result, Rule, Run, Slice
 from samecase.stats import power

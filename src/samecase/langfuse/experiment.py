@@ -7,7 +7,7 @@ from typing import NamedTuple
 
 from msgspec.structs import replace
 
-from samecase.compare.readings import Readings, Sheet, known
+from samecase.compare.readings import Readings, RunIndex, known
 from samecase.content import as_json, as_text, digest
 from samecase.errors import count
 from samecase.langfuse.items import MARK
@@ -75,9 +75,9 @@ class Experiment:
             "metadata": {key: value for key, value in conditions.items() if value},
         }
 
-        sheet = Sheet(self.run)
+        index = RunIndex(self.run)
         self._readings = {
-            name: Readings(sheet, metric) for name, metric in manifest.metrics.items()
+            name: Readings(index, metric) for name, metric in manifest.metrics.items()
         }
 
     def parcels(self) -> Iterator[Parcel]:

@@ -11,6 +11,7 @@ from typing import Any
 import msgspec
 from msgspec import UNSET
 
+from samecase.content import decoded
 from samecase.errors import UsageError, some, suggest
 from samecase.langfuse import items
 from samecase.langfuse.datasets import read_items
@@ -28,7 +29,6 @@ from samecase.langfuse.server import (
 from samecase.langfuse.spans import SCORE_PREFIX, Json
 from samecase.model import Case, Dataset, Manifest, Metric, Run, Score, Trial, Variant
 from samecase.model.traces import REUSED
-from samecase.tracing.conventions import decoded
 
 _EVER = datetime(2020, 1, 1, tzinfo=UTC)
 _ALL_FIELDS = "core,basic,io,metadata,model,usage,prompt,trace_context"

@@ -53,7 +53,7 @@ class ApprovedTrial(Struct, omit_defaults=True):
 class Approval(Entry, kw_only=True):
     """A run made the baseline, with all that a comparison needs when the store is empty."""
 
-    format: int = 2
+    format: int = 3
     run: Manifest
     """Without the text of its prompts."""
     models: list[str]

@@ -15,6 +15,7 @@ from samecase.errors import UsageError
 from samecase.ledger.contract import amendments
 from samecase.ledger.entries import FORMAT, AnyEntry, Entry, Record, Reviewed, Undo
 from samecase.model import Amendment, Contract
+from samecase.store.old_formats import upgraded_manifest
 
 FOLDER = "samecase-ledger"
 _NAME = re.compile(r"\d{8}T\d{6}-[a-z]+-([0-9a-f]{12})\.json")
@@ -96,6 +97,8 @@ def _read(path: Path) -> Entry:
     # The hash is of the data, so that git may change line ends and an editor may indent.
     if not (named := _NAME.fullmatch(path.name)) or named[1] != digest(fields)[:12]:
         raise UsageError(f"{path}: its content does not match its name. {_RESTORE}")
+    if fields.get("kind") == "approval" and fields.get("format", 1) < 3:
+        fields["run"] = upgraded_manifest(fields["run"])
     try:
         entry: Entry = msgspec.convert(fields, AnyEntry)
     except msgspec.ValidationError as error:

@@ -4,8 +4,8 @@ from typing import Literal
 from msgspec import Struct
 
 from samecase.model.cases import Selection
+from samecase.model.concerns import Concern
 from samecase.model.rules import Verdict
-from samecase.model.runs import Doubt
 from samecase.model.scores import Metric
 
 METHOD = 2
@@ -42,7 +42,8 @@ class Check(Struct, kw_only=True, omit_defaults=True):
     state: CheckState = "started"
     reruns_pending: bool = False
     """Whether it ended before the gate had all the trials that it wanted."""
-    doubts: list[Doubt] = []
+    concerns: list[Concern] = []
+    """Those that came up while it ran, and that its two runs do not show."""
     verdict: Verdict | None = None
     ledger: str | None = None
     """A hash of the ledger's entries and of the rules when the verdict was given."""

@@ -30,13 +30,13 @@ def live_seconds(replies: Iterable[StoredReply]) -> float:
     return total
 
 
-class Stock(Struct):
+class TrialReplies(Struct):
     """The replies that one trial may use."""
 
     salt: str
     origin: str
     """For the replies that it gets from a provider."""
-    replies: dict[str, StoredReply] = {}
+    stored: dict[str, StoredReply] = {}
     keeps_new: bool = False
 
 

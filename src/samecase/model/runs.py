@@ -9,6 +9,7 @@ from msgspec.structs import replace
 
 from samecase.content import digest
 from samecase.model.cases import Dataset, Selection
+from samecase.model.concerns import Concern
 from samecase.model.conversations import Conversation
 from samecase.model.files import Hashes, Reads
 from samecase.model.scores import Metric, Score
@@ -21,11 +22,8 @@ PIN_IT = "An HTTP or command task needs `sources` or a param `version`: add one"
 Status = Literal["ok", "task_error", "environment_error"]
 
 
-_TIMED_OUT = "timed out after"
-
-
 def timed_out(seconds: float) -> str:
-    return f"{_TIMED_OUT} {seconds:g} s"
+    return f"timed out after {seconds:g} s"
 
 
 class Prompt(Struct, frozen=True):
@@ -48,6 +46,7 @@ class Variant(Struct, frozen=True, omit_defaults=True):
 
     name: str
     task: str = ""
+    kind: Literal["function", "command", "endpoint"] = "function"
     setup: str | None = None
     params: dict[str, Any] = {}
     prompts: dict[str, Prompt] = {}
@@ -56,7 +55,7 @@ class Variant(Struct, frozen=True, omit_defaults=True):
     snapshot: str | None = None
     """A hash of the files in `sources` alone."""
     fingerprint: str = ""
-    """A hash of the above but the name. Results files have none."""
+    """A hash of the task, its setup, params and files. Results files have none."""
 
     def fingerprinted(self, params: Mapping[str, Any]) -> "Variant":
         """With its fingerprint. `params` are its own, but with only declared secrets masked."""
@@ -65,12 +64,7 @@ class Variant(Struct, frozen=True, omit_defaults=True):
 
     @property
     def is_remote(self) -> bool:
-        """Whether the task is an endpoint or a command, and so no `module:function`."""
-        return bool(self.task) and ":" not in self.task
-
-    @property
-    def is_endpoint(self) -> bool:
-        return self.task.startswith("HTTP task ")
+        return self.kind != "function"
 
     @property
     def is_pinned(self) -> bool:
@@ -128,6 +122,8 @@ class Trial(Struct, gc=False):
     """Its scores beside an output of a baseline, each under a hash of that and the evaluator."""
     outages: int | UnsetType = UNSET
     """How many of its attempts ended in an environment error other than a rate limit."""
+    timed_out_after: float | UnsetType = UNSET
+    """The timeout in seconds, if the task did not end within it."""
 
     def value(self, metric: str) -> float | None:
         score = self.scores.get(metric)
@@ -135,8 +131,8 @@ class Trial(Struct, gc=False):
 
     def holds_under(self, timeout: float) -> bool:
         """Whether it would have ended the same way with this timeout."""
-        if (self.error or "").startswith(_TIMED_OUT):
-            return (self.error or "").startswith(timed_out(timeout))
+        if self.timed_out_after is not UNSET:
+            return self.timed_out_after == timeout
         if self.conversation:
             return all((turn.latency or 0.0) <= timeout for turn in self.conversation.turns)
         return (self.latency or 0.0) - (self.replayed or 0.0) <= timeout
@@ -150,15 +146,6 @@ class Trial(Struct, gc=False):
             return self.output
         replies = [turn.output for turn in self.conversation.turns]
         return replies[score.turn - 1] if score and score.turn else replies
-
-
-class Doubt(Struct, frozen=True, omit_defaults=True):
-    """Something that was not observed as it should have been. No rule passes by itself then."""
-
-    kind: str
-    """A person's approval covers doubts of this one kind."""
-    reason: str
-    cases: list[str] = []
 
 
 class Manifest(Struct, kw_only=True, omit_defaults=True):
@@ -193,15 +180,14 @@ class Manifest(Struct, kw_only=True, omit_defaults=True):
     """The definitions that its replayed tools would have run."""
     shared_code: Hashes = {}
     """Those that an evaluator uses too."""
-    doubts: list[Doubt] = []
+    concerns: list[Concern] = []
+    """Those that every check with this run has."""
     shares_replies: bool = False
     """Whether its trials could reuse model replies."""
     harness: str | None = None
     """The version of the simulated user and of `final_state`, if the suite has either."""
     traces_tools: bool = False
     """Whether any of its traces shows that a tool call would not have been missed."""
-    caveats: list[str] = []
-    """What every verdict on this run must say."""
     scores: dict[str, Score] = {}
     """The results of the run evaluators."""
     means: dict[str, float | None] = {}

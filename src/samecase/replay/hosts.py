@@ -18,16 +18,23 @@ _KEPT_HEADERS = ("content-type", "location", "link")
 _FROZEN_CLIENTS = ("httpx", "requests", "urllib")
 
 
-class _Hosts:
-    def needs_whole(self, url: str) -> bool:
-        return tape_for(url=url) is not None
+class FrozenHosts:
+    """Those of one attempt."""
+
+    def __init__(self, tape: Tape) -> None:
+        self._tape = tape
+
+    def freezes(self, url: str) -> bool:
+        return self._tape.table.host_of(url) is not None
 
     def around(self, exchange: traffic.Exchange) -> AbstractContextManager[None] | None:
-        tape = tape_for(url=exchange.url) if exchange.client in _FROZEN_CLIENTS else None
-        return _played(tape, exchange) if tape else None
+        is_frozen = exchange.client in _FROZEN_CLIENTS and self.freezes(exchange.url)
+        return _played(self._tape, exchange) if is_frozen else None
 
 
-hosts = _Hosts()
+def refuse_stray(exchange: traffic.Exchange) -> None:
+    if exchange.client in _FROZEN_CLIENTS:
+        tape_for(url=exchange.url)
 
 
 @contextmanager

@@ -1,5 +1,1 @@
-"""Results, for people to read."""
-
-from samecase.report.terminal import print_report
-
-__all__ = ["print_report"]
+"""Results and concerns in words, for people to read. Logic never reads these words."""

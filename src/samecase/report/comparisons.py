@@ -1,6 +1,5 @@
 """`compare`, `check` and `gate` in the terminal."""
 
-import re
 import shlex
 from collections.abc import Collection, Iterator, Sequence
 from itertools import groupby
@@ -13,8 +12,9 @@ from samecase.compare.queue import Pending
 from samecase.compare.summary import metric_of
 from samecase.content import as_text
 from samecase.errors import count, some
-from samecase.gate import CUT_SHORT, Decision, Flip, RuleResult, slice_name
+from samecase.gate import Decision, Flip, RuleResult, slice_name
 from samecase.model import MEASURES, Metric, Verdict
+from samecase.model.concerns import at_level
 from samecase.report.departures import render_departures
 from samecase.report.ledger import render_amendments
 from samecase.report.outputs import render_outputs
@@ -62,8 +62,8 @@ def render(result: Comparison, where: Sequence[str] = ()) -> Iterator[Renderable
     for side, summary in (("baseline", result.baseline), ("candidate", result.candidate)):
         if summary.failures:
             yield section(f"Errors in the {side}", render_failures(summary))
-    notes = result.other_notes if isinstance(result, Decision) else result.notes
-    if notes := [note for note in notes if note != CUT_SHORT]:  # `next` has said it.
+    # `next` has said how to go on with a check that was cut short.
+    if notes := [str(c) for c in at_level("note", result.concerns) if c.kind != "cut short"]:
         yield section("Notes", *map(text, notes))
     if isinstance(result, Decision):
         yield from (text(f"\n{advice}") for advice in result.advice)
@@ -144,7 +144,7 @@ def what_to_do(decision: Decision, where: Sequence[str] = ()) -> str | None:
         return "Add trials or the missing scores to the results files."
     if trial := _trial_to_look_at(decision):
         return f"Fix the cause, and check again. {run('show', *trial)} shows a trial that failed."
-    if decision.stopped and re.match(r"it (reached|has spent)", decision.stopped):
+    if decision.reached_a_limit:
         return f"Raise the limit, then run {run('check', '--resume')}."
     if decision.stopped or decision.verdict is Verdict.INVALID:
         return (
@@ -196,9 +196,9 @@ def _other_rules(decision: Decision) -> Iterator[tuple[Text, Text]]:
         for rule in loud[:_MOST_SLICES]:
             label = text(rule.label, STYLES["review" if rule.warning else rule.verdict])
             is_said = rule.reason in said and (rule.verdict is not Verdict.PASS or rule.reviews)
-            reason = f"the same as for {said[rule.reason]}" if is_said else rule.reason
-            if rule.cases and set(rule.cases) <= set(named):
-                reason = reason.partition(". See ")[0]
+            reason = rule.summary if rule.cases and set(rule.cases) <= set(named) else rule.reason
+            if is_said:
+                reason = f"the same as for {said[rule.reason]}"
             said.setdefault(rule.reason, rule_name(rule))
             yield label, text(rule_name(rule), "bold") + text(f": {reason}")
         if quiet and not any(r.is_blind for r in decision.rules if r.rule == quiet[0].rule):
@@ -294,8 +294,8 @@ def _flips(decision: Decision) -> Iterator[tuple[Text, Text]]:
         "fixed": "green",
     }
     worse_first = sorted(decision.flips, key=lambda flip: flip.direction)
-    reasons = " ".join(rule.reason for rule in decision.rules)
-    listed = {(f.case, f.direction) for f in worse_first if f"{f.case} ({f.counts})" in reasons}
+    quoted = {(case, rule.metric) for rule in decision.rules for case in rule.quoted}
+    listed = {(f.case, f.direction) for f in worse_first if (f.case, f.metric) in quoted}
     for label, style in styles.items():
         flips: dict[str, Flip] = {}
         for flip in worse_first:

@@ -9,7 +9,7 @@ from rich.console import RenderableType
 from samecase.bundle import Unpacked
 from samecase.compare.details import Snapshot
 from samecase.datasets.lint import Lint
-from samecase.datasets.outcomes import Added, Exported, Imported
+from samecase.datasets.summaries import Added, Exported, Imported
 from samecase.errors import count, some
 from samecase.replay.results import Frozen
 from samecase.report.text import Unbroken, brief, fields, grid, section, text

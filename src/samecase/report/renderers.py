@@ -9,7 +9,7 @@ from samecase.bundle import Unpacked
 from samecase.compare.agreement import Agreement
 from samecase.compare.details import Snapshot
 from samecase.datasets.lint import Lint
-from samecase.datasets.outcomes import Added, Exported, Imported
+from samecase.datasets.summaries import Added, Exported, Imported
 from samecase.gate import Plan
 from samecase.langfuse.results import Diagnosis, Pulled, Pushed, Queued, Synced
 from samecase.ledger.results import Approved, History, Recorded

@@ -31,10 +31,7 @@ def render(sweep: Sweep) -> Iterator[RenderableType]:
     if others:
         yield section(
             "Why not",
-            *(
-                text(f"{r.variant}: ", "bold") + brief(r.reason.partition(". See ")[0], 150)
-                for r in others
-            ),
+            *(text(f"{r.variant}: ", "bold") + brief(r.reason, 150) for r in others),
         )
     if sweep.notes:
         yield section("Notes", *map(text, sweep.notes))

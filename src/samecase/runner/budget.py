@@ -1,6 +1,7 @@
 """How hard one command may work, and how much it may spend."""
 
 import re
+from typing import Literal, NamedTuple
 
 from pydantic import Field, field_validator
 
@@ -46,6 +47,16 @@ class RunSettings(Table):
 
     def call_limit(self, first_pass: int) -> int:
         return self.max_calls or max(200, 10 * first_pass)
+
+
+StopKind = Literal["limit", "unknown cost", "outage"]
+
+
+class Stop(NamedTuple):
+    """Why jobs were left undone."""
+
+    kind: StopKind
+    reason: str
 
 
 class Budget:
@@ -101,25 +112,29 @@ class Budget:
     def count_trial(self) -> None:
         self._trials += 1
 
-    def refusal(self, *, needs_call: bool, in_flight: int) -> str | None:
+    def refusal(self, *, needs_call: bool, in_flight: int) -> Stop | None:
         """Why no further trial may start for now. With none in flight, that is final."""
         if needs_call and self.calls_left <= 0:
-            return f"it reached max_calls = {self.max_calls:,}"
+            return Stop("limit", f"it reached max_calls = {self.max_calls:,}")
         if self.max_cost is None:
             return None
         if self._unseen:
-            return f"max_cost is set, and the cost is unknown: {self._unseen}"
+            return Stop("unknown cost", f"max_cost is set, and the cost is unknown: {self._unseen}")
         if self.unpriced:
             model = min(self.unpriced)
-            return (
+            return Stop(
+                "unknown cost",
                 f"max_cost is set, and the cost of {model} is unknown. It must report its tokens "
                 f'and have a price: add [prices."{model}"] with input and output, in dollars for '
-                "a million tokens"
+                "a million tokens",
             )
         cost = self._cost_before + self.cost
         if not self.cost and not self._trials and cost < self.max_cost:
-            return "the cost of a trial is not known yet" if in_flight else None
+            return (
+                Stop("unknown cost", "the cost of a trial is not known yet") if in_flight else None
+            )
         expected = cost + (in_flight + 1) * self.cost / max(1, self._trials)
         if expected > self.max_cost + MARGIN or cost >= self.max_cost:
-            return f"it has spent ${cost:.4g}, and more would pass max_cost = {self.max_cost:g}"
+            reason = f"it has spent ${cost:.4g}, and more would pass max_cost = {self.max_cost:g}"
+            return Stop("limit", reason)
         return None

@@ -2,13 +2,13 @@
 
 from collections import deque
 from collections.abc import Iterable
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 
 from msgspec import Struct
 
 from samecase.agents import Agent, AgentSpec
 from samecase.compare.comparers import Pair
-from samecase.model import Run, Trial
+from samecase.model import Concern, Run, Trial
 from samecase.scheduler import Steps
 
 
@@ -19,6 +19,8 @@ class Side:
     run: Run
     agent: Agent | None = None
     spec: AgentSpec | None = None
+    concerns: list[Concern] = field(default_factory=list)
+    """Those that opening it brought up. The run's manifest has those that stay with the run."""
 
     def lacks(self, case_id: str, number: int) -> bool:
         """Whether the runner could do anything for this trial."""

@@ -10,20 +10,18 @@ from msgspec.structs import replace
 from samecase.agents import Attempt
 from samecase.agents.function import FunctionAgent
 from samecase.agents.process import SeparateAgent
-from samecase.errors import count
 from samecase.evaluators import Evaluator, RunEvaluator
 from samecase.evaluators.parts import Part, whole
 from samecase.evaluators.scoring import Scorer
 from samecase.model import Reads, Run, Score, Trace, Trial
-from samecase.model.replies import Stock
+from samecase.model.replies import TrialReplies
 from samecase.model.traces import NO_TRACE
 from samecase.privacy.secrets import has_mask, masked_name
-from samecase.reuse import Returned
-from samecase.runner.budget import Budget, RunSettings
+from samecase.runner.budget import Budget, RunSettings, Stop
 from samecase.runner.jobs import Job, Queue, Side
-from samecase.runner.library import Library
 from samecase.runner.outage import Outages
 from samecase.runner.reads import ReadsKeeper
+from samecase.runner.replies import ReplySource
 from samecase.runner.trials import learn_of_tools, note_requests
 from samecase.scheduler import failures
 from samecase.scheduler.clock import excuse_retry_waits
@@ -31,6 +29,7 @@ from samecase.scheduler.scheduler import Scheduler, Steps
 from samecase.scheduler.throttle import Throttle
 from samecase.store import Store
 from samecase.tracing import PriceList, install
+from samecase.traffic.reuse import ReuseResult
 
 _STATE_IS_GONE = "it reads what the task left in memory, which is gone. Run the task again"
 
@@ -50,6 +49,18 @@ class Progress:
     is_over: bool = False
 
 
+@dataclass
+class Observations:
+    """What a user should know about the work, beside its trials."""
+
+    remarks: Counter[str]
+    """The number of attempts to which each applies."""
+    idle_limits: list[str]
+    """The settings that had nothing to count, since no model call was seen."""
+    narrowest: int | None
+    """How low the concurrency fell, if a provider asked for fewer calls."""
+
+
 class Runner:
     """One command's work, within one budget."""
 
@@ -62,17 +73,15 @@ class Runner:
         *,
         first_pass: int,
         reads_here: Callable[[], Reads] = Reads,
-        library: Library | None = None,
+        source: ReplySource | None = None,
         state_readers: Collection[str] = (),
-        on_progress: Callable[[Progress], None] = lambda progress: None,
+        on_progress: Callable[[Progress], None] | None = None,
         cancel: threading.Event | None = None,
     ) -> None:
         self.budget = Budget(settings.call_limit(first_pass), settings.max_cost)
-        self.stopped: str | None = None
-        """Why jobs were left undone."""
-        self.has_given_up = False
-        """Whether the reason is an outage, and not the budget."""
-        self._store, self._library = store, library
+        self.stop: Stop | None = None
+        self.concurrency = settings.concurrency
+        self._store, self._source = store, source
         self._settings, self._timeout = settings, settings.timeout
         self._prices = prices
         self._throttle = Throttle(
@@ -91,26 +100,32 @@ class Runner:
             charge=self._charge,
             watch=self._watch_judge,
         )
-        self._on_progress = on_progress
+        self._on_progress = on_progress or (lambda progress: None)
         self._cancel = cancel or threading.Event()
         self._remarks: Counter[str] = Counter()
         install()
         excuse_retry_waits()
 
     @property
-    def notes(self) -> list[str]:
-        notes = [f"For {count(n, 'attempt')}, {remark}." for remark, n in self._remarks.items()]
-        budget, narrowest = self.budget, int(self._throttle.narrowest)
-        if budget.max_cost is not None and budget.calls and not budget.has_seen_a_model:
-            notes.append("No model call was traced, so max_cost had nothing to count.")
-        if self._settings.tokens_per_minute and budget.calls and not budget.has_seen_a_model:
-            notes.append("No model call was traced, so tokens_per_minute had nothing to count.")
-        if narrowest < self._settings.concurrency:
-            notes.append(
-                f"The provider asked for fewer calls, so concurrency fell as low as {narrowest}. "
-                "Set requests_per_minute or tokens_per_minute under [run] to stay within its limit."
-            )
-        return notes
+    def stopped(self) -> str | None:
+        return self.stop.reason if self.stop else None
+
+    def stop_sharing_replies(self) -> None:
+        if self._source:
+            self._source.stop_sharing()
+
+    def take_observations(self) -> Observations:
+        """Each remark is given once, so that it stays with the check in which it was made."""
+        remarks, self._remarks = self._remarks, Counter()
+        budget, settings = self.budget, self._settings
+        limits = {"max_cost": settings.max_cost, "tokens_per_minute": settings.tokens_per_minute}
+        has_seen_none = budget.calls and not budget.has_seen_a_model
+        narrowest = int(self._throttle.narrowest)
+        return Observations(
+            remarks,
+            idle_limits=[name for name, limit in limits.items() if limit and has_seen_none],
+            narrowest=narrowest if narrowest < settings.concurrency else None,
+        )
 
     def execute(self, stage: str, jobs: Iterable[Job], planned: int) -> None:
         """Does the jobs, or as many as the budget allows."""
@@ -122,7 +137,7 @@ class Runner:
 
     def _execute(self, stage: str, jobs: Iterable[Job], planned: int) -> None:
         progress = Progress(stage, planned, self.budget.max_calls, cost=self.budget.cost)
-        queue = Queue(jobs, in_pairs=bool(self._library and self._library.lends))
+        queue = Queue(jobs, in_pairs=bool(self._source and self._source.shares))
 
         def work(job: Job) -> Steps[None]:
             steps = self._compare(job, progress) if job.pair else self._do(job, progress)
@@ -130,7 +145,7 @@ class Runner:
 
         with closing(Scheduler()) as scheduler:
             try:
-                while (queue.next and not self.stopped) or scheduler.active:
+                while (queue.next and not self.stop) or scheduler.active:
                     # No call starts before all that has finished is saved.
                     self._save()
                     while (job := queue.next) and self._admits(job, scheduler.active):
@@ -183,13 +198,13 @@ class Runner:
         return can_run and (trial.status == "environment_error" or needs_state)
 
     def _admits(self, job: Job, in_flight: int) -> bool:
-        if self.stopped or in_flight + 1 > self._throttle.window:
+        if self.stop or in_flight + 1 > self._throttle.window:
             return False
         if self.budget.has_room:
             return True
         refusal = self.budget.refusal(needs_call=self._needs_call(job), in_flight=in_flight)
         if not in_flight:
-            self.stopped = refusal
+            self.stop = refusal
         return refusal is None
 
     def _do(self, job: Job, progress: Progress) -> Steps[None]:
@@ -225,13 +240,13 @@ class Runner:
             yield from self._scorer.score_so_far(case, trial, traces[-1])
         save()
         if left:
-            stock = self._stock(job, other)
-            returned = yield from self._scorer.score_by_calls(
-                left, case, trial, traces[-1], stock, save
+            replies = self._replies_for(job, other)
+            reuse_results = yield from self._scorer.score_by_calls(
+                left, case, trial, traces[-1], replies, save
             )
-            if returned:
-                self._take_in(job, returned)
-                note_requests(trial, returned)
+            if reuse_results:
+                self._keep_replies(job, reuse_results)
+                note_requests(trial, reuse_results)
                 save()
             self._reads.add_own(run.manifest, with_task=False)
         if lacks_a_sign and self._scorer.reads_traces and job.is_unscored:
@@ -245,8 +260,8 @@ class Runner:
     def _trial_of(self, job: Job, attempt: Attempt, stored: Trial | None) -> Trial:
         """The outcome of the job's last attempt."""
         trial = attempt.as_trial(job.case_id, job.number)
-        if attempt.returned:
-            note_requests(trial, attempt.returned)
+        if attempt.reuse_results:
+            note_requests(trial, attempt.reuse_results)
         if attempt.evaluation_traces:
             trial.evaluation_cost = self._charge(attempt.evaluation_traces)
         if trial.conversation:
@@ -280,14 +295,14 @@ class Runner:
             return whole(case, own, attempts[-1] if attempts else NO_TRACE, store.files.folder)
 
         baseline = part(reference, store.traces(job.beside.run.id, reference))
-        returned: list[Returned] = []
+        reuse_results: list[ReuseResult] = []
         score, cost = yield from self._scorer.score_pair(
             metric.name,
             replace(part(trial, traces), baseline=baseline),
-            self._stock(job, None),
-            returned,
+            self._replies_for(job, None),
+            reuse_results,
         )
-        self._take_in(job, returned)
+        self._keep_replies(job, reuse_results)
         score = replace(score, reason=store.secrets.scrub(score.reason))
         trial.compared = {**(trial.compared or {}), key: score}
         trial.evaluation_cost += cost
@@ -297,15 +312,15 @@ class Runner:
         progress.errors += score.status == "error"
         progress.cost = self.budget.cost
 
-    def _stock(self, job: Job, beside: Trial | None) -> Stock | None:
+    def _replies_for(self, job: Job, beside: Trial | None) -> TrialReplies | None:
         return (
-            self._library.stock(job.case_id, job.number, beside=beside) if self._library else None
+            self._source.for_trial(job.case_id, job.number, beside=beside) if self._source else None
         )
 
-    def _take_in(self, job: Job, returned: Iterable[Returned]) -> None:
-        if self._library:
-            for each in returned:
-                self._library.take_in(job.case_id, job.number, each)
+    def _keep_replies(self, job: Job, reuse_results: Iterable[ReuseResult]) -> None:
+        if self._source:
+            for each in reuse_results:
+                self._source.keep(job.case_id, job.number, each)
 
     def _attempt(self, job: Job, beside: Trial | None, traces: list[Trace]) -> Steps[Attempt]:
         agent, case = job.side.agent, job.side.run.dataset.cases[job.case_id]
@@ -315,10 +330,10 @@ class Runner:
         while True:
             budget.calls += 1
             turn = yield from self._throttle.take_turn(agent)
-            stock = self._stock(job, beside)
-            if stock and is_live:
-                stock.replies = {}
-            attempt = yield from agent.attempt(case, self._timeout, stock)
+            replies = self._replies_for(job, beside)
+            if replies and is_live:
+                replies.stored = {}
+            attempt = yield from agent.attempt(case, self._timeout, replies)
             if not attempt.trace.is_empty:
                 self._charge([attempt.trace])
             used = [attempt.trace, *attempt.evaluation_traces]
@@ -350,8 +365,8 @@ class Runner:
         """What it brings beside its outcome: secrets, replies, files that it read, remarks."""
         if attempt.secrets:
             self._store.secrets.share(attempt.secrets)
-        if attempt.returned:
-            self._take_in(job, attempt.returned)
+        if attempt.reuse_results:
+            self._keep_replies(job, attempt.reuse_results)
         if attempt.reads:
             self._reads.add(job.side.run.manifest, attempt.reads)
         if note := attempt.note or attempt.trace.unseen.get("model_calls"):
@@ -361,8 +376,8 @@ class Runner:
         self._stop(self._outages.after_score(name, error))
 
     def _stop(self, reason: str | None) -> None:
-        if reason and not self.stopped:
-            self.stopped, self.has_given_up = self._store.secrets.scrub(reason), True
+        if reason and not self.stop:
+            self.stop = Stop("outage", self._store.secrets.scrub(reason))
 
     def _charge(self, traces: list[Trace]) -> float:
         cost = 0.0

@@ -4,7 +4,7 @@ from collections.abc import Iterable
 
 from samecase.model import Manifest, Trace, Trial
 from samecase.model.traces import NO_SIGN_OF_TOOLS, TRACES_TOOLS
-from samecase.reuse import Returned
+from samecase.traffic.reuse import ReuseResult
 
 
 def learn_of_tools(run: Manifest, trace: Trace) -> bool:
@@ -26,6 +26,6 @@ def learn_of_tools(run: Manifest, trace: Trace) -> bool:
     return not run.traces_tools
 
 
-def note_requests(trial: Trial, returned: Iterable[Returned]) -> None:
-    for each in returned:
+def note_requests(trial: Trial, reuse_results: Iterable[ReuseResult]) -> None:
+    for each in reuse_results:
         trial.requests = trial.requests.plus(each.requests)

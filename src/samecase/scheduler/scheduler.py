@@ -34,6 +34,10 @@ T = TypeVar("T")
 class Overran(Exception):
     """A call took longer than its timeout."""
 
+    def __init__(self, seconds: float) -> None:
+        super().__init__(timed_out(seconds))
+        self.seconds = seconds
+
 
 class Displaced(Unavailable):
     """A call was given up because another blocked the event loop. It deserves a new attempt."""
@@ -61,7 +65,7 @@ class Call:
         self.task: Task[None] | None = None
 
     def overran(self) -> Overran:
-        return Overran(timed_out(self.timeout))
+        return Overran(self.timeout)
 
 
 Steps = Generator[Call | Future[Any] | float, None, T]

@@ -3,15 +3,24 @@
 import sqlite3
 import zlib
 from contextlib import suppress
+from functools import partial
 from typing import TypeVar
 
 import msgspec
 
 from samecase.model import Manifest
-from samecase.store.format_1 import DecisionData, checks_in
+from samecase.store.old_formats import (
+    Json,
+    checks_in,
+    upgraded_check,
+    upgraded_decision,
+    upgraded_manifest,
+    upgraded_trial,
+)
 from samecase.store.packing import pack, unpack
 
 T = TypeVar("T")
+_DAMAGE = (msgspec.DecodeError, zlib.error, TypeError, ValueError, LookupError, AttributeError)
 
 _TABLES = """
 CREATE TABLE blobs (hash TEXT PRIMARY KEY, data BLOB NOT NULL);
@@ -49,22 +58,17 @@ def _create_tables(db: sqlite3.Connection) -> None:
 
 
 def _add_checks(db: sqlite3.Connection) -> None:
-    def blob(hash: str) -> bytes:
-        return bytes(db.execute("SELECT data FROM blobs WHERE hash = ?", [hash]).fetchone()[0])
-
     def read(query: str, kind: type[T]) -> list[T]:
         """A damaged row stays where it is, for `store verify` to report."""
         values = []
         for (packed,) in db.execute(query).fetchall():
-            with suppress(msgspec.DecodeError, zlib.error, TypeError, ValueError):
-                values.append(msgspec.json.decode(unpack(packed, blob), type=kind))
+            with suppress(*_DAMAGE):
+                values.append(msgspec.json.decode(unpack(packed, partial(_blob, db)), type=kind))
         return values
 
     db.execute("CREATE TABLE checks (id TEXT NOT NULL UNIQUE, record BLOB NOT NULL, decision BLOB)")
     manifests = read("SELECT manifest FROM runs ORDER BY rowid", Manifest)
-    decisions = read(
-        "SELECT value FROM records WHERE kind = 'decision' ORDER BY rowid", DecisionData
-    )
+    decisions = read("SELECT value FROM records WHERE kind = 'decision' ORDER BY rowid", Json)
     blobs: dict[str, bytes] = {}
     for check, decision in checks_in(manifests, decisions):
         record = pack(msgspec.json.encode(check), blobs)
@@ -75,5 +79,29 @@ def _add_checks(db: sqlite3.Connection) -> None:
     db.executemany("INSERT OR IGNORE INTO blobs VALUES (?, ?)", blobs.items())
 
 
-MIGRATIONS = [_create_tables, _add_checks]
+def _add_concerns(db: sqlite3.Connection) -> None:
+    columns = {
+        ("runs", "manifest"): upgraded_manifest,
+        ("checks", "record"): upgraded_check,
+        ("checks", "decision"): upgraded_decision,
+        ("trials", "trial"): upgraded_trial,
+    }
+    blobs: dict[str, bytes] = {}
+    for (table, column), upgraded in columns.items():
+        changed = []
+        for row, packed in db.execute(f"SELECT rowid, {column} FROM {table}"):
+            # A damaged row stays where it is, for `store verify` to report.
+            with suppress(*_DAMAGE):
+                old = msgspec.json.decode(unpack(packed, partial(_blob, db)))
+                if (new := upgraded(old)) != old:
+                    changed.append((pack(msgspec.json.encode(new), blobs), row))
+        db.executemany(f"UPDATE {table} SET {column} = ? WHERE rowid = ?", changed)
+    db.executemany("INSERT OR IGNORE INTO blobs VALUES (?, ?)", blobs.items())
+
+
+def _blob(db: sqlite3.Connection, hash: str) -> bytes:
+    return bytes(db.execute("SELECT data FROM blobs WHERE hash = ?", [hash]).fetchone()[0])
+
+
+MIGRATIONS = [_create_tables, _add_checks, _add_concerns]
 """The format's version is the number of those that have been applied."""

@@ -34,7 +34,7 @@ class _Value(msgspec.Struct, gc=False):
     status: str
 
 
-class Outcome(msgspec.Struct, gc=False):
+class TrialScores(msgspec.Struct, gc=False):
     """As much of a trial as ranking the cases takes."""
 
     case_id: str
@@ -43,7 +43,7 @@ class Outcome(msgspec.Struct, gc=False):
     scores: dict[str, _Value]
 
 
-_outcomes = msgspec.json.Decoder(list[Outcome]).decode
+_scores = msgspec.json.Decoder(list[TrialScores]).decode
 
 
 class PromptVersion(Result):
@@ -202,12 +202,12 @@ class Store:
         )
         return (self._trial_in(run, *row) for row in self._db.execute(query, [run, *patterns]))
 
-    def outcomes(self, run: str) -> Iterator[Outcome]:
+    def scores(self, run: str) -> Iterator[TrialScores]:
         """The scores' values alone, which are read much faster than whole trials."""
         rows = self._db.execute("SELECT trial FROM trials WHERE run = ?", [run])
         while batch := rows.fetchmany(1000):
             with _reading(f"a trial of run {run}"):
-                outcomes = _outcomes(b"[%b]" % b",".join([self._unpack(t) for (t,) in batch]))
+                outcomes = _scores(b"[%b]" % b",".join([self._unpack(t) for (t,) in batch]))
             yield from outcomes
 
     def pulse(self) -> str:

@@ -34,6 +34,7 @@ from samecase.suite.contract import written_contract
 from samecase.suite.evaluators import Evaluators
 from samecase.suite.matrix import combinations
 from samecase.suite.tracked import tracked
+from samecase.suite.users import require_playable
 from samecase.suite.variants import is_from_file, is_on_server, read_variant
 
 
@@ -266,6 +267,14 @@ class LoadedSuite:
     def metrics(self) -> dict[str, Metric]:
         """Those that a run has by itself."""
         return self.evaluators.metrics
+
+    def validate(self) -> dict[str, Rule]:
+        """Finds every mistake that can be found before a call, and gives the rules."""
+        _ = self.run_evaluators
+        if not isinstance(task := self.file.task, str):
+            task.require_fit(self.dataset, str(self.path))
+        require_playable(self.dataset, self.file.user, str(self.path))
+        return self.rules(self.metrics | self.evaluators.comparers, self.dataset)
 
     def rules(self, metrics: dict[str, Metric], dataset: Dataset) -> dict[str, Rule]:
         """The suite's rules and the default ones, found fit for these metrics and cases."""

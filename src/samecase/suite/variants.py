@@ -53,6 +53,7 @@ def read_variant(
     variant = Variant(
         name,
         task=task,
+        kind=("endpoint" if remote.url else "command") if remote else "function",
         setup=suite.setup,
         params=secrets.scrub(params),
         prompts=prompts,

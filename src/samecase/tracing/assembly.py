@@ -6,13 +6,13 @@ from typing import TYPE_CHECKING
 from samecase.model import Trace
 from samecase.model.traces import NO_SIGN_OF_TOOLS, TRACES_TOOLS, UNREADABLE, Aspect
 from samecase.tracing.counting import count_once
-from samecase.tracing.messages import ToolUse
 from samecase.tracing.reported import hides_a_request, reported_tool_use
 from samecase.tracing.tools import join_tools
 from samecase.tracing.tree import Tree
+from samecase.traffic.messages import ToolUse
 
 if TYPE_CHECKING:
-    from samecase.tracing.capture import ModelCall
+    from samecase.traffic.capture import ModelCall
 
 
 def assemble(

@@ -2,12 +2,12 @@
 OpenLLMetry and the Vercel AI SDK.
 """
 
-import json
 import math
 from typing import Any
 
-from samecase.content import plain
+from samecase.content import decoded
 from samecase.model import Span, SpanKind, Usage
+from samecase.traffic.messages import openai_usage
 
 Attributes = dict[str, Any]
 
@@ -121,30 +121,6 @@ def _arguments(call: Span, attributes: Attributes) -> Any:
         case {"input_str": text, "kwargs": dict(named)}:  # OpenLLMetry, for LangChain's tools
             return call.input.get("inputs") or named.get("inputs") or decoded(text)
     return call.input
-
-
-def openai_usage(counts: dict[str, Any]) -> Usage | None:
-    """In the form of Chat Completions or of Responses. Some servers send zeros for "unknown"."""
-    input = counts.get("prompt_tokens") or counts.get("input_tokens") or 0
-    output = counts.get("completion_tokens") or counts.get("output_tokens") or 0
-    details = counts.get("prompt_tokens_details") or counts.get("input_tokens_details") or {}
-    read = details.get("cached_tokens") or counts.get("prompt_cache_hit_tokens") or 0
-    written = details.get("cache_write_tokens") or counts.get("cache_creation_input_tokens") or 0
-    if not (input or output):
-        return None
-    # Some servers count the model's reasoning in the total alone.
-    output = max(output, (counts.get("total_tokens") or 0) - input) if input >= read else output
-    return Usage.from_inclusive(int(input), int(output), int(read), int(written))
-
-
-def decoded(value: Any) -> Any:
-    """Attributes hold only scalars, so objects travel as JSON text, sometimes twice encoded."""
-    if isinstance(value, str) and value[:1] in ("{", "[", '"'):
-        try:
-            return decoded(plain(json.loads(value)))
-        except (ValueError, RecursionError):
-            pass
-    return value
 
 
 def _take(attributes: Attributes, keys: tuple[str, ...]) -> Any:

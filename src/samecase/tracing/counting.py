@@ -5,11 +5,11 @@ from typing import TYPE_CHECKING
 
 from samecase.model import Span
 from samecase.model.traces import UNREADABLE
-from samecase.tracing.messages import ToolUse
 from samecase.tracing.tree import LANGCHAIN, Tree, overlap
+from samecase.traffic.messages import ToolUse
 
 if TYPE_CHECKING:
-    from samecase.tracing.capture import ModelCall
+    from samecase.traffic.capture import ModelCall
 
 
 def count_once(tree: Tree, captured: Sequence["ModelCall"], uses: dict[str, ToolUse]) -> None:

@@ -7,9 +7,8 @@ from contextlib import suppress
 from datetime import datetime
 from typing import Any
 
-from samecase.content import digest, plain
+from samecase.content import decoded, digest, plain
 from samecase.model import Span, SpanKind, Trace
-from samecase.tracing.conventions import decoded
 from samecase.tracing.otlp import Json, is_otlp, otlp_spans
 
 SESSION = "session.id"

@@ -1,6 +1,5 @@
 """Listens to the libraries that an agent uses. None of them is imported for that."""
 
-from contextlib import AbstractContextManager, nullcontext
 from functools import cache
 from typing import Any
 
@@ -11,19 +10,16 @@ from samecase.threads import follow_threads
 from samecase.tracing import known_tools, otel
 from samecase.tracing.recorder import (
     current_recorder,
-    is_stray,
-    recorder_for_work,
-    running_tasks,
+    report_stray_request,
 )
-
-_PROMPT_KEYS = (b'"messages"', b'"contents"', b'"input', b'"prompt"')
 
 
 @cache
 def prepare() -> None:
     """Call it before the task's import, which makes its tools and may make its clients."""
     follow_threads()
-    traffic.listen(_ModelCalls())
+    traffic.intercept_clients()
+    traffic.watch_strays(report_stray_request)
     otel.listen()
     register_post_import_hook(
         "samecase.tracing.langchain:register", "langchain_core.tracers.context"
@@ -38,29 +34,6 @@ def install() -> None:
     """Call it after the task's import, which may set up its own provider of tracers."""
     prepare()
     otel.provide_tracers()
-
-
-def may_be_a_model_call(exchange: traffic.Exchange) -> bool:
-    """A quick first look, since the agent waits for it."""
-    body = exchange.body or b""
-    return exchange.method == "POST" and any(key in body for key in _PROMPT_KEYS)
-
-
-class _ModelCalls:
-    def needs_whole(self, url: str) -> bool:
-        return False
-
-    def around(self, exchange: traffic.Exchange) -> AbstractContextManager[None] | None:
-        if not may_be_a_model_call(exchange):
-            return None
-        if is_stray():
-            from samecase.tracing.capture import read_request
-
-            if not running_tasks() or not read_request(exchange):
-                return None
-        if recorder := recorder_for_work("a model call"):
-            recorder.add_exchange(exchange)
-        return nullcontext() if recorder else None
 
 
 def _know_langchains_tools(module: Any) -> None:

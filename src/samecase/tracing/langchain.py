@@ -13,13 +13,11 @@ from langchain_core.runnables import config as runnable_config  # It may be half
 from msgspec.structs import replace
 from pydantic_core import PydanticUndefined
 
-from samecase.content import each, encodable, observed
+from samecase.content import decoded, each, encodable, observed
 from samecase.errors import describe
 from samecase.model import Span, SpanKind, Usage
 from samecase.model.traces import DEFAULTS, ROLE, SERVICE_TIER
 from samecase.tracing import known_tools
-from samecase.tracing.conventions import decoded
-from samecase.tracing.messages import Message, ToolRequest, ToolResult, ToolUse
 from samecase.tracing.recorder import (
     Recorder,
     current_span_id,
@@ -27,6 +25,7 @@ from samecase.tracing.recorder import (
     recorder_for_work,
 )
 from samecase.tracing.tree import HELD
+from samecase.traffic.messages import Message, ToolRequest, ToolResult, ToolUse
 
 _ROLES = {"human": "user", "ai": "assistant", "AIMessageChunk": "assistant"}
 # LangGraph steers with exceptions; they are no failures.

@@ -26,13 +26,14 @@ from samecase.threads import carried, own_thread, waits_for_work
 from samecase.tracing import known_tools
 from samecase.tracing.conventions import from_otel
 from samecase.tracing.tree import Tree, converted
-from samecase.traffic import Exchange
+from samecase.traffic import Exchange, Traffic
+from samecase.traffic.attempts import current as current_traffic
 
 if TYPE_CHECKING:
     from opentelemetry.sdk import trace as sdk
 
-    from samecase.tracing.capture import ModelCall
-    from samecase.tracing.messages import ToolUse
+    from samecase.traffic.capture import ModelCall
+    from samecase.traffic.messages import ToolUse
 
 # Not the global generator, which a task may seed alike in every trial.
 _ids = random.Random()
@@ -78,6 +79,16 @@ def running_tasks() -> list["Recorder"]:
 def report_stray(what: str) -> None:
     for recorder in running_tasks():
         recorder.miss(f"{what} ran outside every trial, as on a thread that serves them all")
+
+
+def report_stray_request(exchange: Exchange) -> None:
+    from samecase.traffic.capture import read_request
+
+    if exchange.may_be_a_model_call and running_tasks() and read_request(exchange):
+        report_stray("a model call")
+
+
+def _ignore(exchange: Exchange) -> None: ...
 
 
 def record_span(span: "sdk.Span") -> bool:
@@ -133,7 +144,8 @@ class Recorder:
         self._missed: str | None = None
         self._otel_root = _RootSpan(trace_id, span_id)
         self._otel_spans: dict[int, tuple[sdk.ReadableSpan, Span | None]] = {}
-        self._exchanges: list[tuple[Exchange, str, Span | None]] = []
+        self._parents: dict[Exchange, tuple[str, Span | None]] = {}
+        self.traffic = Traffic(self.trace_id, self._note_parent)
         self._trace_id = trace_id
         _by_trace_id[trace_id] = self
 
@@ -146,15 +158,18 @@ class Recorder:
     @contextmanager
     def as_current(self) -> Iterator[None]:
         """For work that must stay in the running context."""
-        before, token = _current.get(), self._enter()
+        before, traffic, token = _current.get(), current_traffic.get(), self._enter()
+        self.traffic.recorded = traffic.recorded if traffic else None
         try:
             yield
         finally:
             otel_context.detach(token)
             _current.set(before)
+            current_traffic.set(traffic)
 
     def _enter(self) -> Token[otel_context.Context]:
         _current.set(self)
+        current_traffic.set(self.traffic)
         return otel_context.attach(otel_context.Context({_SPAN_KEY: self._otel_root}))
 
     def begin_turn(self, message: Any) -> Span:
@@ -166,9 +181,10 @@ class Recorder:
         if id(span) not in self._otel_spans:
             self._otel_spans[id(span)] = span, self._around()
 
-    def add_exchange(self, exchange: Exchange) -> None:
-        """It is read only at the end, so that reading it is no part of the latency."""
-        self._exchanges.append((exchange, current_span_id(), self._around()))
+    def _note_parent(self, exchange: Exchange) -> None:
+        if thread := own_thread.get():
+            self.working_threads.add(thread)
+        self._parents[exchange] = current_span_id(), self._around()
 
     def miss(self, why: str) -> None:
         """Some of the task's work cannot be in its trace."""
@@ -181,13 +197,14 @@ class Recorder:
         if self.stray_spans or self.working_threads:
             self._look_for_strays()
         del _by_trace_id[self._trace_id]
+        self.traffic.end(_ignore if error else report_stray_request)
         root, self.is_finished = self.root, True
         root.end, root.error = root.end or time.time_ns(), error
         if self._otel_root.attributes:
             from_otel(root, observed(self._otel_root.attributes))
         has_traced_tools = self.is_task and known_tools.exist()
         has_spans = self.langchain_spans or self._otel_spans or self.remote_spans
-        if has_spans or self._exchanges or self.has_dropped_spans:
+        if has_spans or self._parents or self.has_dropped_spans:
             trace = self._assembled(has_traced_tools)
         else:
             trace = Trace(self.trace_id, [root, *map(copy, self.turns)])
@@ -209,13 +226,13 @@ class Recorder:
     def _assembled(self, has_traced_tools: bool) -> Trace:
         # A task that makes no spans never loads these.
         from samecase.tracing.assembly import assemble
-        from samecase.tracing.capture import model_call
+        from samecase.traffic.capture import model_call
 
         tree = Tree(self.root, list(map(copy, self.turns)))
         # Copies: a task that overran may still be adding to them.
         tree.add_local(list(self.langchain_spans.values()), list(self._otel_spans.values()))
         tree.add_remote(self.remote_spans)
-        for exchange, parent, around in list(self._exchanges):
+        for exchange, (parent, around) in list(self._parents.items()):
             if call := model_call(exchange, new_span_id(), parent):
                 tree.add(call.span, around=around)
                 self.model_calls.append(call)

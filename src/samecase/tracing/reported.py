@@ -5,9 +5,9 @@ from collections import defaultdict
 from contextlib import suppress
 from typing import Any
 
+from samecase.content import decoded
 from samecase.model import Span
-from samecase.tracing.conventions import decoded
-from samecase.tracing.messages import ToolRequest, ToolResult, ToolUse, as_one, read_messages
+from samecase.traffic.messages import ToolRequest, ToolResult, ToolUse, as_one, read_messages
 
 _FLAT_REQUEST = re.compile(
     r"(?:llm\.output_messages|gen_ai\.completion)\.(\d+\.(?:message\.)?tool_calls\.\d+)\."

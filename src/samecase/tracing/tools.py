@@ -12,8 +12,8 @@ from samecase.content import as_text, digest, same
 from samecase.model import Span
 from samecase.model.traces import ASKED_WITH, MAY_HAVE_FAILED, REQUESTED, ROLE, UNTIMED
 from samecase.tracing import known_tools
-from samecase.tracing.messages import ToolRequest, ToolResult, ToolUse
 from samecase.tracing.tree import HELD, OWN_SCOPE, Tree
+from samecase.traffic.messages import ToolRequest, ToolResult, ToolUse
 
 _CALL_IDS = ("gen_ai.tool.call.id", "tool_call.id", "tool.id", "ai.toolCall.id")
 # How the common frameworks word a result that is not the tool's own.

@@ -1,5 +1,6 @@
-"""The one interception of the agent's HTTP requests. Tracing, replay and reuse listen to it."""
+"""The agent's HTTP requests: the clients, reading model calls from them, and reusing replies."""
 
-from samecase.traffic.exchange import Exchange, Listener, listen, needs_whole
+from samecase.traffic.attempts import Traffic, intercept_clients, watch_strays
+from samecase.traffic.exchange import Exchange
 
-__all__ = ["Exchange", "Listener", "listen", "needs_whole"]
+__all__ = ["Exchange", "Traffic", "intercept_clients", "watch_strays"]

@@ -2,22 +2,11 @@
 
 import time
 from collections.abc import Callable, Iterable, Iterator, Mapping
-from contextlib import AbstractContextManager, ExitStack, contextmanager
-from contextvars import ContextVar
+from contextlib import contextmanager
 from dataclasses import dataclass, field
-from functools import cache
-from typing import Any, Protocol
+from typing import Any
 
-from wrapt import register_post_import_hook
-
-_CLIENTS = {
-    "httpx": "httpx_client:patch",
-    "httpx2": "httpx_client:patch",
-    "requests": "urllib3_client:patch_requests",
-    "urllib3": "urllib3_client:patch",
-    "urllib.request": "urllib_client:patch",
-    "aiohttp": "aiohttp_client:patch",
-}
+_PROMPT_KEYS = (b'"messages"', b'"contents"', b'"input', b'"prompt"')
 
 
 @dataclass(eq=False)
@@ -40,9 +29,24 @@ class Exchange:
     headers: dict[str, str] = field(default_factory=dict)
     error: BaseException | None = None
     is_answered: bool = False
-    """Whether a listener gave the reply, so that nothing is sent."""
+    """Whether it got a stored or a recorded reply, so that nothing is sent."""
     decompress: Callable[[bytes], bytes] | None = None
     _chunks: list[tuple[int, bytes]] = field(default_factory=list)
+
+    @classmethod
+    def of(
+        cls, client: str, method: str, url: str, headers: Any, body: object, timeout: object
+    ) -> "Exchange":
+        """From the values that a client has."""
+        content = body.encode(errors="replace") if isinstance(body, str) else body or b""
+        known = bytes(content) if isinstance(content, bytes | bytearray) else None
+        seconds = timeout if isinstance(timeout, int | float) else None
+        return cls(client, method.upper(), url, _lowercase(headers), known, seconds)
+
+    @property
+    def may_be_a_model_call(self) -> bool:
+        """A quick first look, since the agent waits for it."""
+        return self.method == "POST" and any(key in (self.body or b"") for key in _PROMPT_KEYS)
 
     def answer(self, status: int, headers: Mapping[str, str], chunks: Iterable[bytes]) -> None:
         self.is_answered = True
@@ -77,57 +81,6 @@ class Exchange:
     @property
     def content(self) -> bytes:
         return b"".join(chunk for _, chunk in self.chunks)
-
-
-class Listener(Protocol):
-    def needs_whole(self, url: str) -> bool:
-        """Whether the request's body must be read before it is sent, and the reply's after."""
-
-    def around(self, exchange: Exchange) -> AbstractContextManager[object] | None:
-        """It is entered before the request is sent, and may answer it. `None` is no interest."""
-
-
-_listeners: list[Listener] = []
-_is_sending = ContextVar("samecase_sending", default=False)
-"""One client may send through another, as requests does through urllib3."""
-
-
-def listen(listener: Listener) -> None:
-    if listener not in _listeners:
-        _listeners.append(listener)
-    _patch_clients()
-
-
-@cache
-def _patch_clients() -> None:
-    """Each is patched only when the agent imports it."""
-    for module, patch in _CLIENTS.items():
-        register_post_import_hook(f"samecase.traffic.{patch}", module)
-
-
-def needs_whole(url: str) -> bool:
-    return not _is_sending.get() and any(listener.needs_whole(url) for listener in _listeners)
-
-
-@contextmanager
-def intercepted(
-    client: str, method: str, url: str, headers: Any, body: object, timeout: object = None
-) -> Iterator[Exchange | None]:
-    """Around sending a request. It gives `None` if nobody listens to this one."""
-    if _is_sending.get():
-        yield None
-        return
-    content = body.encode(errors="replace") if isinstance(body, str) else body or b""
-    known = bytes(content) if isinstance(content, bytes | bytearray) else None
-    seconds = timeout if isinstance(timeout, int | float) else None
-    exchange = Exchange(client, method.upper(), url, _lowercase(headers), known, seconds)
-    with ExitStack() as stack:
-        managers = list(filter(None, (listener.around(exchange) for listener in _listeners)))
-        for manager in managers:
-            stack.enter_context(manager)
-        stack.callback(_is_sending.reset, _is_sending.set(True))
-        with exchange.noting_errors():
-            yield exchange if managers else None
 
 
 def _lowercase(headers: Any) -> dict[str, str]:

@@ -18,7 +18,7 @@ from urllib.parse import urlsplit
 from starlette.requests import Request
 from starlette.responses import PlainTextResponse, Response
 
-from samecase.commands.workspace import Workspace
+from samecase.workspace import Workspace
 
 _COOKIE_SECONDS = 30 * 86_400
 _HEADERS = {

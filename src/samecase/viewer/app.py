@@ -22,12 +22,12 @@ from starlette.responses import HTMLResponse, PlainTextResponse, RedirectRespons
 from starlette.routing import Mount, Route
 from starlette.staticfiles import StaticFiles
 
-from samecase.commands.workspace import Workspace
 from samecase.errors import UsageError, is_disk_full
 from samecase.report.pages import STATIC, render
 from samecase.viewer import cases, memory, people, runs
 from samecase.viewer.access import Guard, redirect_file, viewer_token
 from samecase.viewer.page import Empty, Page, Redirect
+from samecase.workspace import Workspace
 
 USUAL_PORT = 7263
 
@@ -62,7 +62,7 @@ def serve(
     # Reading a large dataset makes many objects and no garbage.
     gc.set_threshold(500_000)
     with Workspace(suite) as workspace:
-        memory.lend_datasets(workspace.store)
+        memory.share_datasets(workspace.store)
         cases.prepare(workspace)
         token, folder = viewer_token(workspace), workspace.store.folder
     listener = _listen([USUAL_PORT, 0] if port is None else [port])
@@ -129,7 +129,7 @@ def _respond(suite: Path, path: str, view: View, request: Request, query: QueryP
     try:
         with _ONE_AT_A_TIME, Workspace(suite) as workspace:
             frame["suite"] = workspace.suite.file.name
-            memory.lend_datasets(workspace.store)
+            memory.share_datasets(workspace.store)
             result = view(workspace, query)
     except Empty as error:
         return _problem(200, "Nothing here yet", str(error), **frame)

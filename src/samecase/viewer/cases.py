@@ -7,11 +7,10 @@ from typing import NamedTuple
 from starlette.datastructures import QueryParams
 from starlette.responses import Response
 
-from samecase.commands.contract import unrecorded
+from samecase.check.contract import unrecorded
 from samecase.commands.dataset.log import history
 from samecase.commands.dataset.versions import case_versions
 from samecase.commands.show import exhibit, runs_with, telling_trials
-from samecase.commands.workspace import Workspace
 from samecase.errors import UsageError
 from samecase.gate import Decision
 from samecase.model import Case, Check, Manifest, Trace, Trial
@@ -20,6 +19,7 @@ from samecase.report.pages.rendering import url
 from samecase.store import Store
 from samecase.viewer import finding, memory, ranking, verdicts
 from samecase.viewer.page import Empty, Page, Redirect, chosen_check, chosen_runs, leaf, numbers
+from samecase.workspace import Workspace
 
 _FILTERS = ("q", "slice", "label", "error", "metric")
 _ROWS = 25

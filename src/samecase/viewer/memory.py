@@ -4,9 +4,9 @@ from collections import OrderedDict
 from collections.abc import Callable, Sequence
 from typing import Any, TypeVar
 
-from samecase.commands.workspace import Workspace
 from samecase.model import Dataset, Manifest
 from samecase.store import Store
+from samecase.workspace import Workspace
 
 T = TypeVar("T")
 _MOST_KEPT = 16
@@ -33,7 +33,7 @@ def of_runs(
     return _remembered((store.folder, store.pulse(), manifests, question), compute)
 
 
-def lend_datasets(store: Store) -> None:
+def share_datasets(store: Store) -> None:
     """They are addressed by their content, so they never go stale."""
     for version in list(_datasets)[:-_MOST_DATASETS]:
         del _datasets[version]

@@ -5,9 +5,9 @@ from typing import Any, NamedTuple
 
 from starlette.datastructures import QueryParams
 
-from samecase.commands.workspace import Workspace
 from samecase.errors import UsageError
 from samecase.model import Check, Manifest
+from samecase.workspace import Workspace
 
 
 class Empty(UsageError):

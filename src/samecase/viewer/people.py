@@ -7,6 +7,7 @@ from typing import Any, NamedTuple
 
 from starlette.datastructures import QueryParams
 
+from samecase.check.records import find_check
 from samecase.commands.judge.choice import Judged, all_judged, chosen_judge, judged_by
 from samecase.commands.judge.labels import labels_for, save_label
 from samecase.commands.judge.sample import to_label
@@ -14,8 +15,6 @@ from samecase.commands.record import author
 from samecase.commands.review.decide import Subject, record_decision
 from samecase.commands.review.queue import awaiting, groups_of
 from samecase.commands.show import telling_trials
-from samecase.commands.verdict import find_check
-from samecase.commands.workspace import Workspace
 from samecase.compare.agreement import among_people
 from samecase.compare.comparers import with_comparers
 from samecase.compare.queue import Alike
@@ -29,6 +28,7 @@ from samecase.report.pages.rendering import url
 from samecase.report.text import command, suite_option
 from samecase.viewer import verdicts
 from samecase.viewer.page import Empty, Page, Redirect, chosen_check, chosen_run, numbers
+from samecase.workspace import Workspace
 
 _MOST_CASES = 25
 _MOST_LABELS = 10

@@ -104,7 +104,7 @@ def _shortfalls(
     gaps: dict[tuple[str, str], float] = defaultdict(float)
     trials: Counter[str] = Counter()
     failed = {}
-    for trial in store.outcomes(manifest.id):
+    for trial in store.scores(manifest.id):
         if trial.number >= manifest.repeats:
             continue
         trials[trial.case_id] += 1

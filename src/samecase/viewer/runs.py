@@ -5,19 +5,18 @@ from functools import partial
 
 from starlette.datastructures import QueryParams
 
-from samecase.commands import sweep as sweeping
-from samecase.commands.compare import compare_stored
-from samecase.commands.verdict import find_check
-from samecase.commands.workspace import Workspace
+from samecase.check.records import find_check
+from samecase.commands.gate import compare_stored
 from samecase.compare.comparison import Comparison
 from samecase.errors import UsageError
 from samecase.gate import Decision
 from samecase.gate.sweep import Sweep
 from samecase.model import MEASURES, Check, Manifest
 from samecase.report.pages.rendering import url
-from samecase.store import Store
+from samecase.store import SWEEP_RECORDS, Store
 from samecase.viewer import finding, memory, verdicts
 from samecase.viewer.page import Empty, Page, Redirect, chosen_runs, leaf
+from samecase.workspace import Workspace
 
 _ROWS = 50
 
@@ -56,7 +55,7 @@ def listing(workspace: Workspace, query: QueryParams) -> Page:
         and latest.verdict
         and verdicts.standing(workspace, latest),
         "stopped": _stopped_alone(store, manifests[0], every) if manifests else None,
-        "sweeps_made": list(store.records(sweeping.KIND, Sweep).values())[::-1][:5],
+        "sweeps_made": list(store.records(SWEEP_RECORDS, Sweep).values())[::-1][:5],
         "checks": checks,
         "outdated": {
             check.id
@@ -127,7 +126,7 @@ def comparison(workspace: Workspace, query: QueryParams) -> Page | Redirect:
 
 def sweep(workspace: Workspace, query: QueryParams) -> Page:
     store = workspace.store
-    pulse, sweeps = verdicts.pulse(workspace), store.records(sweeping.KIND, Sweep)
+    pulse, sweeps = verdicts.pulse(workspace), store.records(SWEEP_RECORDS, Sweep)
     if not sweeps:
         raise Empty("A sweep compares many variants. Add a `[matrix]`, and run `samecase sweep`.")
     if not (found := sweeps.get(query.get("id") or list(sweeps)[-1])):

@@ -5,8 +5,8 @@ from typing import Literal, NamedTuple
 
 from msgspec.structs import replace
 
-from samecase.commands.verdict import Hearing, checked_runs, ledger_state
-from samecase.commands.workspace import Workspace
+from samecase.check.records import checked_runs
+from samecase.check.verdict import LoadedCheck, ledger_state
 from samecase.content import digest
 from samecase.errors import UsageError
 from samecase.gate import Decision
@@ -14,6 +14,7 @@ from samecase.model import Check, Manifest
 from samecase.report.pages.rendering import url
 from samecase.store import Store
 from samecase.viewer import memory
+from samecase.workspace import Workspace
 
 _FOLLOWED = 10
 
@@ -33,7 +34,7 @@ def standing(workspace: Workspace, check: Check) -> Standing:
     today = ledger_state(workspace)
 
     def decide_again() -> Decision:
-        return Hearing.of_stored(
+        return LoadedCheck.of_stored(
             workspace, replace(check), checked_runs(workspace, check)
         ).decision()
 

@@ -14,20 +14,24 @@ from samecase.agents.conversation.user import FunctionUser, SimulatedUser
 from samecase.content import digest
 from samecase.model import Case, Conversation, Turn
 from samecase.model.conversations import Message, messages_of
-from samecase.model.replies import Stock, StoredReply
+from samecase.model.replies import StoredReply, TrialReplies
 from samecase.model.traces import SAVED
-from samecase.reuse import Loan, Returned
 from samecase.tracing import Recorder
+from samecase.traffic.reuse import Reuse, ReuseResult
 
 
 class Dialogue:
     """A case with one input is a dialogue of one turn, which leaves no mark in its trace."""
 
     def __init__(
-        self, case: Case, user: SimulatedUser | None, recorder: Recorder, stock: Stock | None
+        self,
+        case: Case,
+        user: SimulatedUser | None,
+        recorder: Recorder,
+        replies: TrialReplies | None,
     ) -> None:
         self._case, self._script, self._recorder = case, case.script, recorder
-        self._voice = _Voice(case, user, stock) if case.user and user else None
+        self._voice = _Voice(case, user, replies) if case.user and user else None
         self.is_conversation, self._reached_max_turns = case.is_conversation, False
         self.turns: list[Turn] = []
 
@@ -92,38 +96,41 @@ class Dialogue:
 class _Voice:
     """The simulated user in one attempt. Its model calls have a trace of their own."""
 
-    def __init__(self, case: Case, user: SimulatedUser, stock: Stock | None) -> None:
-        self._case, self._user, self._stock = case, user, stock
+    def __init__(self, case: Case, user: SimulatedUser, replies: TrialReplies | None) -> None:
+        self._case, self._user, self._replies = case, user, replies
         self._recorder = Recorder("user")
         self._context = self._recorder.context()
-        self._loan = Loan(stock, "user", self._context) if stock else None
+        self._reuse = Reuse(replies, "user", self._context) if replies else None
+        self._recorder.traffic.reuse = self._reuse
         self._said: list[tuple[StoredReply, object]] = []
         self.seconds = 0.0
 
     def reply(self, history: list[Message]) -> Any:
         started = time.perf_counter()
         try:
-            if self._stock and self._stock.keeps_new and isinstance(self._user, FunctionUser):
-                return self._as_to_the_other_side(self._stock, history)
+            if self._replies and self._replies.keeps_new and isinstance(self._user, FunctionUser):
+                return self._as_to_the_other_side(self._replies, history)
             return self._context.run(self._user.reply, self._case, history)
         finally:
             self.seconds += time.perf_counter() - started
 
-    def _as_to_the_other_side(self, stock: Stock, history: list[Message]) -> Any:
+    def _as_to_the_other_side(self, replies: TrialReplies, history: list[Message]) -> Any:
         """A function may choose at random, and makes no request whose reply could be reused."""
-        key = digest(["user", stock.origin, history])
-        if heard := stock.replies.get(key):
+        key = digest(["user", replies.origin, history])
+        if heard := replies.stored.get(key):
             return next(iter(msgspec.json.decode(heard.chunks[0])), UNSET)
         message = self._context.run(self._user.reply, self._case, history)
         said = msgspec.json.encode([] if message is UNSET else [message])
-        self._said.append((StoredReply(key, stock.origin, time.time(), 0, None, "", [said]), None))
+        self._said.append(
+            (StoredReply(key, replies.origin, time.time(), 0, None, "", [said]), None)
+        )
         return message
 
     def report(self, attempt: Attempt) -> None:
         attempt.user_trace = trace = self._recorder.finish()
-        if self._loan and attempt.status != "environment_error":
-            returned = self._loan.give_back(self._recorder, trace)
-            attempt.returned = [
-                *attempt.returned,
-                Returned(returned.requests, returned.new + self._said, 0.0),
+        if self._reuse and attempt.status != "environment_error":
+            reuse_results = self._reuse.finish(self._recorder.model_calls, trace)
+            attempt.reuse_results = [
+                *attempt.reuse_results,
+                ReuseResult(reuse_results.requests, reuse_results.new + self._said, 0.0),
             ]

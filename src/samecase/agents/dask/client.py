@@ -23,7 +23,7 @@ from samecase.agents.dask.shipment import Shipment
 from samecase.agents.spec import AgentSpec, to_wire
 from samecase.errors import Unavailable, UsageError, describe
 from samecase.model import Case
-from samecase.model.replies import Stock
+from samecase.model.replies import TrialReplies
 from samecase.scheduler import Call, Steps
 from samecase.tracing import Recorder
 
@@ -101,11 +101,11 @@ class _ClusterAgent:
         """The `files` of a case go with it, unless the workers can read them where they are."""
         self._client, self._delivery, self._task, self._files = client, delivery, task, files
 
-    def attempt(self, case: Case, timeout: float, stock: Stock | None) -> Steps[Attempt]:
+    def attempt(self, case: Case, timeout: float, replies: TrialReplies | None) -> Steps[Attempt]:
         def ask() -> bytes:
             files = case.files_in(self._files) if self._files else {}
             contents = {name: file.path.read_bytes() for name, file in files.items()}
-            question, key = msgspec.json.encode([case, stock, contents]), f"attempt-{uuid4().hex}"
+            question, key = msgspec.json.encode([case, replies, contents]), f"attempt-{uuid4().hex}"
             future = self._client.submit(host.attempt, self._delivery, question, timeout, key=key)
             return bytes(future.result())
 
@@ -116,7 +116,7 @@ class _ClusterAgent:
         if call.error:
             lost = Unavailable(f"the cluster lost it: {describe(call.error)}")
             return Attempt.failed(lost, Recorder(self._task), None)
-        outcome = msgspec.json.decode(call.value, type=host.Outcome)
-        if not outcome.attempt:
-            raise UsageError(outcome.refusal)
-        return outcome.attempt
+        reply = msgspec.json.decode(call.value, type=host.HostReply)
+        if not reply.attempt:
+            raise UsageError(reply.refusal)
+        return reply.attempt

@@ -16,14 +16,14 @@ from samecase.agents.spec import from_wire
 from samecase.datasets import write_file
 from samecase.errors import UsageError
 from samecase.model import Case
-from samecase.model.replies import Stock
+from samecase.model.replies import TrialReplies
 from samecase.privacy import Secrets
 from samecase.scheduler import Scheduler
 
 _lock = threading.Lock()
 
 
-class Outcome(msgspec.Struct):
+class HostReply(msgspec.Struct):
     attempt: Attempt | None = None
     refusal: str | None = None
 
@@ -50,14 +50,14 @@ class Delivery:
 
 
 def attempt(delivery: Delivery, question: bytes, timeout: float) -> bytes:
-    kinds = tuple[Case, Stock | None, dict[str, bytes]]
-    case, stock, files = msgspec.json.decode(question, type=kinds)
+    kinds = tuple[Case, TrialReplies | None, dict[str, bytes]]
+    case, replies, files = msgspec.json.decode(question, type=kinds)
     try:
         delivery.host().receive(case, files)
-        outcome = Outcome(delivery.host().attempt(case, timeout, stock))
+        reply = HostReply(delivery.host().attempt(case, timeout, replies))
     except UsageError as error:
-        outcome = Outcome(refusal=str(error))
-    return msgspec.json.encode(outcome)
+        reply = HostReply(refusal=str(error))
+    return msgspec.json.encode(reply)
 
 
 class _Host(ExitStack):
@@ -77,11 +77,11 @@ class _Host(ExitStack):
                 if not files[name].path.exists():
                     write_file(files[name].path, data)
 
-    def attempt(self, case: Case, timeout: float, stock: Stock | None) -> Attempt:
+    def attempt(self, case: Case, timeout: float, replies: TrialReplies | None) -> Attempt:
         with self._starting:
             agent = self._agent = self._agent or self._start(timeout)
         with closing(Scheduler()) as scheduler:
-            attempt = scheduler.complete(agent.attempt(case, timeout, stock))
+            attempt = scheduler.complete(agent.attempt(case, timeout, replies))
         # A worker may have secrets that the command's environment does not.
         attempt.secrets |= Secrets().among(msgspec.json.encode(attempt))
         return attempt

@@ -17,7 +17,7 @@ from samecase.agents.process.child import Child, Ending
 from samecase.agents.process.messages import Reply, RunCase, ScoreRun, Start
 from samecase.errors import UsageError
 from samecase.model import Case, Run, Score, Trace
-from samecase.model.replies import Stock
+from samecase.model.replies import TrialReplies
 from samecase.scheduler import Steps
 from samecase.tracing import Recorder
 
@@ -51,17 +51,17 @@ class SeparateAgent:
     def has_evaluator(self, name: str) -> bool:
         return name in self._start.run_evaluators
 
-    def attempt(self, case: Case, timeout: float, stock: Stock | None) -> Steps[Attempt]:
+    def attempt(self, case: Case, timeout: float, replies: TrialReplies | None) -> Steps[Attempt]:
         """The timeout is the one that it was started with."""
         with self._lock:
             alone = self._suspects[case.id] > 0
             self._suspects[case.id] -= alone
         if not alone:
-            return (yield from self._attempt(case, stock, alone=False))
+            return (yield from self._attempt(case, replies, alone=False))
         while not self._turn_alone.acquire(blocking=False):
             yield _LOOK_EVERY
         try:
-            return (yield from self._attempt(case, stock, alone=True))
+            return (yield from self._attempt(case, replies, alone=True))
         finally:
             self._turn_alone.release()
 
@@ -82,12 +82,12 @@ class SeparateAgent:
         for child in self._children.values():
             child.close()
 
-    def _attempt(self, case: Case, stock: Stock | None, *, alone: bool) -> Steps[Attempt]:
+    def _attempt(self, case: Case, replies: TrialReplies | None, *, alone: bool) -> Steps[Attempt]:
         child, idle_crash = self._running_child(alone)
         if not child.ready.done():
             yield child.ready
         self._require_ready(child)
-        request = RunCase(next(self._ids), case, stock)
+        request = RunCase(next(self._ids), case, replies)
         yield (answer := child.ask(request.id, request))
         reply = answer.result()
         if reply and reply.refusal:
@@ -146,7 +146,8 @@ class SeparateAgent:
         attempt.crash = ending.how if ending.kind == "crashed" else None
         if was_alone and ending.kind != "lost":
             attempt.status = "task_error"
-            attempt.latency = self._start.timeout if ending.kind == "frozen" else None
+            if ending.kind == "frozen":
+                attempt.latency = attempt.timed_out_after = self._start.timeout
         elif not was_alone:
             attempt.was_displaced = True
             attempt.note = f"the agent's process ended ({ending.how}), and the trial ran again"

@@ -6,7 +6,7 @@ from samecase.agents.base import Attempt
 from samecase.agents.spec import AgentSpec
 from samecase.evaluators import Custom, RunEvaluatorTable
 from samecase.model import Case, Manifest, Score, Trace, Trial
-from samecase.model.replies import Stock
+from samecase.model.replies import TrialReplies
 
 GOODBYE = b"\n"
 EXIT_SECONDS = 5
@@ -34,7 +34,7 @@ class Start(Struct):
 class RunCase(Struct, tag=True):
     id: int
     case: Case
-    stock: Stock | None = None
+    replies: TrialReplies | None = None
 
 
 class ScoreRun(Struct, tag=True):

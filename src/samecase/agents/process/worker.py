@@ -113,13 +113,13 @@ class _Worker:
         yield from ()
 
     def _run(self, request: RunCase) -> Steps[None]:
-        attempt = yield from self._agent.attempt(request.case, self._start.timeout, request.stock)
+        attempt = yield from self._agent.attempt(request.case, self._start.timeout, request.replies)
         if self._evaluators and attempt.status == "ok":
             self.send(Reply(request.id, attempt=attempt, is_final=False))
             trial, names = attempt.as_trial(request.case.id, 0), self._start.evaluators
             scorer = self._scorer(attempt.evaluation_traces)
-            attempt.returned += yield from scorer.score_by_calls(
-                list(names), request.case, trial, attempt.trace, request.stock
+            attempt.reuse_results += yield from scorer.score_by_calls(
+                list(names), request.case, trial, attempt.trace, request.replies
             )
             attempt.scores = dict(trial.scores)
         attempt.reads = self._new_reads()

@@ -21,7 +21,7 @@ from samecase.content import excerpt, pick, plain
 from samecase.errors import Unavailable, UsageError, describe, suggest
 from samecase.model import Case, File, Span
 from samecase.model.attachments import given, with_files
-from samecase.model.replies import Stock
+from samecase.model.replies import TrialReplies
 from samecase.scheduler import Call, Steps
 from samecase.scheduler.scheduler import resolved
 from samecase.tracing import Recorder
@@ -91,9 +91,9 @@ class RemoteAgent:
 
             self._receiver = receiver_on(table.otlp_port or 0)
 
-    def attempt(self, case: Case, timeout: float, stock: Stock | None) -> Steps[Attempt]:
+    def attempt(self, case: Case, timeout: float, replies: TrialReplies | None) -> Steps[Attempt]:
         recorder, receiver = Recorder(self._table.name), self._receiver
-        dialogue = Dialogue(case, self._harness.user, recorder, stock)
+        dialogue = Dialogue(case, self._harness.user, recorder, replies)
         progress = _Progress(case, dialogue, recorder, timeout)
         with ExitStack() as cleanup:
             if receiver:

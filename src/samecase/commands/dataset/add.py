@@ -9,15 +9,15 @@ from msgspec.structs import replace
 from samecase.commands.dataset.editing import append_cases, cases_so_far
 from samecase.commands.dataset.origins import Origin, find_origin
 from samecase.commands.record import require_reason
-from samecase.commands.workspace import Workspace
 from samecase.content import plain
 from samecase.datasets.files import require_shallow
-from samecase.datasets.outcomes import Added
+from samecase.datasets.summaries import Added
 from samecase.errors import UsageError
 from samecase.model import Case
 from samecase.model.conversations import ScriptedTurn
 from samecase.privacy import Redactor
 from samecase.tracing.conversation import tool_results
+from samecase.workspace import Workspace
 
 
 def add(

@@ -1,12 +1,12 @@
 """`dataset diff`: how the contract changed between two points."""
 
-from samecase.commands.contract import contract_at
-from samecase.commands.sides import CommitRef, parse_side
-from samecase.commands.workspace import Workspace
+from samecase.check.contract import contract_at
 from samecase.errors import UsageError
 from samecase.ledger import Approval
 from samecase.ledger.results import Recorded
 from samecase.model import Contract
+from samecase.sides import CommitRef, parse_side
+from samecase.workspace import Workspace
 
 
 def diff(workspace: Workspace, start: str | None, end: str | None) -> Recorded:

@@ -7,7 +7,6 @@ import msgspec
 from msgspec import UNSET
 
 from samecase.commands.record import new_record
-from samecase.commands.workspace import Workspace
 from samecase.datasets import as_lines
 from samecase.datasets.cases import as_written
 from samecase.datasets.files import read_bytes
@@ -16,6 +15,7 @@ from samecase.ledger import AnyEntry
 from samecase.model import Case, Dataset
 from samecase.model.attachments import references
 from samecase.suite.journal import write_together
+from samecase.workspace import Workspace
 
 
 def cases_so_far(workspace: Workspace) -> Dataset:

@@ -3,10 +3,10 @@
 from os import PathLike
 from pathlib import Path
 
-from samecase.commands.workspace import Workspace
 from samecase.datasets import write_file
 from samecase.datasets.exporting import cases_as
-from samecase.datasets.outcomes import Exported
+from samecase.datasets.summaries import Exported
+from samecase.workspace import Workspace
 
 
 def export_cases(workspace: Workspace, file: str | PathLike[str], *, force: bool) -> Exported:

@@ -7,7 +7,7 @@ from pathlib import Path
 from samecase.datasets import write_file
 from samecase.datasets.exporting import cases_as
 from samecase.datasets.importing import Options, import_cases
-from samecase.datasets.outcomes import Imported
+from samecase.datasets.summaries import Imported
 from samecase.errors import UsageError
 
 

@@ -1,11 +1,11 @@
 """`dataset lint`: flaws in the cases, and slices that are too small for their rules."""
 
-from samecase.commands.workspace import Workspace
 from samecase.datasets.lint import Flaw, Lint, lint
 from samecase.evaluators import BuiltIn, Judge
 from samecase.evaluators.parts import applies
 from samecase.gate import thin_slices
 from samecase.model import Case
+from samecase.workspace import Workspace
 
 
 def lint_cases(workspace: Workspace) -> Lint:

@@ -1,7 +1,7 @@
 """`dataset log`: the ledger's entries."""
 
-from samecase.commands.workspace import Workspace
 from samecase.ledger.results import History, Logged
+from samecase.workspace import Workspace
 
 
 def history(workspace: Workspace, case: str | None = None) -> History:

@@ -6,15 +6,15 @@ from typing import Any, NamedTuple
 
 import msgspec
 
-from samecase.commands.sides import stored_run
-from samecase.commands.workspace import Workspace
 from samecase.datasets import json_lines, parse_json, read_text
 from samecase.datasets.files import expecting
 from samecase.errors import UsageError, count, some, suggest
 from samecase.langfuse import connected
 from samecase.model import Dataset, Trace
+from samecase.sides import stored_run
 from samecase.tracing.conversation import question_of, turns_of
 from samecase.tracing.exports import SESSION, traces_in
+from samecase.workspace import Workspace
 
 
 class Origin(NamedTuple):

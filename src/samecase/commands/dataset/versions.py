@@ -4,12 +4,12 @@ from collections.abc import Iterator
 from contextlib import suppress
 from typing import NamedTuple
 
-from samecase.commands.workspace import Workspace
 from samecase.datasets.cases import cases_in
 from samecase.errors import UsageError
 from samecase.git import commit_that_added, file_at
 from samecase.ledger import Record, case_terms
 from samecase.model import Case, Dataset, Terms
+from samecase.workspace import Workspace
 
 
 class Version(NamedTuple):

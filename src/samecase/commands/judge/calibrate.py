@@ -18,7 +18,6 @@ from samecase.commands.labels import (
 )
 from samecase.commands.langfuse.annotations import annotated_labels
 from samecase.commands.record import author
-from samecase.commands.workspace import Workspace
 from samecase.compare.agreement import NO_VERDICT, Agreement, Labelled, agreement, among_people
 from samecase.content import as_text
 from samecase.datasets.files import Row
@@ -26,6 +25,7 @@ from samecase.errors import UsageError, suggest
 from samecase.evaluators import Judge
 from samecase.ledger import Calibration
 from samecase.model import Trial
+from samecase.workspace import Workspace
 
 _IS_WORSE = {"baseline": "worse", "tie": "not worse", "candidate": "not worse"}
 

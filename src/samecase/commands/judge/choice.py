@@ -4,9 +4,7 @@ from collections.abc import Iterator
 from dataclasses import dataclass
 from typing import Any
 
-from samecase.commands.sides import find_manifest, parse_side
-from samecase.commands.verdict import checked_runs
-from samecase.commands.workspace import Workspace
+from samecase.check.records import checked_runs
 from samecase.compare.comparers import compared_part, partner, with_comparers
 from samecase.compare.readings import CANDIDATE
 from samecase.content import digest
@@ -15,7 +13,9 @@ from samecase.evaluators import Judge, PairwiseJudge
 from samecase.evaluators.parts import Part, whole
 from samecase.model import Run, Trial
 from samecase.model.traces import NO_TRACE
+from samecase.sides import find_manifest, parse_side
 from samecase.store import Store
+from samecase.workspace import Workspace
 
 
 def chosen_judge(workspace: Workspace, name: str | None) -> Judge:

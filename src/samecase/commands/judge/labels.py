@@ -6,11 +6,11 @@ from collections import defaultdict
 from msgspec.structs import replace
 
 from samecase.commands.judge.choice import Judged
-from samecase.commands.workspace import Workspace
 from samecase.content import as_text
 from samecase.evaluators import Judge
 from samecase.model import Label, Trial
 from samecase.store import LABEL_RECORDS, Store
+from samecase.workspace import Workspace
 
 Labels = dict[str, dict[str, Label]]
 """By output, and then by person."""

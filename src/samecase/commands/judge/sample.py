@@ -7,13 +7,13 @@ from typing import Any
 
 from samecase.commands.judge.choice import Judged, chosen_judge, judged_by
 from samecase.commands.judge.labels import labels_for
-from samecase.commands.workspace import Workspace
 from samecase.content import pick
 from samecase.datasets import write_file
 from samecase.datasets.exporting import table_as
-from samecase.datasets.outcomes import Exported
+from samecase.datasets.summaries import Exported
 from samecase.model import Trial
 from samecase.model.conversations import messages_of
+from samecase.workspace import Workspace
 
 
 def to_label(judged: Judged, done: Container[str]) -> list[Trial]:

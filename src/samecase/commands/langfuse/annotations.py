@@ -3,11 +3,11 @@
 from collections.abc import Iterable
 from typing import Any
 
-from samecase.commands.workspace import Workspace
 from samecase.datasets.files import Row
 from samecase.errors import UsageError
 from samecase.langfuse import connected
 from samecase.model import Run, Trial
+from samecase.workspace import Workspace
 
 
 def annotated_labels(workspace: Workspace, run: Run, score: str) -> list[Row]:

@@ -10,7 +10,6 @@ from samecase.commands.dataset.add import redacted_case
 from samecase.commands.dataset.editing import append_cases, cases_so_far
 from samecase.commands.dataset.origins import origin_of
 from samecase.commands.record import require_reason
-from samecase.commands.workspace import Workspace
 from samecase.content import digest, pick
 from samecase.errors import UsageError, count
 from samecase.langfuse import connected
@@ -18,6 +17,7 @@ from samecase.langfuse.results import Pulled
 from samecase.model import Case
 from samecase.privacy import Redactor
 from samecase.tracing.exports import traces_in
+from samecase.workspace import Workspace
 
 
 def harvest(

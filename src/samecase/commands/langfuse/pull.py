@@ -8,7 +8,6 @@ from pathlib import Path
 
 import msgspec
 
-from samecase.commands.workspace import Workspace
 from samecase.compare.summary import keep_means, summarize
 from samecase.content import as_text
 from samecase.datasets import as_lines, read_cases, write_file
@@ -19,6 +18,7 @@ from samecase.langfuse import connected
 from samecase.langfuse.results import Pulled
 from samecase.model import Dataset
 from samecase.suite import LoadedSuite
+from samecase.workspace import Workspace
 
 File = str | PathLike[str]
 

@@ -2,11 +2,11 @@
 
 from collections.abc import Sequence
 
-from samecase.commands.langfuse.mirror import connected_mirror
-from samecase.commands.sides import find_manifest, parse_side
-from samecase.commands.workspace import Workspace
 from samecase.errors import UsageError
 from samecase.langfuse.results import Pushed
+from samecase.mirror import connected_mirror
+from samecase.sides import find_manifest, parse_side
+from samecase.workspace import Workspace
 
 
 def push(workspace: Workspace, runs: Sequence[str]) -> Pushed:

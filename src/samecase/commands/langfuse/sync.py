@@ -1,8 +1,8 @@
 """`langfuse sync`."""
 
-from samecase.commands.langfuse.mirror import connected_mirror
-from samecase.commands.workspace import Workspace
 from samecase.langfuse.results import Synced
+from samecase.mirror import connected_mirror
+from samecase.workspace import Workspace
 
 
 def sync(workspace: Workspace, variant: str | None, *, force: bool) -> Synced:

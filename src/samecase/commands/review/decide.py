@@ -8,12 +8,12 @@ from typing import NamedTuple
 import msgspec
 from msgspec.structs import replace
 
+from samecase.check.contract import shared_reads
+from samecase.check.verdict import LoadedCheck
 from samecase.commands.dataset.editing import set_expectations
-from samecase.commands.record import require_reason, shared_reads
-from samecase.commands.review.keeping import expectations, is_still_kept, remember
-from samecase.commands.review.queue import awaiting, decide_again, groups_of, hear
-from samecase.commands.verdict import Hearing
-from samecase.commands.workspace import Workspace
+from samecase.commands.record import require_reason
+from samecase.commands.review.expectations import expectations, is_still_kept, remember
+from samecase.commands.review.queue import awaiting, decide_again, groups_of, load_check
 from samecase.compare.conditions import unseen_reads
 from samecase.compare.queue import Queue
 from samecase.content import as_text
@@ -23,6 +23,7 @@ from samecase.ledger import Reviewed, entry_id
 from samecase.model import Seen, SeenCase, Slice, Verdict
 from samecase.model.runs import PIN_IT
 from samecase.privacy import Redactor
+from samecase.workspace import Workspace
 
 _EXAMPLE_LENGTH = 120
 # More than is kept, so that the cut cannot split what the redactor must recognise.
@@ -57,8 +58,8 @@ def record_decision(
         raise UsageError("Say who decides: --by NAME.")
     reason = workspace.store.secrets.scrub(require_reason(reason))
     workspace.lock("contract")
-    hearing = hear(workspace, check)
-    candidate, ruling = hearing.runs[1], hearing.ruling()
+    loaded = load_check(workspace, check)
+    candidate, ruling = loaded.runs[1], loaded.ruling()
     if approved and not candidate.manifest.variant.is_pinned:
         raise UsageError(f"This would approve every later version too. {PIN_IT}, and check again.")
     ledger, fingerprint = workspace.suite.ledger, candidate.manifest.variant.fingerprint
@@ -69,7 +70,7 @@ def record_decision(
         is_same = (last.by, last.reason, last.approved) == (by, reason, approved)
         if is_same and keep and is_still_kept(workspace, last) and _is_about(last, subject, ruling):
             # The command was interrupted after it had written, and is now given again.
-            return _confirmed(workspace, hearing, last, [str(ledger.folder / name)])
+            return _confirmed(workspace, loaded, last, [str(ledger.folder / name)])
     group, rule = _group(ruling, subject) if subject.group else ([], subject.rule)
     cases = group or ([subject.case] if subject.case else [])
     rules = _rules_concerned(ruling, subject.case, rule, approved)
@@ -106,11 +107,13 @@ def record_decision(
     if kept:
         entry.format, entry.kept = 3, remember(workspace, kept)
     entries = set_expectations(workspace, kept, entry, is_foreign=True)
-    return _confirmed(workspace, hearing, entry, entries)
+    return _confirmed(workspace, loaded, entry, entries)
 
 
-def _confirmed(workspace: Workspace, hearing: Hearing, entry: Reviewed, files: list[str]) -> Queue:
-    queue = decide_again(workspace, hearing)
+def _confirmed(
+    workspace: Workspace, loaded: LoadedCheck, entry: Reviewed, files: list[str]
+) -> Queue:
+    queue = decide_again(workspace, loaded)
     queue.decided, queue.decision = f"{entry.by} {entry.summary}.", entry_id(files[0])
     queue.entries = files
     if entry.kept:

@@ -6,14 +6,14 @@ from typing import Any
 from samecase.commands.langfuse.annotations import answers, trials_by_trace
 from samecase.commands.langfuse.push import push
 from samecase.commands.review.decide import Subject, record_decision
-from samecase.commands.review.queue import hear, queue_of
-from samecase.commands.workspace import Workspace
+from samecase.commands.review.queue import load_check, queue_of
 from samecase.compare.queue import Exhibit, Pending, Queue
 from samecase.errors import UsageError, some
 from samecase.langfuse import connected
 from samecase.langfuse.results import Queued
 from samecase.ledger import Reviewed
 from samecase.model import Case, Run
+from samecase.workspace import Workspace
 
 _AUTHOR = "Langfuse user"
 _WITHDRAWN = {"value": "reject", "comment": "The approval was withdrawn in Langfuse."}
@@ -22,8 +22,8 @@ _WITHDRAWN = {"value": "reject", "comment": "The approval was withdrawn in Langf
 def push_reviews(workspace: Workspace, name: str | None) -> Queued:
     from samecase.langfuse.queues import Question, enqueue
 
-    hearing = hear(workspace, name)
-    queue, run = queue_of(hearing, hearing.ruling().rules), hearing.compared[1]
+    loaded = load_check(workspace, name)
+    queue, run = queue_of(loaded, loaded.ruling().rules), loaded.compared[1]
     push(workspace, [queue.candidate])
     questions: dict[str, Question] = {}
     for item in queue.items:
@@ -49,11 +49,11 @@ def _facts(item: Pending, case: Case, shown: Exhibit) -> dict[str, Any]:
 
 def pull_reviews(workspace: Workspace, name: str | None) -> Queue:
     """An answer that has changed since it was recorded is recorded again."""
-    hearing = hear(workspace, name)
-    queue = queue_of(hearing, hearing.ruling().rules)
+    loaded = load_check(workspace, name)
+    queue = queue_of(loaded, loaded.ruling().rules)
     recorded = _recorded(workspace, queue)
     awaited = {shown.case for item in queue.items for shown in item.cases}
-    given = _answers(workspace, hearing.runs[1], awaited, recorded)
+    given = _answers(workspace, loaded.runs[1], awaited, recorded)
     entries, unreasoned, notes = [], [], []
     for case, (trace, answer) in given.items():
         approved, earlier = answer["value"] == "approve", recorded.get(case)

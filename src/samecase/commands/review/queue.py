@@ -3,8 +3,8 @@
 from collections import defaultdict
 from collections.abc import Sequence
 
-from samecase.commands.verdict import Hearing, checked_runs, find_check
-from samecase.commands.workspace import Workspace
+from samecase.check.records import checked_runs, find_check
+from samecase.check.verdict import LoadedCheck
 from samecase.compare.comparers import outputs_of
 from samecase.compare.queue import Alike, Answer, Exhibit, Pending, Queue
 from samecase.content import digest
@@ -13,15 +13,16 @@ from samecase.gate import Decision, RuleResult
 from samecase.model import Run, Trial, Verdict
 from samecase.model.scores import SAME_AS_BASELINE
 from samecase.privacy import Secrets
+from samecase.workspace import Workspace
 
 
-def hear(workspace: Workspace, name: str | None) -> Hearing:
+def load_check(workspace: Workspace, name: str | None) -> LoadedCheck:
     """The latest check, the one with that id, or the latest one of that candidate."""
     check = find_check(workspace, name)
     runs = checked_runs(workspace, check)
     if runs[1].is_file:
         raise UsageError(f"{check.candidate} has no fingerprint that a decision could be tied to.")
-    return Hearing.of_stored(workspace, check, runs)
+    return LoadedCheck.of_stored(workspace, check, runs)
 
 
 def awaiting(results: Sequence[RuleResult]) -> list[tuple[RuleResult, list[str]]]:
@@ -51,29 +52,30 @@ def groups_of(runs: tuple[Run, Run], metric: str, ids: Sequence[str]) -> list[Al
 
 
 def review_queue(workspace: Workspace, name: str | None = None) -> Queue:
-    hearing = hear(workspace, name)
-    return queue_of(hearing, hearing.ruling().rules)
+    loaded = load_check(workspace, name)
+    return queue_of(loaded, loaded.ruling().rules)
 
 
-def decide_again(workspace: Workspace, before: Hearing) -> Queue:
+def decide_again(workspace: Workspace, before: LoadedCheck) -> Queue:
     """With the ledger as it is now. The check keeps the new verdict."""
     check, store = before.check, workspace.store
-    hearing = Hearing.of_stored(workspace, check, before.runs)
-    stored, decision = store.decision(check, Decision), hearing.decision()
+    loaded = LoadedCheck.of_stored(workspace, check, before.runs)
+    stored, decision = store.decision(check, Decision), loaded.decision()
     decision.calls, decision.spent, decision.stopped = stored.calls, stored.spent, stored.stopped
+    decision.reached_a_limit = stored.reached_a_limit
     decision.model_calls, check.verdict = stored.model_calls, decision.verdict
     store.save_check(check, decision, as_latest=False)
-    return queue_of(hearing, decision.rules)
+    return queue_of(loaded, decision.rules)
 
 
-def queue_of(hearing: Hearing, results: Sequence[RuleResult]) -> Queue:
-    baseline, candidate = runs = hearing.compared
+def queue_of(loaded: LoadedCheck, results: Sequence[RuleResult]) -> Queue:
+    baseline, candidate = runs = loaded.compared
     return Queue(
         baseline=baseline.id,
         candidate=candidate.id,
         fingerprint=candidate.manifest.variant.fingerprint,
         verdict=Verdict.worst(result.verdict for result in results),
-        check=hearing.check.id,
+        check=loaded.check.id,
         items=[
             Pending(
                 rule=rule.rule,

@@ -4,12 +4,12 @@ from contextlib import suppress
 
 from samecase.commands.dataset.editing import set_expectations
 from samecase.commands.record import author, require_reason
-from samecase.commands.review.keeping import earlier_expectations
-from samecase.commands.review.queue import decide_again, hear
-from samecase.commands.workspace import Workspace
+from samecase.commands.review.expectations import earlier_expectations
+from samecase.commands.review.queue import decide_again, load_check
 from samecase.compare.queue import Queue, Undone
 from samecase.errors import UsageError, count
 from samecase.ledger import Ledger, Record, Reviewed, Undo, entry_id
+from samecase.workspace import Workspace
 
 
 def undo_decision(
@@ -80,5 +80,5 @@ def _queue(workspace: Workspace, decision: Reviewed) -> Queue | None:
     for check in store.checks():
         if check.candidate in runs:
             with suppress(UsageError):  # It has no verdict, or today's rules do not fit it.
-                return decide_again(workspace, hear(workspace, check.id))
+                return decide_again(workspace, load_check(workspace, check.id))
     return None

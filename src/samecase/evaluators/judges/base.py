@@ -66,17 +66,14 @@ class Judge:
         if not any(applies(self, case) for case in dataset):
             raise UsageError(f"{place}: add a `rubric` to it, or to the expected_output of cases.")
 
-    def blind_spots(self) -> Iterator[str]:
-        """What its rubric speaks of, and it is not shown."""
+    def blind_spots(self) -> Iterator[tuple[Material, str]]:
+        """What it is not shown, with the words in which its rubric speaks of that."""
         seen = set(self.table.seen)
         seen |= {"expected_output"} if self._fields else set()
         seen |= {"documents"} if "tools" in seen else set()
         for material, words in _SPOKEN_OF.items():
             if material not in seen and (found := words.search(self._wording)):
-                yield (
-                    f'The rubric of {self.metric.name} speaks of "{found[0]}", which that judge '
-                    f'does not see. Add "{material}" to its `sees`.'
-                )
+                yield material, found[0]
 
     def try_settings(self, place: str) -> None:
         for chat in self._chats:

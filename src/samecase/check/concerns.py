@@ -1,0 +1,108 @@
+"""The concerns that a check's runs, its suite and the ledger show, whenever it is looked at."""
+
+import re
+from collections.abc import Iterator, Mapping
+from difflib import get_close_matches
+
+from samecase.check.context import calibrations
+from samecase.check.contract import unrecorded_data
+from samecase.check.reach import sent_the_same_requests
+from samecase.compare.changes import differing_keys
+from samecase.compare.conditions import changed_files
+from samecase.content import as_text, digest
+from samecase.model import Check, Concern, Dataset, Manifest, Rule, Run
+from samecase.model.files import differing_files
+from samecase.report import concerns
+from samecase.workspace import Workspace
+
+
+def concerns_of(
+    workspace: Workspace, check: Check, runs: tuple[Run, Run], rules: Mapping[str, Rule]
+) -> Iterator[Concern]:
+    baseline, candidate = runs
+    yield from (*baseline.manifest.concerns, *candidate.manifest.concerns, *check.concerns)
+    yield from _untested_edits(baseline.manifest, candidate.manifest)
+    if not candidate.is_file:
+        cases = workspace.suite.dataset if candidate.manifest.selection else candidate.dataset
+        for name, rule in rules.items():
+            yield from _unknown_values(name, rule, cases)
+    yield from _unread_params(workspace, check, baseline, candidate)
+    if check.locked:
+        yield from _of_the_contract(workspace, candidate)
+    yield from _of_the_judges(workspace, check, candidate.manifest)
+
+
+def _untested_edits(baseline: Manifest, candidate: Manifest) -> Iterator[Concern]:
+    # A checkout brings back no server, so an edit to the server's files reaches both sides.
+    is_sent_to_a_server = baseline.is_checkout and baseline.variant.kind == "endpoint"
+    if is_sent_to_a_server and (files := changed_files(baseline, candidate)):
+        hashes = [(candidate.tracked or {}).get(name) for name in files]
+        yield concerns.one_server(files, digest([files, hashes])[:12])
+    if edited := differing_files(baseline.replayed_code, candidate.replayed_code):
+        yield concerns.replayed_code(edited)
+    if edited := differing_files(baseline.shared_code, candidate.shared_code):
+        yield concerns.shared_code(edited)
+
+
+def _unknown_values(name: str, rule: Rule, cases: Dataset) -> Iterator[Concern]:
+    """In a list, one value may match no case, and the rule is still valid."""
+    for key, wanted in rule.where.items():
+        for value in wanted if isinstance(wanted, list) else ():
+            if not cases.matching({key: value}):
+                meant = get_close_matches(as_text(value), _left_out(cases, key, wanted), cutoff=0.8)
+                yield concerns.unknown_value(name, key, value, next(iter(meant), None))
+
+
+def _left_out(cases: Dataset, key: str, wanted: list[object]) -> list[str]:
+    """Without values like `tier2`, which is no misspelling of `tier1`."""
+    others = (
+        value for value, ids in cases.slices(key) if not cases.cases[ids[0]].matches({key: wanted})
+    )
+    return [text for text in map(as_text, others) if not re.search(r"\d", text)]
+
+
+def _unread_params(
+    workspace: Workspace, check: Check, baseline: Run, candidate: Run
+) -> Iterator[Concern]:
+    """A misspelt param changes nothing, so the check would compare the baseline with itself.
+
+    A check only warns, since a param may be a mere label. A sweep must not name it the best.
+    """
+    old, new = baseline.manifest.variant, candidate.manifest.variant
+    names = [name for name in differing_keys(old.params, new.params) if name in new.params]
+    if not names or not sent_the_same_requests(baseline, candidate):
+        return
+    paths = filter(None, map(workspace.suite.project.find, new.files))
+    code = "\n".join(path.read_text("utf-8", "replace") for path in paths if path.suffix == ".py")
+    unread = [name for name in names if code and not _is_named(name, code)]
+    yield concerns.params_without_effect(
+        unread or names, are_unread=bool(unread), in_a_sweep=bool(check.sweep)
+    )
+
+
+def _is_named(param: str, code: str) -> bool:
+    """As a key, an attribute or a field of a class."""
+    name = re.escape(param)
+    return re.search(rf"""["']{name}["']|\.{name}\b|\b{name}\s*:""", code) is not None
+
+
+def _of_the_contract(workspace: Workspace, candidate: Run) -> Iterator[Concern]:
+    recorded = workspace.suite.ledger.contract().get("settings:run", {}).get("repeats", 1)
+    if (repeats := min(map(candidate.repeats, candidate.dataset.cases))) < recorded:
+        yield concerns.too_few_repeats(repeats, recorded)
+    unrecorded, edited = unrecorded_data(workspace, candidate.manifest)
+    if edited:
+        hashes = digest([candidate.manifest.reads.evaluators[name] for name in edited])
+        yield concerns.evaluator_data_edited(edited, hashes[:12])
+    elif unrecorded:
+        yield concerns.evaluator_data_unrecorded(unrecorded)
+
+
+def _of_the_judges(workspace: Workspace, check: Check, candidate: Manifest) -> Iterator[Concern]:
+    judges = calibrations(workspace.suite.ledger, candidate.metrics | check.comparers)
+    if unknown := [name for name, entry in judges.items() if entry is None]:
+        yield concerns.judges_not_calibrated(unknown)
+    for name, entry in judges.items():
+        if entry and entry.accepted and entry.sensitivity and entry.specificity:
+            share = entry.sensitivity + entry.specificity - 1
+            yield concerns.judge_shrinks_differences(name, share)

@@ -1,0 +1,137 @@
+"""What `--locked` refuses, and what a verdict says of changes to the contract."""
+
+from pathlib import Path
+from tempfile import TemporaryDirectory
+
+from samecase.content import digest_bytes
+from samecase.datasets import read_cases
+from samecase.errors import UsageError, count, some
+from samecase.git import Repository, commit_that_added, file_at, ignored_among, is_as_in, names_at
+from samecase.ledger import FOLDER, Approval, Record
+from samecase.ledger.contract import DATA
+from samecase.model import Amendment, Contract, Hashes, Manifest, Reads
+from samecase.model.files import ABSENT, NOT_COMPARED
+from samecase.suite import read_suite_file
+from samecase.suite.contract import written_contract
+from samecase.workspace import Workspace
+
+_MOST_NAMED = 20
+
+
+_BEYOND_THE_SUITE_FILE = ("evaluator_code:", DATA, "recording:")
+
+
+def unrecorded(workspace: Workspace) -> list[Amendment]:
+    suite = workspace.suite
+    return suite.ledger.explained(suite.ledger.contract(), suite.contract)
+
+
+def require_recorded(workspace: Workspace) -> None:
+    step = '`samecase record --reason "…"`'
+    if not workspace.suite.ledger.of(Record):
+        raise UsageError(f"--locked: nothing is recorded yet. Run {step}, and commit {FOLDER}/.")
+    if found := unrecorded(workspace):
+        lines = [f"  {amendment}" for amendment in found[:_MOST_NAMED]]
+        lines += [f"  and {len(found) - _MOST_NAMED:,} more"] if found[_MOST_NAMED:] else []
+        head = f"--locked: the contract has {count(len(found), 'unrecorded change')}:"
+        raise UsageError("\n".join([head, *lines, f"Undo them, or say why with {step}."]))
+
+
+def require_appended(workspace: Workspace, baseline: Manifest) -> None:
+    """Deleting the ledger and starting another must not wipe the slate."""
+    suite = workspace.suite
+    if commit := (baseline.is_checkout and baseline.commit) or _merge_base(workspace):
+        then = names_at(suite.folder, commit, FOLDER)
+        if gone := [n for n in then if n.endswith(".json") and n not in suite.ledger.entries]:
+            raise UsageError(
+                f"--locked: the ledger lacks entries that commit {commit[:8]} has: "
+                f"{some(gone)}. Restore them from git, or merge that commit."
+            )
+
+
+def _merge_base(workspace: Workspace) -> str | None:
+    try:
+        return Repository(workspace.suite.folder).merge_base()
+    except UsageError:
+        return None
+
+
+def amendments_since(workspace: Workspace, baseline: Manifest) -> list[Amendment]:
+    """The changes since the baseline's commit or approval, or else since the latest approval."""
+    suite, ledger = workspace.suite, workspace.suite.ledger
+    approvals, before = ledger.of(Approval), None
+    if baseline.approval in approvals:
+        before = approvals[baseline.approval or ""].contract
+    elif baseline.is_checkout and baseline.commit:
+        before = contract_at(workspace, baseline.commit)
+    if before is None and approvals:
+        before = _last_merged(workspace, approvals)
+    before = before or ledger.contract(list(ledger.of(Record))[:1])
+    return ledger.explained(before, suite.contract) if before else []
+
+
+def _last_merged(workspace: Workspace, approvals: dict[str, Approval]) -> Contract | None:
+    """An approval on this branch must not hide the branch's own changes."""
+    base = _merge_base(workspace)
+    merged = names_at(workspace.suite.folder, base, FOLDER) if base else approvals
+    return next((a.contract for name, a in reversed(approvals.items()) if name in merged), None)
+
+
+def contract_at(workspace: Workspace, commit: str) -> Contract | None:
+    """From that commit's own files, so that a change shows even where there is no ledger."""
+    suite = workspace.suite
+    with TemporaryDirectory() as scratch:
+
+        def fetched(name: str) -> Path:
+            copy = Path(scratch, "file")
+            copy.write_bytes(file_at(suite.folder, commit, name) or b"")
+            return copy
+
+        def hash_then(name: str) -> str:
+            if name in suite.dataset.files and is_as_in(suite.folder, commit, name):
+                return suite.dataset.files[name]  # Git LFS has only a pointer in the commit.
+            return digest_bytes(file_at(suite.folder, commit, name) or b"")
+
+        try:
+            file = read_suite_file(fetched(suite.path.name))
+            cases = read_cases(fetched(file.dataset), hash_then if file.files else None)
+            written = written_contract(file, cases)
+        except UsageError:
+            return None
+    known = suite.ledger.contract(names_at(suite.folder, commit, FOLDER)) or suite.contract
+    return written | {
+        k: terms for k, terms in known.items() if k.startswith(_BEYOND_THE_SUITE_FILE)
+    }
+
+
+def unrecorded_data(workspace: Workspace, run: Manifest) -> tuple[list[str], list[str]]:
+    """The files that evaluators read and the ledger lacks, and those edited since its last record.
+
+    A file enters the ledger only with the first record after a run has shown that it is read.
+    """
+    suite, recorded = workspace.suite, workspace.suite.ledger.contract()
+    read = shared_reads(workspace, run).evaluators
+    unknown = (NOT_COMPARED, ABSENT)
+    names = [n for n, hash in read.items() if hash not in unknown and DATA + n not in recorded]
+    if not names or not (records := suite.ledger.of(Record)):
+        return [], []
+    entry, record = list(records.items())[-1]
+    commit = commit_that_added(suite.ledger.folder / entry)
+
+    def is_edited(name: str) -> bool:
+        if commit:
+            return not is_as_in(suite.folder, commit, name)
+        path = suite.folder / name
+        return not path.exists() or path.stat().st_mtime > record.at.timestamp()
+
+    return names, list(filter(is_edited, names))
+
+
+def shared_reads(workspace: Workspace, run: Manifest) -> Reads:
+    """For the ledger: without the files that git ignores, which other machines do not have."""
+    ignored = ignored_among(workspace.suite.folder, [*run.reads.task, *run.reads.evaluators])
+
+    def shared(hashes: Hashes) -> Hashes:
+        return {name: hash for name, hash in hashes.items() if name not in ignored}
+
+    return Reads(shared(run.reads.task), shared(run.reads.evaluators))

@@ -1,0 +1,144 @@
+"""The planned trials of one side or two: for a check, and for `run`, `score` and recordings."""
+
+import os
+from collections.abc import Callable, Iterator, Sequence
+from contextlib import closing
+from functools import partial
+
+from samecase.compare.summary import Summary, keep_means, summarize
+from samecase.model import Concern, Manifest
+from samecase.report import concerns
+from samecase.runner import Job, Runner, Side
+from samecase.runner.replies import ReplySource
+from samecase.store.cases import require_secrets
+from samecase.store.replies import REPLIES, ReplyStore
+from samecase.suite import LoadedSuite
+from samecase.tracing import PriceList
+from samecase.workspace import Workspace
+
+_BATCHES = 4
+
+
+def suite_concerns(suite: LoadedSuite) -> Iterator[Concern]:
+    if absent := suite.evaluators.absent_judges:
+        yield concerns.judges_left_out(absent)
+    for name, judge in suite.evaluators.judges.items():
+        yield from (concerns.rubric_not_shown(name, *spot) for spot in judge.blind_spots())
+
+
+def reply_source(
+    workspace: Workspace, origin: str, runs: Sequence[Manifest], *, fresh: bool
+) -> ReplySource:
+    """`origin` is the check or run that the new replies will name."""
+    age, stored = workspace.settings.reuse_seconds, None
+    if age:
+        stored = workspace.enter_context(closing(ReplyStore(workspace.store.folder / REPLIES)))
+    for run in runs if age and not fresh else ():
+        run.shares_replies |= not run.finished and bool(run.variant.fingerprint)
+    return ReplySource(stored, origin, 0 if fresh else age, workspace.store.secrets)
+
+
+def new_runner(workspace: Workspace, planned: int, replies: ReplySource | None = None) -> Runner:
+    """Call it after the task is loaded, since that may set the keys of judges."""
+    suite = workspace.suite
+    _require_models(workspace)
+    beside_the_task = [*suite.evaluator_functions, *suite.harness.functions]
+    return Runner(
+        workspace.store,
+        suite.evaluators.loaded,
+        workspace.settings,
+        PriceList(suite.file.prices),
+        first_pass=planned,
+        reads_here=partial(suite.project.reads, suite.task_functions, beside_the_task),
+        source=replies,
+        state_readers=suite.state_readers,
+        on_progress=workspace.options.on_progress,
+        cancel=workspace.options.cancel,
+    )
+
+
+def _require_models(workspace: Workspace) -> None:
+    """The judges and the simulated user must work, before the agent is paid for."""
+    suite, user = workspace.suite, workspace.suite.file.user
+    tables = [judge.table for judge in suite.evaluators.judges.values()] + ([user] if user else [])
+    named = (name for table in tables for name in table.variables if name in os.environ)
+    workspace.store.secrets.share({os.environ[name]: name for name in named})
+    if user and user.model and any(case.user for case in suite.dataset):
+        user.chat().require_key(f"{suite.path}: user")
+    for name, judge in suite.evaluators.judges.items():
+        judge.try_settings(suite.evaluators.place(name))
+
+
+def store_runs(workspace: Workspace, sides: Sequence[Side]) -> None:
+    store = workspace.store
+    runs = [side.run for side in sides if not side.run.is_file]
+    for run in runs:
+        require_secrets(run.dataset, run.id)
+        for case in run.dataset if run.dataset.files else ():
+            store.files.require(case)
+        store.claim(run.id)
+        store.save_dataset(run.dataset)
+    store.save_manifests(*(run.manifest for run in runs))
+
+
+def first_pass(
+    runner: Runner,
+    sides: Sequence[Side],
+    *,
+    reruns: bool = False,
+    until: Callable[[], bool] | None = None,
+) -> None:
+    """Does what the first pass of stored runs lacks, and with `reruns` what those do.
+
+    With `until`, the work is done in a few batches, and ends as soon as that is true.
+    """
+    if any(side.run.trials for side in sides):
+        planned = sum(1 for _ in _jobs(sides, reruns))
+    else:
+        planned = sum(side.run.planned for side in sides if side.agent)
+    if not until:
+        runner.execute("first pass", _jobs(sides, reruns), planned)
+        return
+    jobs, size = list(_jobs(sides, reruns)), max(planned // _BATCHES, runner.concurrency)
+    for start in range(0, planned, size):
+        if runner.stop or until():
+            break
+        batch = jobs[start : start + size]
+        runner.execute(sides[-1].run.manifest.variant.name, batch, len(batch))
+
+
+def _jobs(sides: Sequence[Side], reruns: bool) -> Iterator[Job]:
+    """The sides take turns, and turns at going first, so that a bad minute hits them alike."""
+    case_ids = dict.fromkeys(id for side in sides for id in side.run.dataset.cases)
+    orders = (sides, sides[::-1])
+    for number in range(max(side.run.manifest.repeats for side in sides)):
+        for turn, id in enumerate(case_ids, number):
+            for side in orders[turn % 2]:
+                run = side.run
+                is_planned = id in run.dataset.cases and (not number or number < run.repeats(id))
+                if is_planned and side.lacks(id, number):
+                    yield Job(side, id, number)
+    for side in sides if reruns else ():
+        for trial in list(side.run.all_trials()):
+            is_rerun = trial.number >= side.run.repeats(trial.case_id)
+            if is_rerun and side.lacks(trial.case_id, trial.number):
+                yield Job(side, trial.case_id, trial.number)
+
+
+def finish(workspace: Workspace, runner: Runner, side: Side) -> Summary:
+    """Records how the run's first pass ended."""
+    if side.run.is_file:
+        return summarize(side.run)
+    manifest = side.run.manifest
+    was_complete = manifest.finished and all(s.status != "error" for s in manifest.scores.values())
+    if not was_complete:
+        manifest.scores = {}
+    summary = summarize(side.run)
+    if not was_complete:
+        manifest.finished = summary.finished
+        keep_means(manifest, summary)
+        if workspace.suite.run_evaluators:
+            manifest.scores = runner.score_run(side, workspace.suite.run_evaluators)
+            summary = summarize(side.run)
+        workspace.store.save_manifests(manifest)
+    return summary

@@ -1,0 +1,193 @@
+"""The steps that every check takes, whichever command asked for it."""
+
+from collections.abc import Iterable, Iterator, Sequence
+from dataclasses import dataclass, field
+
+from samecase.check.contract import require_appended, require_recorded
+from samecase.check.first_pass import (
+    finish,
+    first_pass,
+    new_runner,
+    reply_source,
+    store_runs,
+    suite_concerns,
+)
+from samecase.check.verdict import LoadedCheck
+from samecase.compare.alignment import align
+from samecase.compare.comparers import unscored_pairs
+from samecase.compare.summary import Summary
+from samecase.errors import UsageError, some
+from samecase.gate import Decision, Want
+from samecase.gate.guards.blindness import sign_of_a_failed_part
+from samecase.mirror import BestEffortSync
+from samecase.model import Check, Concern, Run, Verdict
+from samecase.model.checks import METHOD
+from samecase.report import concerns
+from samecase.runner import Job, Runner, Side
+from samecase.sides import SideOpener
+from samecase.workspace import Workspace
+
+_OF_THE_SUITE = ("judges left out", "rubric not shown")
+
+
+@dataclass(frozen=True)
+class OpenCheck:
+    """A check with its two sides, whose agents can add trials."""
+
+    check: Check
+    baseline: Side
+    candidate: Side
+    of_the_command: Sequence[Concern] = field(default_factory=list)
+    """What only this command says, such as that it has resumed the check."""
+
+    @property
+    def sides(self) -> tuple[Side, Side]:
+        return self.baseline, self.candidate
+
+    @property
+    def runs(self) -> tuple[Run, Run]:
+        return self.baseline.run, self.candidate.run
+
+    def add(self, found: Iterable[Concern]) -> None:
+        self.check.concerns = list(dict.fromkeys([*self.check.concerns, *found]))
+
+
+class Checker:
+    """Takes checks to their verdicts: `prepare`, then `first_pass`, then `conclude`."""
+
+    def __init__(self, workspace: Workspace, *, locked: bool) -> None:
+        if locked:
+            require_recorded(workspace)
+        self._workspace = workspace
+        self.rules = workspace.suite.validate()
+        self.opener = SideOpener(workspace, isolate=workspace.settings.isolate)
+        self.langfuse = BestEffortSync(workspace)
+
+    def prepare(self, opened: OpenCheck) -> None:
+        """Refuses now all that would be refused after the attempts, and waits for the agents."""
+        workspace, check = self._workspace, opened.check
+        if check.locked:
+            require_appended(workspace, opened.baseline.run.manifest)
+        align(*opened.runs, common=check.common)
+        check.comparers = workspace.suite.evaluators.comparers
+        _require_outputs(opened)
+        self.opener.agents.wait_for(opened.sides)
+        check.state, check.reruns_pending = "started", True
+        # A check that is resumed may have its judges by now.
+        check.concerns = [each for each in check.concerns if each.kind not in _OF_THE_SUITE]
+        opened.add([*suite_concerns(workspace.suite), *opened.baseline.concerns])
+        opened.add(opened.candidate.concerns)
+        workspace.store.files.remove_strays(opened.candidate.run.dataset)
+
+    def runner(self, origin: str, sides: Sequence[Side], planned: int) -> Runner:
+        """With one budget for all that the command does."""
+        runs = [side.run.manifest for side in sides]
+        # A check against `approved` is there to see a change of the provider's model.
+        fresh = self._workspace.options.fresh or any(run.approval for run in runs)
+        replies = reply_source(self._workspace, origin, runs, fresh=fresh)
+        return new_runner(self._workspace, planned, replies)
+
+    def first_pass(
+        self, opened: OpenCheck, runner: Runner, *, of_the_candidate: bool = False
+    ) -> list[Summary]:
+        """`of_the_candidate` is for a baseline that has had its own. It then ends at a block."""
+        workspace, candidate = self._workspace, opened.candidate.run
+        sides = [opened.candidate] if of_the_candidate else opened.sides
+        to_come = [id for id in candidate.dataset.cases if id not in candidate.trials]
+        if not opened.check.selection.shard:
+            self.langfuse.before([side.run.manifest for side in sides])
+        store_runs(workspace, sides)
+        workspace.store.save_check(opened.check)
+
+        def is_blocked() -> bool:
+            ruling = self._loaded(opened).ruling()
+            return ruling.verdict is Verdict.BLOCK and not ruling.wanted
+
+        first_pass(runner, sides, reruns=True, until=is_blocked if of_the_candidate else None)
+        if 0 < len(to_come) < len(candidate.dataset):
+            opened.add(failed_part(opened.runs, to_come, "the resumed part"))
+        is_known = any(each.kind == "shared files" for each in opened.check.concerns)
+        if not is_known and (strays := workspace.store.files.strays(candidate.dataset)):
+            opened.add([concerns.shared_files([path.name for path in strays])])
+        return [finish(workspace, runner, side) for side in sides]
+
+    def conclude(self, opened: OpenCheck, runner: Runner) -> Decision:
+        """Runs what the gate still wants, and stores the verdict."""
+        check, budget = opened.check, runner.budget
+        _supply(self._loaded(opened), opened.sides, runner)
+        check.reruns_pending = runner.stop is not None
+        opened.add(concerns.of_the_work(runner.take_observations()))
+        decision = self._loaded(opened).decision(opened.of_the_command)
+        decision.calls, decision.spent = budget.calls, budget.spent
+        decision.stopped, decision.model_calls = runner.stopped, budget.model_calls
+        decision.reached_a_limit = bool(runner.stop and runner.stop.kind == "limit")
+        check.verdict = decision.verdict
+        self.close(check, runner, decision, is_done=decision.verdict is not Verdict.INVALID)
+        return decision
+
+    def close(
+        self, check: Check, runner: Runner, decision: Decision | None, *, is_done: bool
+    ) -> None:
+        spent = runner.budget.spent
+        check.state = "finished" if is_done and not runner.stop else "stopped"
+        check.calls += runner.budget.calls
+        check.spent = None if spent is None or check.spent is None else check.spent + spent
+        self._workspace.store.save_check(check, decision)
+
+    def _loaded(self, opened: OpenCheck) -> LoadedCheck:
+        return LoadedCheck(self._workspace, opened.check, opened.runs, self.rules)
+
+
+def _require_outputs(opened: OpenCheck) -> None:
+    comparers = list(opened.check.comparers)
+    for name, run in zip(opened.check.names, opened.runs, strict=True):
+        if comparers and not all(map(run.has_output, run.all_trials())):
+            raise UsageError(
+                f"{some(comparers)} compares outputs, and {name} has only scores here. "
+                "Name a variant or git:REF in its place, or import a bundle that has its run."
+            )
+
+
+def failed_part(runs: Sequence[Run], cases: Iterable[str], part: str) -> Iterator[Concern]:
+    if sign := sign_of_a_failed_part(runs, own := set(cases)):
+        yield concerns.failed_part(sign, sorted(own), part)
+
+
+def _supply(loaded: LoadedCheck, sides: tuple[Side, Side], runner: Runner) -> None:
+    """Gives the gate the trials that it wants, as far as the budget goes."""
+    check = loaded.check
+    while True:
+        _compare(check, sides, runner)
+        if not (ruling := loaded.ruling()).wanted:
+            return
+        jobs = _reruns(ruling.wanted, sides)
+        is_too_much = runner.stop or len(jobs) > runner.budget.calls_left
+        is_suspected = any(rule.undecided and rule.cases for rule in ruling.rules)
+        is_outage = runner.stop and runner.stop.kind == "outage"
+        if is_too_much and check.method > 1 and not is_suspected and not is_outage:
+            # The first method may decide with what there is. Its pass promises less.
+            check.method = 1
+            if loaded.ruling().wanted and runner.stop:
+                check.method = METHOD
+                return
+            runner.stop = None
+        elif runner.stop or not jobs:
+            return
+        else:
+            runner.execute("reruns", jobs, len(jobs))
+
+
+def _compare(check: Check, sides: tuple[Side, Side], runner: Runner) -> None:
+    pairs = unscored_pairs((sides[0].run, sides[1].run), check.comparers)
+    jobs = [Job(sides[p.side], p.trial.case_id, p.trial.number, sides[0], p) for p in pairs]
+    if jobs and not runner.stop:
+        runner.execute("comparing", jobs, len(jobs))
+
+
+def _reruns(wanted: Iterable[Want], sides: tuple[Side, Side]) -> list[Job]:
+    in_turns = sorted(wanted, key=lambda want: (want.case_id, want.number, want.side))
+    return [
+        Job(sides[side], id, number, beside=sides[1 - side])
+        for side, id, number in in_turns
+        if sides[side].agent
+    ]

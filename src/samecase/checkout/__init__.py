@@ -1,0 +1,181 @@
+"""A commit's files in a temporary folder, and the variant that they define."""
+
+import os
+import re
+import sys
+from collections.abc import Iterator
+from contextlib import ExitStack, contextmanager
+from pathlib import Path
+from tempfile import TemporaryDirectory
+
+from msgspec.structs import replace
+
+from samecase.agents import AgentSpec, Checkout
+from samecase.checkout.adapter import copy_adapter, copy_harness
+from samecase.checkout.declared import Declared
+from samecase.checkout.environment import installed
+from samecase.checkout.libraries import with_own_libraries, with_todays_libraries
+from samecase.checkout.tree import link_ignored, write_tree
+from samecase.errors import UsageError, suggest
+from samecase.git import Repository, outside_hooks
+from samecase.project import Project, is_installed, is_tool
+from samecase.suite import LoadedSuite, SuiteFile, read_suite_file, read_variant
+from samecase.workspace import Workspace
+
+
+@contextmanager
+def checked_out(
+    workspace: Workspace, commit: str, *, name: str, variant: str
+) -> Iterator[AgentSpec]:
+    """That commit's `variant`, under the name `name`."""
+    repository = Repository(workspace.suite.folder)
+    place = f"{name} ({commit[:8]})"
+    with ExitStack() as stack:
+        temporary = TemporaryDirectory(prefix="samecase-", ignore_cleanup_errors=True)
+        tree = Path(stack.enter_context(temporary)).resolve() / "tree"
+        try:
+            copy = _Copy(workspace, repository, commit, tree)
+            spec = copy.spec(name, variant, place, stack)
+        except UsageError as error:
+            problem = workspace.store.secrets.scrub(str(error).replace(f"{tree}/", ""))
+            raise UsageError(f"{place}: {problem}") from None
+        yield spec
+
+
+class _Copy:
+    """The commit's counterpart of the work tree."""
+
+    def __init__(
+        self, workspace: Workspace, repository: Repository, commit: str, tree: Path
+    ) -> None:
+        self._repository, self._commit, self._tree = repository, commit, tree
+        self._today, self._secrets = workspace.suite, workspace.store.secrets
+        self._variables = workspace.visit.environment
+        self._project = Project([self._moved(root) for root in self._today.project.roots])
+
+    def spec(self, name: str, variant: str, place: str, stack: ExitStack) -> AgentSpec:
+        today, project, repository, tree = self._today, self._project, self._repository, self._tree
+        checkout = self._write()
+        suite = _suite_file(today, project, variant)
+        environment = None
+        if table := today.file.install:
+            # Before the links, through which an installer would write to the work tree.
+            is_kept = isinstance(suite.task, str)
+            installing = installed(
+                table,
+                tree=tree,
+                cwd=project.roots[0],
+                cache=today.folder.resolve() / ".samecase" / "libraries",
+                key=(is_kept and self._declared(tree).hashes) or None,
+                variables=self._variables,
+            )
+            environment = stack.enter_context(installing)
+        for_command = not isinstance(today.file.task, str)
+        link_ignored(repository, tree, for_command=for_command, has_libraries=bool(table))
+        checkout.concerns += copy_adapter(
+            suite, today.project, project, repository, self._commit, tree
+        )
+        params = suite.variants.get(variant, {})
+        spec = read_variant(name, params, suite, project, self._secrets, place)
+        spec.scratch = str(tree.parent)
+        if spec.remote:
+            self._require_own_agent(spec, variant)
+            checkout.variables = self._for_command(checkout)
+        of_the_harness = list(copy_harness(today, spec, repository.top, tree))
+        then, now = (self._declared(top, spec) for top in (tree, repository.top))
+        if environment:
+            checkout = with_own_libraries(checkout, spec, environment, then, now)
+        else:
+            checkout = with_todays_libraries(checkout, spec, then, now)
+        checkout.concerns += [] if spec.remote else of_the_harness
+        return replace(spec, checkout=checkout)
+
+    def _write(self) -> Checkout:
+        concerns = write_tree(self._repository, self._commit, self._tree)
+        for folder in (self._project.roots[0], cwd := self._moved(Path.cwd().resolve())):
+            folder.mkdir(parents=True, exist_ok=True)
+        return Checkout(
+            self._commit,
+            work_tree=str(self._repository.top),
+            tree=str(self._tree),
+            cwd=str(cwd),
+            path=[str(self._moved(Path(entry).resolve())) for entry in sys.path],
+            variables=outside_hooks(self._variables),
+            concerns=concerns,
+        )
+
+    def _moved(self, path: Path) -> Path:
+        top = self._repository.top
+        is_ours = path.is_relative_to(top) and not is_installed(path)
+        return self._tree / path.relative_to(top) if is_ours else path
+
+    def _declared(self, top: Path, spec: AgentSpec | None = None) -> Declared:
+        """From the folders of the suite and of the agent's files, and those above them."""
+        tree, roots, file = self._tree, self._project.roots, self._today.file
+        places = [*roots, *(path.parent for path in (spec.paths().values() if spec else ()))]
+        inside = [place.relative_to(tree) for place in places if place.is_relative_to(tree)]
+        folders = {folder for place in inside for folder in (place, *place.parents)}
+        named = []
+        if file.install:
+            words = re.findall(r"[\w./-]+", " ".join(file.install.command))
+            paths = (Path(os.path.normpath(roots[0] / name)) for name in words + file.install.files)
+            named = [str(path.relative_to(tree)) for path in paths if tree in path.parents]
+        return Declared(top, folders, named, is_python=isinstance(file.task, str))
+
+    def _for_command(self, checkout: Checkout) -> dict[str, str]:
+        """A Python program must find the commit's code first, and `uv run` its own environment."""
+        code = [entry for entry in checkout.path if Path(entry).is_relative_to(self._tree)]
+        variables = dict(checkout.variables)
+        variables.pop("UV_PROJECT_ENVIRONMENT", None)
+        if path := list(filter(None, [*code, variables.get("PYTHONPATH")])):
+            variables["PYTHONPATH"] = os.pathsep.join(path)
+        return variables
+
+    def _require_own_agent(self, then: AgentSpec, variant: str) -> None:
+        assert then.remote
+        names, folder = self._today.variant_names, self._project.roots[0]
+        now = self._today.spec(variant if variant in names else names[-1], self._secrets)
+        if problem := _why_todays(then, now, folder, self._tree, self._repository.top):
+            raise UsageError(problem)
+        program = Path((then.remote.command or [""])[0])
+        is_todays = is_tool(program) or program.name.startswith("python")
+        if self._today.file.install and program.is_absolute() and is_todays:
+            raise UsageError(f"{program} would run with today's libraries. Write {program.name}.")
+
+
+def _suite_file(today: LoadedSuite, project: Project, variant: str) -> SuiteFile:
+    # The suite may be newer than the agent that it tests.
+    path = project.roots[0] / today.path.name
+    suite = read_suite_file(path) if path.exists() else today.file
+    if suite.variants and variant not in suite.variants:
+        hint = suggest(variant, suite.variants)
+        raise UsageError(f"it has no variant {variant!r}. {hint} Name one: git:REF:VARIANT.")
+    return suite
+
+
+def _why_todays(then: AgentSpec, now: AgentSpec, folder: Path, tree: Path, top: Path) -> str | None:
+    """Why an endpoint or a command would be today's agent, and not that commit's."""
+    assert then.remote
+    for word in then.remote.command or ():
+        path = folder / word
+        is_absolute = str(top) in word and not is_tool(Path(word))
+        is_ours = path.is_file() and path.resolve().is_relative_to(tree)
+        if is_absolute:
+            return f"{word} would be today's. Write the path from the suite's folder."
+        if Path(word).as_posix() in now.variant.files and not is_ours:
+            return (
+                f"{word} is not among that commit's files. Have the command build it, as in "
+                'command = ["sh", "-c", "npm run -s build && node dist/agent.js"].'
+            )
+    if then.remote.command and then.variant.files:
+        return None
+    # A checkout brings back no server and no installed program, only what is sent to them.
+    versions = [(spec.variant.files, spec.params.get("version")) for spec in (then, now)]
+    is_unknown = then.remote.url and not now.variant.is_pinned and then.params == now.params
+    if versions[0] == versions[1] and not is_unknown:
+        return None
+    return (
+        "samecase cannot start that commit's agent, so both sides would reach today's. Give each "
+        "side a variant with its own address, or compare with an approved run: `samecase check "
+        "approved candidate`."
+    )

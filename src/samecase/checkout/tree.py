@@ -1,0 +1,168 @@
+"""Writes a commit's files into a folder, with its submodules and its Git LFS files.
+
+An agent that lacks a file fails, and any candidate passes beside it. So what cannot be written is
+an error, unless the work tree goes without it too.
+
+What git ignores, such as `.env` or an index, belongs to the machine and not to a version. So a
+checkout shares it, by links. What is built from the code is the exception.
+"""
+
+import hashlib
+import os
+import re
+import shutil
+from collections.abc import Iterator, Mapping
+from contextlib import suppress
+from pathlib import Path
+from tempfile import TemporaryDirectory
+
+from samecase.errors import UsageError, some
+from samecase.git import Entry, GitFailed, Repository
+from samecase.model import Concern
+from samecase.report import concerns
+
+_POINTER = re.compile(rb"version https://git-lfs\S+\r?\n(?:ext-.*\n)*oid sha256:([0-9a-f]{64})")
+_POINTER_SIZES = range(100, 1024)
+_WITHOUT_LFS = {"filter.lfs.smudge": "", "filter.lfs.process": "", "filter.lfs.required": "false"}
+_WITH_LFS = {
+    "filter.lfs.process": "git-lfs filter-process",
+    "filter.lfs.required": "true",
+    "lfs.skipDownloadErrors": "false",
+}
+_NEVER_SHARED = {".py", "__pycache__", ".samecase"}
+_LIBRARIES = {".venv", "venv", "node_modules", ".egg-info"}
+# A Python environment has the project installed in it, and `uv run` would rewrite a shared one.
+_BUILT = {
+    "dist",
+    "build",
+    "target",
+    "out",
+    "bin",
+    "lib",
+    ".next",
+    ".js",
+    ".class",
+    ".jar",
+    ".venv",
+    "venv",
+}
+
+
+def write_tree(repository: Repository, commit: str, tree: Path) -> list[Concern]:
+    """Gives the concerns about what has changed since, and is empty on both sides."""
+    tree.mkdir(exist_ok=True)
+    entries = repository.entries(commit)
+    try:
+        _check_out(repository, commit, tree, _WITHOUT_LFS)
+    except GitFailed as error:
+        raise UsageError(f"git could not check it out: {error}") from None
+    found = list(_fill_large_files(repository, commit, tree, entries))
+    for entry in entries:
+        if entry.is_submodule:
+            found += _fill_submodule(repository, commit, tree, entry)
+    return found
+
+
+def _check_out(
+    repository: Repository,
+    commit: str,
+    tree: Path,
+    settings: Mapping[str, str],
+    only: list[str] | None = None,
+) -> None:
+    """Through an index of its own."""
+    settings = {**settings, "core.splitIndex": "false"}
+    options = [word for key, value in settings.items() for word in ("-c", f"{key}={value}")]
+    write = ["checkout-index", "--force", f"--prefix={tree}/"]
+    write += ["-z", "--stdin"] if only else ["--all"]
+    with TemporaryDirectory(prefix="samecase-") as scratch:
+        env = {"GIT_INDEX_FILE": f"{scratch}/index", "GIT_LFS_SKIP_SMUDGE": "0"}
+        repository.require(*options, "read-tree", commit, env=env)
+        repository.require(*options, *write, env=env, input="\0".join(only or ()))
+
+
+def _fill_large_files(
+    repository: Repository, commit: str, tree: Path, entries: list[Entry]
+) -> Iterator[Concern]:
+    """Git LFS is asked only for those that the work tree has in another version, or lacks."""
+    small = (entry.name for entry in entries if entry.size in _POINTER_SIZES)
+    pointers = {name: hash for name in small if (hash := _pointed_hash(tree / name))}
+    wanted = []
+    for name, hash in pointers.items():
+        todays = repository.top / name
+        if _pointed_hash(todays):
+            continue
+        if todays.is_file() and _sha256(todays) == hash:
+            shutil.copyfile(todays, tree / name)
+        else:
+            wanted.append(name)
+    try:
+        if wanted:
+            _check_out(repository, commit, tree, _WITH_LFS, only=wanted)
+    except GitFailed:
+        raise UsageError(
+            f"Git LFS could not get that commit's version of {some(wanted)}. Run `git lfs fetch "
+            f"origin {commit[:8]}`. If the agent does not read such a file, run `git config "
+            "lfs.fetchexclude PATH`."
+        ) from None
+    changed = [n for n, hash in pointers.items() if _pointed_hash(repository.top / n) != hash]
+    if empty := [name for name in changed if _pointed_hash(tree / name)]:
+        yield concerns.empty_large_files(empty)
+
+
+def _pointed_hash(path: Path) -> str | None:
+    """The hash of a large file's content, if only its pointer is here."""
+    if path.is_symlink() or not path.is_file() or path.stat().st_size not in _POINTER_SIZES:
+        return None
+    pointer = _POINTER.match(path.read_bytes())
+    return pointer[1].decode() if pointer else None
+
+
+def _sha256(path: Path) -> str:
+    with path.open("rb") as file:
+        return hashlib.file_digest(file, "sha256").hexdigest()
+
+
+def _fill_submodule(repository: Repository, commit: str, tree: Path, entry: Entry) -> list[Concern]:
+    """From the objects on this machine. Nothing is fetched."""
+    name, todays = entry.name, repository.top / entry.name
+    if todays.is_dir() and not any(todays.iterdir()):
+        if repository.git("rev-parse", f":{name}") == entry.id:
+            return []
+        return [concerns.empty_submodule(name)]
+    submodule = repository.submodule(commit, name, tree / name)
+    if not submodule or not submodule.has(entry.id):
+        if (todays / ".git").exists():
+            remedy = f"Run `git -C {todays} fetch origin {entry.id}`."
+        else:
+            remedy = f"Check out {commit[:8]} once, and run `git submodule update --init` there."
+        raise UsageError(f"the submodule {name} lacks its revision {entry.id[:8]}. {remedy}")
+    return write_tree(submodule, entry.id, tree / name)
+
+
+def link_ignored(
+    repository: Repository, tree: Path, *, for_command: bool, has_libraries: bool
+) -> None:
+    unshared = _NEVER_SHARED | _BUILT if for_command else _NEVER_SHARED
+    if has_libraries:
+        unshared = unshared | _LIBRARIES
+    for name in repository.ignored():
+        source, link = repository.top / name, tree / name
+        is_program = for_command and source.is_file() and os.access(source, os.X_OK)
+        is_code = is_program or not unshared.isdisjoint([link.name, link.suffix])
+        if not is_code and link.parent.is_dir() and not link.exists():
+            with suppress(OSError):  # Windows may forbid links.
+                _link(source, link, repository.top, tree, for_command)
+
+
+def _link(source: Path, link: Path, top: Path, tree: Path, for_command: bool) -> None:
+    """A workspace's own packages are links in `node_modules`, which must lead to the commit's."""
+    holds_packages = source.name == "node_modules" or source.name.startswith("@")
+    if for_command and holds_packages and source.is_dir():
+        link.mkdir()
+        for package in source.iterdir():
+            _link(package, link / package.name, top, tree, for_command)
+        return
+    target = source.resolve()
+    is_ours = target != source and target.is_relative_to(top) and "node_modules" not in target.parts
+    link.symlink_to(tree / target.relative_to(top) if is_ours else source)

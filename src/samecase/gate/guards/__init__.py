@@ -1,0 +1,28 @@
+"""What keeps a rule from passing, or from deciding alone, whatever its own trials say.
+
+A guard takes the findings so far, and returns them as they then stand.
+"""
+
+from collections.abc import Callable
+
+from samecase.gate.context import Facts
+from samecase.gate.findings import Finding
+from samecase.gate.guards import blindness, drift, failures, judges, reviews
+
+Guard = Callable[[list[Finding], Facts], list[Finding]]
+
+GUARDS: list[Guard] = [
+    judges.disagreeing,
+    drift.changed_baseline,
+    drift.old_replies,
+    blindness.blind_rules,
+    judges.swayed_by_order,
+    failures.earlier_breaches,
+    judges.distrusted,
+    failures.crashed_process,
+    failures.unruled_crashes,
+    failures.more_outages,
+    failures.concerns,
+    reviews.approvals,
+    failures.failed_evaluation,
+]

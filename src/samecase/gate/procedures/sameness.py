@@ -1,0 +1,202 @@
+"""`same_as_baseline`: which outputs have changed for good, and which only vary.
+
+The first pass picks the fields that differ. Only fresh trials decide on them.
+"""
+
+import math
+from collections import Counter, defaultdict
+from collections.abc import Sequence
+from statistics import fmean
+
+from samecase.compare.comparers import NO_OUTPUTS
+from samecase.compare.fields import (
+    Path,
+    name_of,
+)
+from samecase.compare.readings import BASELINE
+from samecase.errors import count, some
+from samecase.gate.evidence import Clause, Evidence, Extent, Settings, Want
+from samecase.gate.findings import Finding
+from samecase.gate.procedures.sameness_case import FRESH_PAIRS, PAIRS_FOR_ALL, CaseOutputs, Standing
+from samecase.model import Verdict
+from samecase.stats.flips import at_least
+from samecase.stats.power import allowed_losses
+from samecase.stats.samples import shuffled_error, z_for
+
+CHANGES = "changes"
+ADD_A_JUDGE = (
+    "To compare free text, add a judge to the suite:\n"
+    '[evaluators.better]\nuse = "pairwise"\nmodel = "anthropic:claude-haiku-4-5"\n'
+    'rubric = "Which reply helps the user more?"'
+)
+_FALSE_ALARMS, _FALSE_ALARMS_AT_LAST = 0.005, 0.02
+_STEADY_BY_CHANCE = 1 / 16
+"""At most, the chance that noise alone repeats the first pass in two fresh pairs."""
+
+
+def decide_sameness(clause: Clause, evidence: Evidence, settings: Settings) -> Finding:
+    runs = evidence.pairs.runs
+    if not all(run.has_output(trial) for run in runs for trial in run.first_pass_trials()):
+        return Finding(clause, Verdict.INVALID, NO_OUTPUTS, clause.cases)
+    cases = [CaseOutputs(id, evidence, settings) for id in clause.cases]
+    if not any(any(side) for case in cases for side in case.first.sides):
+        return Finding(
+            clause, Verdict.INVALID, f"no output has {evidence.metric.field}", clause.cases
+        )
+    wanted = _settle([case for case in cases if case.standing == "open"])
+    found: dict[Standing, list[str]] = defaultdict(list)
+    for case in cases:
+        found[case.standing].append(case.id)
+    allowed = _allowed(clause)
+    changed = f"{len(found['changed']):,} of {count(len(cases), 'output')} changed"
+    changed += f". The rule allows {allowed}" if allowed else ""
+
+    # A person decides on all changes at once, so a review waits until every case is settled.
+    is_waiting = wanted and settings.rerun and clause.rule.on_fail != "block"
+    if len(found["changed"]) > allowed and not is_waiting:
+        return Finding(
+            clause, Verdict.BLOCK, changed, found["changed"] + found["open"], kind=CHANGES
+        )
+    if found["open"]:
+        ids = found["changed"] + found["open"]
+        reason = (
+            f"{count(len(ids), 'output')} differed, with too few trials to tell that from noise"
+        )
+        return Finding(clause, Verdict.REVIEW, reason, ids, wanted, kind=CHANGES)
+    if len(found["changed"] + found["missing"]) > allowed:
+        reason = f"a trial is missing for {some(found['missing'], 3)}, and its output may differ"
+        return Finding(clause, Verdict.INVALID, reason, found["missing"])
+    return _doubt(clause, cases, found, allowed) or _passed(clause, cases, found, changed, allowed)
+
+
+def _settle(cases: Sequence[CaseOutputs]) -> frozenset[Want]:
+    """Gives the trials that the next look needs, if some case is still open."""
+    chances = 0
+    for pairs in FRESH_PAIRS:
+        open = [case for case in cases if case.standing == "open"]
+        if wanted := frozenset().union(*(case.absent(pairs) for case in open)):
+            return wanted
+        if pairs > PAIRS_FOR_ALL:
+            chances = chances or len(open)
+        level = _FALSE_ALARMS_AT_LAST if pairs == FRESH_PAIRS[-1] else _FALSE_ALARMS
+        for case in open:
+            case.look(pairs, level / max(1, chances))
+        steady = [case for case in open if case.is_steady] if pairs == PAIRS_FOR_ALL else []
+        # So many cannot be chance, and proving each one would only cost more.
+        if at_least(len(steady), len(open), _STEADY_BY_CHANCE) <= _FALSE_ALARMS / 50:
+            for case in steady:
+                case.standing = "changed"
+    return frozenset()
+
+
+def _allowed(clause: Clause) -> int:
+    rule, share = clause.rule, 0.0
+    if clause.requirement == "tolerance" and rule.tolerance:
+        share = rule.tolerance.amount
+    elif clause.requirement == "limit":
+        share = 1 - (rule.min or 0)
+    return allowed_losses(share, len(clause.cases))
+
+
+def _doubt(
+    clause: Clause, cases: Sequence[CaseOutputs], found: dict[Standing, list[str]], allowed: int
+) -> Finding | None:
+    """Why there is no pass, although few enough outputs changed for good."""
+    spare = allowed - len(found["changed"])
+    if len(ids := found["drifted"]) > spare:
+        reason = (
+            f"the baseline itself has changed: on {count(len(ids), 'case')} ({some(ids, 3)}), it "
+            "no longer gives its stored output. The cause is outside both sides, as with a change "
+            "of the provider's model, or a key that is not set"
+        )
+        return Finding(clause, Verdict.REVIEW, reason, ids, kind="drift")
+    if len(ids := found["crashed"]) > spare:
+        return Finding(
+            clause, Verdict.REVIEW, f"both sides crashed on {some(ids)}", ids, kind="crashed"
+        )
+    noisy = [case for case in cases if case.standing == "noise"]
+    if finding := _varying_more(clause, noisy, spare):
+        return finding
+    if len(edited := [case for case in cases if case.changed_by_code]) > spare:
+        reason = (
+            f"{name_of(edited[0].changed_by_code[0])} differs in {count(len(edited), 'case')}, "
+            "although both sides got the same model replies. So the code has changed it"
+        )
+        return Finding(
+            clause, Verdict.REVIEW, reason, [case.id for case in edited], kind="same replies"
+        )
+    if len(keys := [case.passing_key for case in cases if case.passing_key]) > spare:
+        reason = (
+            f"samecase cannot compare {count(len(keys), 'output')}: each trial has keys that no "
+            f"other has, such as {name_of(keys[0])}. Return their values as a list"
+        )
+        return Finding(clause, Verdict.REVIEW, reason, extent=Extent(), kind="passing keys")
+    if len(blind := _with_only_free_text(cases)) > spare:
+        names = list(dict.fromkeys(name_of(path) for case in blind for path in case.free_text))
+        where = f" in {count(len(blind), 'case')}" if len(blind) < len(cases) else ""
+        reason = (
+            f"samecase cannot tell whether anything changed{where}: {some(names)} is different in "
+            "every trial, also in the baseline"
+        )
+        return Finding(
+            clause, Verdict.REVIEW, reason, extent=Extent(), kind="free text", advice=ADD_A_JUDGE
+        )
+    return None
+
+
+def _varying_more(clause: Clause, noisy: Sequence[CaseOutputs], spare: int) -> Finding | None:
+    """No single case shows a change that is spread thinly over many."""
+    tested = [(case, *case.agreement) for case in noisy if case.agreement]
+    gaps = {case.id: fmean(before) - fmean(after) + case.lean for case, before, after in tested}
+    error = math.hypot(
+        *(shuffled_error(before, after) for _, before, after in tested),
+        *(case.lean for case in noisy),
+    )
+    if (gap := sum(gaps.values())) <= max(spare, z_for(_FALSE_ALARMS) * error):
+        return None
+    ids = [id for id in gaps if gaps[id] > 0]
+    reason = (
+        f"outputs change now and then: the candidate gave an unusual output more often than the "
+        f"baseline in {count(len(ids), 'case')}, and less often in "
+        f"{sum(own < 0 for own in gaps.values()):,}"
+    )
+    return Finding(clause, Verdict.BLOCK, reason, ids, extent=Extent(gap, 3 * error), kind="varies")
+
+
+def _with_only_free_text(cases: Sequence[CaseOutputs]) -> list[CaseOutputs]:
+    """A field says nothing about the answers if it never varies, or only repeats the case."""
+    if not any(case.free_text for case in cases):
+        return []
+    compared = {
+        case: {p: v for p, v in fields.items() if p not in case.free_text}
+        for case in cases
+        for fields in case.first.sides[BASELINE][:1]
+    }
+    values = defaultdict(set)
+    origins: dict[Path, set[Path]] = {}  # A choice among the inputs has no one place of origin.
+    for case, fields in compared.items():
+        for path, value in fields.items():
+            values[path].add(value)
+            if origins.get(path, True):
+                places = case.places_of(value)
+                origins[path] = origins.get(path, places) & places
+    telling = {path for path, own in values.items() if len(own) > 1 and not origins[path]}
+    return [case for case in compared if case.free_text and telling.isdisjoint(compared[case])]
+
+
+def _passed(
+    clause: Clause,
+    cases: Sequence[CaseOutputs],
+    found: dict[Standing, list[str]],
+    reason: str,
+    allowed: int,
+) -> Finding:
+    if noisy := sum(case.standing == "noise" and bool(case.agreement) for case in cases):
+        reason += f"; {noisy:,} vary on both sides"
+    size = f"{count(allowed + 1, 'output')} or more" if allowed else "Any output"
+    catches = f"{size} that changed in every trial would have been caught."
+    if not (varying := Counter(path for case in cases for path in case.free_text)):
+        return Finding(clause, Verdict.PASS, reason, catches=catches)
+    left_out = some([f"{name_of(p)} in {count(n, 'case')}" for p, n in varying.most_common()], 3)
+    catches += f" Not compared, since it is different in every trial: {left_out}."
+    return Finding(clause, Verdict.PASS, reason, catches=catches, advice=ADD_A_JUDGE)

@@ -1,0 +1,474 @@
+"""Every kind of concern, in words. Other code finds the facts, and calls one of these."""
+
+from collections.abc import Iterator, Mapping, Sequence
+from datetime import datetime
+
+from samecase.compare.comparison import Comparison, Difference
+from samecase.content import as_text, excerpt
+from samecase.errors import age, count, some
+from samecase.gate import Flip
+from samecase.ledger import Approval
+from samecase.model import Check, Concern, Manifest, Verdict
+from samecase.runner.runner import Observations
+
+_RECORD = '`samecase record --reason "…"`'
+_SHARED_STATE = "share state, such as an agent that is built only once"
+
+# The suite
+
+
+def judges_left_out(variables: Mapping[str, str]) -> Concern:
+    """`variables` has the one that each judge lacks."""
+    unset = some(sorted(set(variables.values())))
+    text = f"Without {unset}, these judges are left out: {some(list(variables))}"
+    return Concern("judges left out", "caveat", text)
+
+
+def rubric_not_shown(judge: str, material: str, words: str) -> Concern:
+    text = f'The rubric of {judge} speaks of "{words}", which that judge does not see'
+    return Concern("rubric not shown", "caveat", text, f'Add "{material}" to its `sees`')
+
+
+def judges_not_calibrated(judges: Sequence[str]) -> Concern:
+    subject = f"judges {some(judges)} are" if judges[1:] else f"judge {judges[0]} is"
+    step = "To learn how far you can trust a judge, run `samecase judge calibrate`"
+    return Concern("not calibrated", "note", f"The {subject} not calibrated", step)
+
+
+def judge_shrinks_differences(judge: str, share: float) -> Concern:
+    shows = f"shows about {share:.0%} of a true difference, if it errs alike on both sides"
+    return Concern("calibrated", "note", f"The judge {judge} {shows}")
+
+
+def judges_disagree(metric: str, cases: Sequence[str]) -> Concern:
+    text = f"The judges of {metric} disagree on {count(len(cases), 'case')}: {some(cases)}"
+    return Concern("judges disagree", "note", text, cases=tuple(cases))
+
+
+def unknown_value(rule: str, key: str, value: object, meant: str | None) -> Concern:
+    said = f"rule {rule} names {key} = {as_text(value)}, which no case has"
+    if not meant:
+        return Concern("value", "note", f"The {said}")
+    text = f"the {said}. It may mean {meant}"
+    return Concern("value", "review", text, "Correct its `where`", subject=str(value))
+
+
+def no_tolerance(rule: str) -> Concern:
+    text = f"{rule} tolerates nothing. On so many cases, noise alone often makes that a review"
+    return Concern("no tolerance", "note", text)
+
+
+# The contract
+
+
+def too_few_repeats(repeats: int, recorded: int) -> Concern:
+    text = f"each case ran {count(repeats, 'time')}, and the recorded contract asks for {recorded}"
+    step = f"Run the check with {recorded} repeats"
+    return Concern("repeats", "review", text, step, subject=str(repeats))
+
+
+def evaluator_data_edited(files: Sequence[str], version: str) -> Concern:
+    text = f"an evaluator reads {some(files)}, which changed after the contract was recorded"
+    step = f"Undo that, or say why with {_RECORD}"
+    return Concern("evaluator data", "review", text, step, subject=version)
+
+
+def evaluator_data_unrecorded(files: Sequence[str]) -> Concern:
+    step = f"To add that to the contract, run {_RECORD}"
+    return Concern("evaluator data", "note", f"An evaluator reads {some(files)}", step)
+
+
+def only_some_cases(covered: int, every: int) -> Concern:
+    text = f"This verdict covers only {covered:,} of {count(every, 'case')}"
+    return Concern("some cases", "caveat", text)
+
+
+# Stored runs and checks
+
+
+def nothing_to_resume(noun: str) -> Concern:
+    text = f"There was no {noun} to resume, so this is a new one"
+    return Concern("nothing to resume", "note", text)
+
+
+def resumed(check: Check) -> Concern:
+    named = f"{check.id} ({' against '.join(check.names)}), which began {age(check.created)} ago"
+    if check.state != "finished":
+        return Concern("resumed", "note", f"This goes on with the check {named}")
+    text = (
+        f"The check {named}, had already finished. Its stored trials are used, and were not run "
+        "again"
+    )
+    return Concern("resumed", "caveat", text, "For new trials, leave out --resume")
+
+
+def checked_before(checks: Sequence[Check]) -> Concern:
+    listed = some([f"{check.id} ({check.verdict or 'unfinished'})" for check in checks])
+    have_passed = all(check.verdict is Verdict.PASS for check in checks)
+    text = f"The same two versions were checked before: {listed}"
+    return Concern("checked before", "note" if have_passed else "caveat", text)
+
+
+def changed_since_check(variant: str, check: str) -> Concern:
+    text = f"{variant} has changed since check {check}, so this verdict is about an earlier version"
+    return Concern("changed since", "caveat", text, "Run `samecase check`")
+
+
+def changed_since_run(variant: str, run: str) -> Concern:
+    text = f"{variant} has changed since its latest run, {run}, which is used here"
+    return Concern("changed since", "note", text)
+
+
+def cannot_be_rerun(run: str) -> Concern:
+    text = (
+        f"The code, files or recording of run {run} have changed, so its cases cannot be rerun "
+        "and its stored trials stand"
+    )
+    return Concern("cannot be rerun", "note", text)
+
+
+def run_with_todays_code(run: str) -> Concern:
+    text = f"This run has the params and cases of {run}, but today's code and sources"
+    return Concern("today's code", "note", text)
+
+
+def stored_baseline(run: str, created: datetime) -> Concern:
+    text = (
+        f"The baseline is the stored run {run}, which has the same fingerprint and is "
+        f"{age(created)} old. A change on the provider's side since then would show as the "
+        "candidate's"
+    )
+    return Concern("stored baseline", "note", text)
+
+
+def no_stored_baseline() -> Concern:
+    text = "No finished run has the baseline's fingerprint and files, so it was run anew"
+    return Concern("no stored baseline", "note", text)
+
+
+def not_in_git(run: str) -> Concern:
+    text = (
+        "The project is not in git, so samecase cannot see whether a file outside `sources` has "
+        f"changed since run {run}"
+    )
+    return Concern("not in git", "caveat", text)
+
+
+def approved_baseline(entry: Approval) -> Concern:
+    text = f"The baseline is run {entry.run.id}, approved by {entry.by} on {entry.at:%Y-%m-%d}"
+    reason = entry.reason.rstrip(".。")
+    return Concern("approved baseline", "note", f"{text}: {reason}" if reason else text)
+
+
+def approved_agent_is_gone(entry: str) -> Concern:
+    text = (
+        f"Neither the work tree nor the commit of {entry} has the approved agent, so it cannot be "
+        "rerun, and its stored scores are used as they are"
+    )
+    return Concern("cannot be rerun", "note", text)
+
+
+def revised(run: str, archived: str) -> Concern:
+    return Concern("revised", "note", f"Run {run} as it was before is kept as {archived}")
+
+
+def old_expectations(cases: Sequence[str]) -> Concern:
+    text = (
+        f"{count(len(cases), 'case')} kept the expectations that they were run with, since they "
+        f"have been removed or have another input now: {some(cases)}"
+    )
+    return Concern("old expectations", "note", text, cases=tuple(cases))
+
+
+# Where the agent runs
+
+
+def in_the_callers_process(why: str) -> Concern:
+    text = (
+        f"The task ran in this command's own process, because {why}. So the two sides can "
+        f"{_SHARED_STATE}"
+    )
+    return Concern("one process", "note", text)
+
+
+def cannot_load_twice(error: str) -> Concern:
+    text = (
+        f"The task could not be loaded in two processes ({error.rstrip('.')}), so both sides ran "
+        f"in one. They can {_SHARED_STATE}"
+    )
+    return Concern(
+        "one process", "caveat", text, "If that is fine, set isolate = false under [run]"
+    )
+
+
+def evaluators_apart(evaluators: Sequence[str], *, on_dask: bool) -> Concern:
+    where = "On Dask" if on_dask else "For a side from git"
+    text = (
+        f"These evaluators share a module with the task: {some(evaluators)}. {where}, they run in "
+        "another process than the task, and cannot see any state that it leaves in that module"
+    )
+    return Concern("evaluators apart", "caveat", text)
+
+
+def state_unseen(evaluators: Sequence[str], *, on_dask: bool) -> Concern:
+    where = "on Dask" if on_dask else "for a side from git"
+    text = f"{some(evaluators)} reads what the task leaves in memory, which it cannot see {where}"
+    return Concern("state", "review", text, "Return that state in the task's output")
+
+
+def shared_files(files: Sequence[str]) -> Concern:
+    text = (
+        f"the task wrote {some(files, 2)} beside the files of the cases, so one side may have "
+        "read the other's work"
+    )
+    return Concern("shared files", "review", text, "Write to a temporary folder")
+
+
+def failed_part(sign: str, cases: Sequence[str], part: str) -> Concern:
+    text = (
+        f"{sign} on both sides in all {count(len(cases), 'case')} of {part}, unlike in the other "
+        "cases"
+    )
+    step = (
+        "Check the agent's API keys and params, and the evaluator's settings there, and start a "
+        "new check"
+    )
+    return Concern("failed part", "review", text, step, tuple(cases))
+
+
+def of_the_work(seen: Observations) -> Iterator[Concern]:
+    for remark, attempts in seen.remarks.items():
+        yield Concern("attempts", "note", f"For {count(attempts, 'attempt')}, {remark}")
+    for limit in seen.idle_limits:
+        text = f"No model call was traced, so {limit} had nothing to count"
+        yield Concern("nothing to count", "note", text)
+    if seen.narrowest is not None:
+        text = f"The provider asked for fewer calls, so concurrency fell as low as {seen.narrowest}"
+        step = "Set requests_per_minute or tokens_per_minute under [run] to stay within its limit"
+        yield Concern("rate limit", "note", text, step)
+
+
+# A side from git
+
+
+def adapter(files: str, commit: str, compared: Sequence[str]) -> Concern:
+    text = (
+        f"{files} is new since commit {commit[:8]}, so both sides ran today's copy of it. The "
+        f"code that it calls was compared as usual: {some(compared)}"
+    )
+    return Concern("adapter", "caveat", text)
+
+
+def empty_large_files(files: Sequence[str]) -> Concern:
+    text = (
+        f"These Git LFS files have changed, but the baseline has no content for them: {some(files)}"
+    )
+    step = "If the agent reads them, fetch them with `git lfs pull`"
+    return Concern("large files", "caveat", text, step)
+
+
+def empty_submodule(name: str) -> Concern:
+    text = f"The submodule {name} has changed, but it is empty on both sides"
+    step = "If the agent uses it, run `git submodule update --init --recursive`"
+    return Concern("submodule", "caveat", text, step)
+
+
+def user_in_the_agent(file: str) -> Concern:
+    text = (
+        f"the simulated user is in {file}, which is part of the agent and has changed, so the "
+        "sides may not have heard the same user"
+    )
+    return Concern("user", "review", text, "Move it into a module of its own")
+
+
+def libraries_untested(files: Sequence[str], change: str) -> Concern:
+    text = f"the change of libraries in {some(files)} was not tested"
+    return Concern("libraries", "review", text, subject=change)
+
+
+def todays_libraries(
+    files: Sequence[str], libraries: Sequence[str], commit: str, *, is_endpoint: bool
+) -> Concern:
+    problem = "both sides ran with today's"
+    step = "To give that commit its own, add an [install] table to the suite"
+    if is_endpoint:
+        problem = "samecase cannot see which ones a server runs"
+        step = "Compare with an approved run: `samecase check approved candidate`"
+    named = f" ({some(libraries)})" if libraries else ""
+    text = f"{_libraries_changed(files, commit)}{named}, but {problem}"
+    return Concern("libraries", "caveat", text, step)
+
+
+def work_tree_lacks_libraries(unmet: Sequence[str]) -> Concern:
+    step = "Install today's libraries, and check again"
+    return Concern("libraries", "caveat", f"The work tree ran with {some(unmet)}", step)
+
+
+def commit_lacks_libraries(unmet: Sequence[str], commit: str) -> Concern:
+    text = f"Commit {commit[:8]} ran with {some(unmet)}"
+    return Concern("libraries", "caveat", text, "Check install.command")
+
+
+def same_versions(files: Sequence[str], commit: str) -> Concern:
+    text = (
+        f"{_libraries_changed(files, commit)}, but each has the same version number on both sides"
+    )
+    return Concern("libraries", "caveat", text, "Make sure that today's are installed")
+
+
+def _libraries_changed(files: Sequence[str], commit: str) -> str:
+    return f"The libraries in {some(files)} have changed since commit {commit[:8]}"
+
+
+# Changes that the trials could not show
+
+
+def one_server(files: Sequence[str], change: str) -> Concern:
+    text = f"{some(files)} changed, and a side from git cannot bring back the server of that commit"
+    step = "If the server uses these files, check against `approved`"
+    return Concern("server", "review", text, step, subject=change)
+
+
+def replayed_code(names: Sequence[str]) -> Concern:
+    text = f"{some(names)} changed, and did not run as part of a tool, since that tool is replayed"
+    step = "Test it in another way, or take the tool out of [replay]"
+    return Concern("replayed code", "review", text, step)
+
+
+def shared_code(names: Sequence[str]) -> Concern:
+    text = (
+        f"{some(names)} changed, and an evaluator uses it too. So the evaluator would agree with "
+        "a mistake in it"
+    )
+    return Concern("shared code", "review", text, "Give the evaluator its own copy")
+
+
+def params_without_effect(params: Sequence[str], *, are_unread: bool, in_a_sweep: bool) -> Concern:
+    said = f"param {some(params)} differs, but both sides sent the same model requests"
+    if not are_unread:
+        return Concern("unread params", "caveat", f"The {said}")
+    said, step = f"{said}, and the agent's code does not name it", "Check its spelling"
+    if in_a_sweep:
+        return Concern("unread params", "review", f"the {said}", step)
+    return Concern("unread params", "caveat", f"The {said}", step)
+
+
+# What the comparison shows
+
+
+def of_a_comparison(result: Comparison, *, is_pass: bool = False) -> Iterator[Concern]:
+    if len(causes := result.causes_of_a_difference) > 1:
+        text = (
+            f"More than one thing changed ({some(causes)}), so a difference cannot be put down "
+            "to any one of them"
+        )
+        yield Concern("several changes", "note", text)
+    if result.has_identical_sides:
+        text = (
+            "Both sides are identical in params, code and files. Any difference is noise, or "
+            "comes from outside the project"
+        )
+        yield Concern("identical", "caveat" if is_pass else "note", text)
+    if result.left_out:
+        text = f"Left out {count(result.left_out, 'case')} that the two runs do not share"
+        yield Concern("left out", "note", text)
+
+
+def replayed_latency(seconds: Sequence[float]) -> Concern:
+    text = (
+        f"{count(len(seconds), 'trial')} of the candidate had replayed dependencies. Their "
+        f"latency counts those calls as they were recorded: {sum(seconds):.2f} s in all"
+    )
+    return Concern("replayed", "note", text)
+
+
+def worse_with_no_rule(row: Difference) -> Concern:
+    text = (
+        f"{row.metric} got worse in {len(row.worse):,} of {count(row.cases, 'case')}, and no "
+        "rule is about it. A suite with rules gets no default ones"
+    )
+    return Concern("no rule", "caveat", text, cases=tuple(row.worse))
+
+
+def failed_only_in_the_candidate(flips: Sequence[Flip]) -> Concern:
+    listed = some([f"{flip.case} ({flip.counts})" for flip in flips], 3)
+    text = f"{listed} failed only in the candidate. It may be noise"
+    return Concern("may be noise", "caveat", text, cases=tuple(flip.case for flip in flips))
+
+
+def cut_short() -> Concern:
+    step = "To go on: `samecase check --resume`"
+    return Concern("cut short", "note", "The check stopped before it was done", step)
+
+
+def undecided(baseline: Manifest, candidate: Manifest) -> Concern:
+    if baseline.variant.fingerprint and candidate.variant.fingerprint:
+        text = f"More trials would settle it: `samecase check {baseline.id} {candidate.id}`"
+        return Concern("undecided", "note", text)
+    step = (
+        "To settle it, add repeats (a column `trial`), run the agent through `samecase check`, or "
+        "pass --deterministic if one trial is proof"
+    )
+    return Concern("undecided", "note", "Nothing in a results file can be rerun", step)
+
+
+def could_reuse(repeated: int, calls: int) -> Concern:
+    text = f"{repeated:,} of {count(calls, 'model call')} repeated a request of the other side"
+    step = 'To pay for them once, set reuse = "7d" under [run]'
+    return Concern("could reuse", "note", text, step)
+
+
+def varying_prompt(part: str) -> Concern:
+    text = (
+        "A prompt holds a date, a time or a random id, so its reply cannot be reused for long: "
+        f"{excerpt(part)}"
+    )
+    return Concern("varying prompt", "note", text, "Take that value from the case or from a param")
+
+
+# Sweeps and recordings
+
+
+def of_a_variant(variant: str, concern: Concern) -> Concern:
+    return Concern(concern.kind, concern.level, f"{variant}: {concern.text}", concern.step)
+
+
+def unranked(metric: str, variants: Sequence[str]) -> Concern:
+    text = (
+        f"The {metric} of {some(variants)} is unknown, so it could not win. A cost needs a traced "
+        "model call and a price under [prices]"
+    )
+    step = "To choose by another figure: `samecase sweep --resume --prefer latency`"
+    return Concern("unranked", "note", text, step)
+
+
+def preferred_but_undecided(variants: Sequence[str]) -> Concern:
+    text = f"These would be preferred, but were not decided: {some(variants)}"
+    return Concern("undecided", "note", text)
+
+
+def earlier_replies_kept(cases: Sequence[str]) -> Concern:
+    text = (
+        "These cases keep earlier replies, because they got no new ones or got errors: "
+        f"{some(cases)}"
+    )
+    step = "To drop such a reply, delete its line and record again"
+    return Concern("replies kept", "note", text, step, tuple(cases))
+
+
+def never_called(dependencies: Sequence[str]) -> Concern:
+    text = (
+        f"No call to {some(dependencies)} was seen. If the agent did make one, it was not caught "
+        "and stays live: check the name, and that it goes through a supported client or "
+        "@samecase.tool"
+    )
+    return Concern("never called", "note", text)
+
+
+def stopped_early(reason: str) -> Concern:
+    return Concern("stopped", "note", f"It stopped early: {reason}")
+
+
+def not_run(cases: Sequence[str]) -> Concern:
+    text = f"{count(len(cases), 'case')} could not be run: {some(cases)}"
+    return Concern("not run", "note", text, cases=tuple(cases))

@@ -1,0 +1,174 @@
+"""Starts a side's agent: in a process of its own, on Dask, or in this process."""
+
+import os
+from collections.abc import Iterator, Sequence
+from contextlib import closing
+from functools import cached_property
+from importlib.util import find_spec
+from typing import TYPE_CHECKING
+
+from msgspec.structs import replace
+
+from samecase.agents import Agent, AgentSpec
+from samecase.agents.process import ImportFailed, SeparateAgent, Start
+from samecase.agents.process.agent import require_no_deadlock
+from samecase.errors import UsageError
+from samecase.evaluators import Custom, RunEvaluatorTable
+from samecase.model import Concern, Hashes, Run
+from samecase.project.modules import top_name
+from samecase.replay import Replay
+from samecase.report import concerns
+from samecase.runner import Side
+from samecase.suite import LoadedSuite
+from samecase.workspace import Workspace
+
+if TYPE_CHECKING:
+    from samecase.agents.dask import Cluster
+
+
+class Agents:
+    """Those of one command."""
+
+    def __init__(self, workspace: Workspace, *, isolate: bool, is_recording: bool) -> None:
+        """With `isolate`, the work tree's Python task gets a process for each side."""
+        self._workspace, self._suite = workspace, workspace.suite
+        self._isolate, self._is_recording = isolate, is_recording
+        self._on_dask = bool(workspace.options.dask)
+
+    def side(self, run: Run, spec: AgentSpec) -> Side:
+        """Where each side has a process, it is still loading: see `wait_for`."""
+        suite, table = self._suite, self._suite.file.replay
+        spec = replace(
+            spec,
+            replay=Replay(table, suite.recording, self._is_recording) if table else None,
+            environment=self._workspace.visit.environment,
+            harness=suite.harness,
+            home=suite.project if spec.remote else None,
+        )
+        if spec.checkout:
+            spec.environment = spec.checkout.variables
+        return Side(run, self._start(spec), spec, list(self._concerns(spec)))
+
+    def _start(self, spec: AgentSpec) -> Agent:
+        if self._on_dask:
+            if spec.remote and spec.remote.url:
+                raise UsageError("An HTTP task runs on its server already. Leave out --dask.")
+            if spec.checkout and spec.checkout.python:
+                raise UsageError(
+                    "Dask's workers cannot use a commit's libraries. Leave out --dask."
+                )
+            return self._cluster.agent(spec)
+        is_here = not spec.checkout and (not self._isolate or self.why_only_here(spec))
+        if spec.remote or is_here:
+            return spec.load()
+        settings = self._workspace.settings
+        start = Start(spec, settings.timeout, settings.retries)
+        if not spec.checkout:
+            start.evaluators, start.run_evaluators = _sharing_state(self._suite, spec)
+        agent = self._workspace.enter_context(closing(SeparateAgent(start)))
+        if not self._isolate:
+            self.wait_until_ready(agent)
+        return agent
+
+    def _concerns(self, spec: AgentSpec) -> Iterator[Concern]:
+        if spec.checkout:
+            yield from (each for each in spec.checkout.concerns if each.level != "review")
+        if self._on_dask or (spec.checkout and not spec.remote):
+            evaluators, run_evaluators = _sharing_state(self._suite, spec)
+            if names := [*evaluators, *run_evaluators]:
+                yield concerns.evaluators_apart(names, on_dask=self._on_dask)
+        elif self._isolate and (why := self.why_only_here(spec)):
+            yield concerns.in_the_callers_process(why)
+
+    def unseen_state(self, spec: AgentSpec) -> Iterator[Concern]:
+        """An evaluator that looks at an empty list of refunds would find nothing wrong."""
+        if (spec.checkout or self._on_dask) and (names := self._suite.state_readers):
+            yield concerns.state_unseen(names, on_dask=not spec.checkout)
+
+    def why_only_here(self, spec: AgentSpec) -> str | None:
+        """Why another process would not run the task as the calling program has it."""
+        if spec.remote or spec.checkout or self._on_dask:
+            return None
+        uses = self._suite.evaluator_functions
+        beside = [use for use in uses if spec.project.share_state(use, spec.functions)]
+        functions = (*spec.functions, *self._suite.harness.functions, *beside)
+        return spec.project.why_only_here(functions, self._workspace.visit)
+
+    def wait_for(self, sides: Sequence[Side]) -> None:
+        """No attempt is timed before every side has loaded."""
+        separate = {side: side.agent for side in sides if isinstance(side.agent, SeparateAgent)}
+        for agent in separate.values():
+            self._workspace.callback(agent.dismiss)  # So that they end at the same time.
+            if agent.spec.checkout:
+                self.wait_until_ready(agent)
+        own = {side: agent for side, agent in separate.items() if not agent.spec.checkout}
+        try:
+            require_no_deadlock(list(own.values()))
+            for agent in own.values():
+                self.wait_until_ready(agent)
+        except ImportFailed as error:
+            # A task that locks a file or a port when it is imported can be loaded only once.
+            for agent in own.values():
+                agent.close()
+            for side, agent in own.items():
+                side.agent = agent.spec.load()
+                side.concerns.append(concerns.cannot_load_twice(str(error)))
+
+    def wait_until_ready(self, agent: SeparateAgent) -> None:
+        try:
+            variables = agent.wait_until_ready()
+        except ImportFailed as error:
+            if agent.spec.checkout and "ModuleNotFoundError" in str(error):
+                remedy = "Install what that commit needs with [install], or name another baseline."
+                raise UsageError(f"{str(error).rstrip('.')}. {remedy}") from None
+            raise
+        self._workspace.store.secrets.read_variables(variables)
+        if not agent.spec.checkout:
+            # Judges and Langfuse may get their keys from a `.env` file that the task loads.
+            os.environ.update(variables)
+
+    @cached_property
+    def _cluster(self) -> "Cluster":
+        if not find_spec("distributed"):
+            raise UsageError("--dask needs Dask. Install it: pip install 'samecase[dask]'.")
+        from samecase.agents.dask import Cluster
+
+        workspace = self._workspace
+        assert workspace.options.dask
+        cluster = Cluster(workspace.options.dask, workspace.settings.concurrency)
+        return workspace.enter_context(cluster)
+
+
+def replayed_code(suite: LoadedSuite, spec: AgentSpec) -> Hashes:
+    """A replayed tool does not run."""
+    if not (suite.file.replay and suite.file.replay.tools):
+        return {}
+    code = spec.project.definitions(*spec.functions)
+    tools = [name for tool in suite.file.replay.tools for name in code.holding(tool)]
+    return code.hashes(code.reached(tools))
+
+
+def shared_code(suite: LoadedSuite, spec: AgentSpec) -> Hashes:
+    """What both the task and an evaluator use, so that a mistake in it is made by both."""
+    task, evaluators = spec.functions, suite.evaluator_functions
+    if not any(suite.project.share_state(evaluator, task) for evaluator in evaluators):
+        return {}
+    today = suite.project.definitions(*task, *evaluators)
+    shared = today.reached(map(top_name, task)) & today.reached(map(top_name, evaluators))
+    return spec.project.definitions(*task).hashes(shared)
+
+
+def _sharing_state(
+    suite: LoadedSuite, spec: AgentSpec
+) -> tuple[dict[str, Custom], dict[str, RunEvaluatorTable]]:
+    """The evaluators and run evaluators that share a module with the task."""
+
+    def shares(table: Custom | RunEvaluatorTable) -> bool:
+        return suite.project.share_state(table.use, spec.functions)
+
+    tables = suite.file.evaluators.items()
+    custom = {n: t for n, t in tables if isinstance(t, Custom) and n in suite.metrics}
+    return (
+        {name: table for name, table in custom.items() if shares(table)},
+        {name: table for name, table in suite.file.run_evaluators.items() if shares(table)},
+    )

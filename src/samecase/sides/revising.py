@@ -1,0 +1,76 @@
+"""Brings a stored run up to date with today's cases and evaluators."""
+
+from copy import copy
+
+from msgspec.structs import replace
+
+from samecase.errors import UsageError
+from samecase.model import Dataset, Reads, Run
+from samecase.report import concerns
+from samecase.runner import Side
+from samecase.sides.specs import edited_evaluator_data
+from samecase.workspace import Workspace
+
+
+def revise(
+    workspace: Workspace,
+    side: Side,
+    dataset: Dataset,
+    *,
+    repeats: int | None = None,
+    rescore: bool = False,
+) -> None:
+    """Puts the side's run on these cases and today's evaluators, with all that still holds.
+
+    An output holds while its case's input and context do; a score, while the whole case and its
+    evaluator do. The run as it was is kept under another id.
+    """
+    run, old, metrics = side.run, side.run.manifest, workspace.suite.metrics
+    repeats = repeats or old.repeats
+    # Scoring again runs no agent, so it keeps the timeout under which the agent ran.
+    timeout = old.timeout if rescore else workspace.settings.timeout
+    is_same = (old.dataset, old.metrics, old.repeats) == (dataset.version, metrics, repeats)
+    has_new_data = bool(edited_evaluator_data(workspace, old))
+    if is_same and not (rescore or has_new_data) and run.holds_under(timeout):
+        old.timeout = timeout
+        return
+    if old.approval:
+        raise UsageError(
+            f"Run {old.id} holds approved scores, which cannot be revised. Start a new check."
+        )
+    manifest = replace(
+        old,
+        dataset=dataset.version,
+        metrics=metrics,
+        repeats=repeats,
+        timeout=timeout,
+        finished=False,
+        means={},
+        means_so_far={},
+        scores={},
+    )
+    still_right = {name for name, metric in old.metrics.items() if metric == metrics.get(name)}
+    if has_new_data:
+        manifest.reads = Reads(task=old.reads.task)
+        still_right = {name for name in still_right if not metrics[name].is_function}
+    updated = Run(manifest, dataset)
+    for trial in run.all_trials():
+        before, now = run.dataset.cases[trial.case_id], dataset.cases.get(trial.case_id)
+        # A rerun was picked for its case's result, and must not become part of a first pass.
+        keeps_its_place = repeats == old.repeats or trial.number < min(repeats, old.repeats)
+        is_on_time = timeout is None or timeout == old.timeout or trial.holds_under(timeout)
+        if now and now.question == before.question and keeps_its_place and is_on_time:
+            kept = copy(trial)
+            # A trial that broke off cannot be scored again, and a failure seen in it must stay.
+            is_scored_anew = rescore and trial.status != "environment_error"
+            holding = still_right if now.version == before.version else set()
+            if is_scored_anew:
+                holding = holding.intersection(workspace.suite.state_readers)
+            kept.scores = {name: score for name, score in trial.scores.items() if name in holding}
+            updated.add(kept)
+    copies = sum(other.superseded_by == old.id for other in workspace.store.manifests())
+    archived = replace(old, id=f"{old.id}.{copies + 1}", superseded_by=old.id)
+    workspace.store.save_dataset(dataset)
+    workspace.store.revise(updated, archived)
+    side.run = updated
+    side.concerns.append(concerns.revised(old.id, archived.id))

@@ -1,6 +1,0 @@
-"""Reads a model call from its HTTP request and reply, whichever framework made it."""
-
-from samecase.tracing.capture.calls import ModelCall, model_call
-from samecase.tracing.capture.requests import read_request
-
-__all__ = ["ModelCall", "model_call", "read_request"]

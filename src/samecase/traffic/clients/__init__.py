@@ -1,0 +1,41 @@
+"""One module for each HTTP client. It hands requests to `intercepted`, and copies the replies."""
+
+from collections.abc import Callable, Iterator
+from typing import Any
+
+from samecase.traffic.exchange import Exchange
+
+
+def copy_reads(reply: Any, exchange: Exchange) -> None:
+    """For a reply that works like a file."""
+    is_reading = False  # One of these methods may call another.
+
+    def copying(read: Callable[..., bytes]) -> Callable[..., bytes]:
+        def method(*arguments: Any, **keywords: Any) -> bytes:
+            nonlocal is_reading
+            if is_reading:
+                return read(*arguments, **keywords)
+            is_reading = True
+            try:
+                with exchange.noting_errors():
+                    exchange.add(data := read(*arguments, **keywords))
+            finally:
+                is_reading = False
+            return data
+
+        return method
+
+    def copying_chunks(read: Callable[..., Iterator[bytes]]) -> Callable[..., Iterator[bytes]]:
+        def method(*arguments: Any, **keywords: Any) -> Iterator[bytes]:
+            with exchange.noting_errors():
+                for chunk in read(*arguments, **keywords):
+                    exchange.add(chunk)
+                    yield chunk
+
+        return method
+
+    for name in ("read", "read1", "readline"):
+        if hasattr(reply, name):
+            setattr(reply, name, copying(getattr(reply, name)))
+    if hasattr(reply, "read_chunked"):
+        reply.read_chunked = copying_chunks(reply.read_chunked)

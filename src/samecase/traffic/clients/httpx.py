@@ -1,0 +1,120 @@
+"""httpx and httpx2, above the transport, since LiteLLM and others bring their own."""
+
+from collections.abc import AsyncIterator, Iterator
+from contextlib import AbstractContextManager
+from functools import cache, partial
+from typing import Any
+
+from wrapt import wrap_function_wrapper
+
+from samecase.traffic.attempts import intercepted, needs_whole
+from samecase.traffic.exchange import Exchange
+
+
+def patch(httpx: Any) -> None:
+    def transport(wrapped: Any, _: object, arguments: Any, keywords: Any) -> _Transport:
+        return _Transport(httpx, wrapped(*arguments, **keywords))
+
+    for client in (httpx.Client, httpx.AsyncClient):
+        wrap_function_wrapper(client, "_transport_for_url", transport)
+
+
+class _Transport:
+    def __init__(self, httpx: Any, real: Any) -> None:
+        self._httpx, self._real = httpx, real
+
+    def __getattr__(self, name: str) -> Any:
+        return getattr(self._real, name)
+
+    def handle_request(self, request: Any) -> Any:
+        if is_whole := needs_whole(url := str(request.url)):
+            request.read()
+        with _intercepted(request, url) as seen:
+            if seen and seen.is_answered:
+                return self._rebuilt(seen)
+            response = self._real.handle_request(request)
+            if seen:
+                self._watch(response, seen)
+            if is_whole:
+                response.read()
+            return response
+
+    async def handle_async_request(self, request: Any) -> Any:
+        if is_whole := needs_whole(url := str(request.url)):
+            await request.aread()
+        with _intercepted(request, url) as seen:
+            if seen and seen.is_answered:
+                return self._rebuilt(seen)
+            response = await self._real.handle_async_request(request)
+            if seen:
+                self._watch(response, seen)
+            if is_whole:
+                await response.aread()
+            return response
+
+    def _rebuilt(self, exchange: Exchange) -> Any:
+        stream = _as_stream_of(self._httpx, _Stored)(exchange)
+        return self._httpx.Response(exchange.status, headers=exchange.headers, stream=stream)
+
+    def _watch(self, response: Any, exchange: Exchange) -> None:
+        exchange.receive(response.status_code, response.headers)
+        if response.is_closed:
+            exchange.add(response.content)
+            return
+        response.stream = _as_stream_of(self._httpx, _Copying)(response.stream, exchange)
+        if encoding := exchange.headers.get("content-encoding"):
+            reply = partial(self._httpx.Response, 200, headers={"content-encoding": encoding})
+            exchange.decompress = lambda raw: reply(content=raw).content
+
+
+@cache
+def _as_stream_of(httpx: Any, kind: type) -> Any:
+    """Each of the two libraries accepts only subclasses of its own streams."""
+    return type(kind.__name__, (kind, httpx.SyncByteStream, httpx.AsyncByteStream), {})
+
+
+def _intercepted(request: Any, url: str) -> AbstractContextManager[Exchange | None]:
+    timeout = request.extensions.get("timeout", {}).get("read")
+    return intercepted("httpx", request.method, url, request.headers, _body(request), timeout)
+
+
+def _body(request: Any) -> object:
+    try:
+        return request.content
+    except RuntimeError:  # It has not been read.
+        return request.stream
+
+
+class _Copying:
+    def __init__(self, stream: Any, exchange: Exchange) -> None:
+        self._stream, self._exchange = stream, exchange
+
+    def __iter__(self) -> Iterator[bytes]:
+        with self._exchange.noting_errors():
+            for chunk in self._stream:
+                self._exchange.add(chunk)
+                yield chunk
+
+    async def __aiter__(self) -> AsyncIterator[bytes]:
+        with self._exchange.noting_errors():
+            async for chunk in self._stream:
+                self._exchange.add(chunk)
+                yield chunk
+
+    def close(self) -> None:
+        self._stream.close()
+
+    async def aclose(self) -> None:
+        await self._stream.aclose()
+
+
+class _Stored:
+    def __init__(self, exchange: Exchange) -> None:
+        self._chunks = [chunk for _, chunk in exchange.chunks]
+
+    def __iter__(self) -> Iterator[bytes]:
+        return iter(self._chunks)
+
+    async def __aiter__(self) -> AsyncIterator[bytes]:
+        for chunk in self._chunks:
+            yield chunk

@@ -1,0 +1,73 @@
+"""urllib3, through which botocore sends, and requests above it."""
+
+import io
+from typing import Any
+
+from wrapt import wrap_function_wrapper
+
+from samecase.traffic.attempts import intercepted, needs_whole
+from samecase.traffic.clients import copy_reads
+from samecase.traffic.exchange import Exchange
+
+
+def patch(urllib3: Any) -> None:
+    def urlopen(wrapped: Any, pool: Any, arguments: Any, keywords: Any) -> Any:
+        given = dict(zip(("method", "url", "body", "headers"), arguments, strict=False)) | keywords
+        url, is_preloaded = given["url"], given.get("preload_content", True)
+        if url.startswith("/"):
+            url = f"{pool.scheme}://{pool.host}:{pool.port}{url}"
+        headers = given.get("headers") or pool.headers
+        timeout = _read_timeout(given.get("timeout")) or _read_timeout(pool.timeout)
+        with intercepted(
+            "urllib3", given["method"], url, headers, given.get("body"), timeout
+        ) as seen:
+            if seen and seen.is_answered:
+                return _rebuilt(seen, is_preloaded)
+            response = wrapped(*arguments, **keywords)
+            if seen:
+                seen.receive(response.status, response.headers)
+                if is_preloaded:
+                    seen.add(response.data)
+                else:
+                    copy_reads(response, seen)
+            return response
+
+    wrap_function_wrapper(urllib3.HTTPConnectionPool, "urlopen", urlopen)
+
+
+def patch_requests(requests: Any) -> None:
+    def send(wrapped: Any, adapter: Any, arguments: Any, keywords: Any) -> Any:
+        request = arguments[0] if arguments else keywords["request"]
+        url, is_whole = request.url, needs_whole(request.url)
+        timeout = _read_timeout(keywords.get("timeout"))
+        with intercepted(
+            "requests", request.method, url, request.headers, request.body, timeout
+        ) as seen:
+            if seen and seen.is_answered:
+                return adapter.build_response(request, _rebuilt(seen, is_preloaded=False))
+            response = wrapped(*arguments, **keywords)
+            if seen:
+                seen.receive(response.status_code, response.headers)
+                copy_reads(response.raw, seen)
+            if is_whole:
+                _ = response.content
+            return response
+
+    wrap_function_wrapper(requests.adapters.HTTPAdapter, "send", send)
+
+
+def _read_timeout(given: Any) -> float | None:
+    """It is a number, a pair for connecting and reading, or urllib3's own object."""
+    limits = (
+        given[-1] if isinstance(given, tuple) else given,
+        getattr(given, "_read", None),
+        getattr(given, "total", None),
+    )
+    return min((limit for limit in limits if isinstance(limit, int | float)), default=None)
+
+
+def _rebuilt(exchange: Exchange, is_preloaded: bool) -> Any:
+    from urllib3 import HTTPResponse
+
+    body = io.BytesIO(exchange.content)
+    return HTTPResponse(body, exchange.headers, exchange.status, preload_content=is_preloaded)
