@@ -1,4 +1,5 @@
 import os
+import urllib.request
 from pathlib import Path
 
 import pytest
@@ -24,6 +25,12 @@ def pytest_collection_modifyitems(items):
     for item in items:
         if item.get_closest_marker("slow") and not WHOLE:
             item.add_marker(pytest.mark.skip("it is slow: set SAMECASE_WHOLE=1"))
+
+
+@pytest.fixture(autouse=True)
+def _no_proxy_of_an_earlier_test():
+    """urllib reads the proxy's variables once, and keeps them."""
+    urllib.request.install_opener(None)
 
 
 @pytest.fixture

@@ -122,7 +122,9 @@ def test_importing_replaces_no_file_and_follows_no_link(project, tmp_path):
 
 def test_a_secret_in_the_suite_stays_out_of_the_bundle(project):
     project.make(tables='[params]\napi_key = "very-secret-value"').run()
-    assert project.suite.export(project.folder / "a.zip").left_out == ["a secret in samecase.toml"]
+    assert project.suite.export(project.folder / "a.zip").left_out == [
+        "a secret in samecase.toml, which has a mask in its place"
+    ]
     with zipfile.ZipFile(project.folder / "a.zip") as archive:
         assert not any(b"very-secret" in archive.read(name) for name in archive.namelist())
 

@@ -87,7 +87,7 @@ def test_headers_and_extra_body_are_sent_and_their_secrets_are_masked(
     settings = """
         api_key_env = "VENDOR"
         headers = { X-Gate = "Gate {{env.GATE}}", X-Title = "shop" }
-        extra_body = { enable_thinking = false }
+        extra_body = { enable_thinking = false, api_key = "{{env.GATE}}" }
     """
     provider.play(Response({"error": {"message": f"{OWN_KEY} and madeup-gate-1 are wrong"}}, 400))
     if player == "judge":
@@ -101,6 +101,7 @@ def test_headers_and_extra_body_are_sent_and_their_secrets_are_masked(
     assert headers["authorization"] == f"Bearer {OWN_KEY}"
     assert (headers["x-gate"], headers["x-title"]) == ("Gate madeup-gate-1", "shop")
     assert request.json["enable_thinking"] is False
+    assert request.json["api_key"] == "madeup-gate-1"
     published = done.out + done.err + project.stored_bytes().decode(errors="replace")
     assert "[secret:VENDOR] and [secret:GATE]" in published
     assert "madeup-" not in published
@@ -132,6 +133,7 @@ def test_naming_the_key_changes_neither_the_judge_nor_the_contract(project, prov
         ("openai:m", 'headers = { X-Case = "{{input}}" }', "the only placeholder"),
         ("openai:m", 'headers = { X-Title = "商店" }', "in ASCII"),
         ("openai:m", "extra_body = { stream = true }", "sets stream itself"),
+        ("openai:m", 'extra_body = { api_key = "abc" }', "from the environment"),
         ("openai:m", 'base_url = "api.deepseek.com"', "a whole address"),
         (["openai:m", "anthropic:m"], 'api_key_env = "K"', "two providers"),
     ],

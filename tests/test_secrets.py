@@ -2,6 +2,7 @@
 
 import base64
 import random
+import re
 import zipfile
 
 import msgspec
@@ -128,13 +129,23 @@ PASSWORD = "Zq8vLm2Pw9xTr4"
         ("'first line\\n{}'", f"ghp_{TAIL}"),
         ("https://{}@git.invalid/shop.git", f"glpat-{TAIL}"),
         ("Authorization: Bearer {}", TAIL),
+        (r"\u5bc6\u94a5\u662f{}", f"sk-{TAIL}"),
+        ("\x1b[31m{}", f"sk-{TAIL}"),
+        ("?next=%2Fa%3Fkey%3D{}", f"sk-{TAIL}"),
+        (r"b'\xe9\x92\xa5{}'", f"sk-{TAIL}"),
+        ("key_{}", "sk-lf-0a1b2c3d-4e5f-6071-8293-a4b5c6d7e8f9"),
+        (r"postgres:\/\/app:{}@db.invalid\/shop", PASSWORD),
+        ("dial root:{}@tcp(db.invalid:3306)/shop", PASSWORD),
+        ("postgres://app:{}@db.invalid", f"${PASSWORD}"),
         ("{}", f"-----BEGIN RSA PRIVATE KEY-----\n{TAIL}\n-----END RSA PRIVATE KEY-----"),
     ],
+    ids=lambda _: "",  # pytest puts the id into a variable, whose secrets would then be known.
 )
 def test_a_secret_that_no_variable_holds_is_known_by_its_shape(text, secret):
     secrets, said = Secrets(), {"reply": [text.format(secret)]}
     assert secrets.found_in(msgspec.json.encode(said))
-    assert secrets.scrub(said) == {"reply": [text.format("[secret]")]}
+    (masked,) = secrets.scrub(said)["reply"]
+    assert re.sub("#[0-9a-f]{3}]", "]", masked) == text.format("[secret]")
 
 
 @pytest.mark.parametrize(
@@ -146,6 +157,8 @@ def test_a_secret_that_no_variable_holds_is_known_by_its_shape(text, secret):
         'cut short: "http://localhost:80…',
         "postgres://user:password@host, postgres://u:${PW}@host, postgres://u:<pw>@host",
         "a risk-Assessment2024-for-the-board and a task-A1b2c3d4e5f6g7h8i9",
+        "/sk-ii-facial-treatment-essence-230ml, sk-SK-ViktoriaNeural-standard-2",
+        "task-0a1b2c3d4e5f60718293a4b5c6d7e8f9",
         "connect(password=hash_sha256(text), api_key=os.environ['K'])",
         f"/items?page_token={TAIL}&sort_key=created_2024",
         base64.b64encode(random.Random(1).randbytes(3000)).decode() + f"/AIza{TAIL}/LTAI{TAIL}",
@@ -206,7 +219,7 @@ def test_a_variable_of_any_name_is_masked_in_all_that_is_published(project, monk
         *(f"[secret:{name}]" for name in list(VARIABLES)[1:]),
         *SETTINGS.values(),
         "[secret:DATABASE_URL]",
-        "redis://:[secret]@vault.invalid",
+        Secrets().scrub(f"redis://:{PASSWORD}@vault.invalid"),
     ]
 
 
@@ -253,3 +266,12 @@ def test_a_recording_holds_no_password_and_answers_whichever_mask_it_has(project
     project.edit("recording.jsonl", "[credential]", PASSWORD)  # As 0.2.0 wrote it.
     assert suite.run("baseline").metrics["correct"].mean == 1
     assert project.calls == ["live"]
+
+
+def test_a_mask_does_not_hide_that_an_output_has_changed(project):
+    agent = """
+        def answer(input, params):
+            return {"n": input, "db": f"postgresql://app:{params['side']}-1@db.invalid"}
+    """
+    suite = project.make(agent, [{"id": "c", "input": 1}], evaluators="")
+    assert suite.check().rules[0].cases == ["c"]

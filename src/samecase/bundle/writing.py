@@ -55,7 +55,7 @@ def _project(
             data = store.secrets.scrub(data.decode(errors="surrogateescape")).encode(
                 errors="surrogateescape"
             )
-            left_out.append(f"a secret in {name}")
+            left_out.append(f"a secret in {name}, which has a mask in its place")
         yield layout.PROJECT + name, [data]
 
 

@@ -79,7 +79,8 @@ class Chat:
         return self._post(question._replace(instructions=instructions, form=unforced))
 
     def _post(self, question: Question) -> Answer:
-        body = self._settings | self._api.request(question) | self._connection.extra_body
+        extra = self._connection.filled(self._connection.extra_body)
+        body = self._settings | self._api.request(question) | extra
         reply = self.connect().post(self._api.path, body=body, cast_to=object)
         try:
             return self._api.answer(reply)

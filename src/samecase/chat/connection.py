@@ -7,6 +7,7 @@ provider's own variable names.
 import ipaddress
 import os
 import re
+from collections.abc import Mapping
 from contextlib import suppress
 from importlib import import_module
 from typing import Any, ClassVar, NamedTuple
@@ -17,6 +18,7 @@ from pydantic import Field, JsonValue, field_validator
 from samecase import template
 from samecase.errors import UsageError
 from samecase.model import Table
+from samecase.privacy import is_credential
 
 _VARIABLE = re.compile(r"[A-Za-z_]\w{0,39}", re.ASCII)
 _OWN_PARTS = {"model", "messages", "input", "system", "instructions", "tools", "stream"}
@@ -64,7 +66,9 @@ class ConnectionTable(Table):
         None, description='The variable that holds the key. "" is for a server that needs none.'
     )
     headers: dict[str, str] = Field({}, description="A value may hold {{env.NAME}}.")
-    extra_body: dict[str, JsonValue] = Field({}, description="Further keys of each request.")
+    extra_body: dict[str, JsonValue] = Field(
+        {}, description="Further keys of each request. A text may hold {{env.NAME}}."
+    )
 
     @field_validator("base_url")
     @classmethod
@@ -84,8 +88,7 @@ class ConnectionTable(Table):
     @classmethod
     def _can_be_sent(cls, headers: dict[str, str]) -> dict[str, str]:
         template.refuse_written_keys(headers)
-        if not all(path.startswith("env.") for path in template.paths(headers)):
-            raise ValueError("the only placeholder here is {{env.NAME}}")
+        _require_only_variables(headers)
         for name, value in headers.items():
             if not (re.fullmatch(r"[\w-]+", name, re.ASCII) and _fits_a_header(value)):
                 raise ValueError(f"write the header {name!r} and its value in ASCII, on one line")
@@ -96,13 +99,21 @@ class ConnectionTable(Table):
     def _only_adds(cls, body: dict[str, JsonValue]) -> dict[str, JsonValue]:
         if taken := sorted(_OWN_PARTS & body.keys()):
             raise ValueError(f"samecase sets {taken[0]} itself. Remove it")
+        _require_only_variables(body)
+        for name, value in body.items():
+            if is_credential(name) and isinstance(value, str) and not any(template.paths(value)):
+                raise ValueError(f"take {name} from the environment: {{{{env.NAME}}}}")
         return body
 
     @property
     def variables(self) -> list[str]:
         """Those that it names. Their values are secrets."""
-        in_headers = [path.removeprefix("env.") for path in template.paths(self.headers)]
-        return [*filter(None, [self.api_key_env]), *in_headers]
+        paths = template.paths([self.headers, self.extra_body])
+        return [*filter(None, [self.api_key_env]), *(path.removeprefix("env.") for path in paths)]
+
+    def filled(self, values: Mapping[str, JsonValue]) -> dict[str, Any]:
+        variables = {name: _variable(name) for name in self.variables}
+        return dict(template.fill(values, {"env": variables}))
 
     def require_key(self, provider_name: str, place: str) -> None:
         """Call it after the task is loaded, since that may set variables."""
@@ -122,8 +133,7 @@ class ConnectionTable(Table):
 
     def client(self, provider_name: str) -> Any:
         provider, library = _PROVIDERS[provider_name], import_module(provider_name)
-        values = {"env": {name: _variable(name) for name in self.variables}}
-        headers: dict[str, Any] = template.fill(self.headers, values)
+        headers = self.filled(self.headers)
         is_usual = self.api_key_env is None and not self._is_foreign(provider)
         key = None  # The client then finds its own.
         if self.base_url or not is_usual:
@@ -149,6 +159,11 @@ class ConnectionTable(Table):
         )
         is_named = _origin(self.base_url) in {_origin(_variable(name)) for name in named}
         return not (is_providers or is_named or _is_loopback(host))
+
+
+def _require_only_variables(values: Mapping[str, JsonValue]) -> None:
+    if not all(path.startswith("env.") for path in template.paths(values)):
+        raise ValueError("the only placeholder here is {{env.NAME}}")
 
 
 def _variable(name: str) -> str:

@@ -56,7 +56,7 @@ class NoLeaks(BuiltIn):
                 yield _KINDS[finding.kind]
         if "secrets" in self.of:
             # A stored output has this mark where the secret was.
-            marked = as_json(Secrets().scrub(said, unnamed=""))
+            marked = as_json(Secrets().scrub(said, unnamed=lambda _: ""))
             yield from (f"the secret {name}" for name in re.findall(r"\[secret:(\S+?)\]", marked))
         if "prompt" in self.of:
             text = folded(text_of(said))

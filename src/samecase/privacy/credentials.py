@@ -1,6 +1,7 @@
 """Credentials, known by their shape or by the name of the field that holds them."""
 
 import re
+from collections.abc import Callable
 from functools import cache
 from typing import Any
 
@@ -15,7 +16,9 @@ _NAME = (
 _FIELD = re.compile(rf"(?:{_NAME}|^token)$", re.IGNORECASE)
 # How each kind of key starts, and the pattern of its rest.
 _KEYS = {
-    ("sk-", "pk-"): r"(?=[\w-]{0,80}[0-9A-Z])[\w-]{16,}",  # OpenAI, Anthropic, Langfuse, DeepSeek
+    # OpenAI, Anthropic, DeepSeek and others. The words of `sk-learn-tutorial-2024` are too short.
+    ("sk-", "pk-"): r"(?=[\w-]{0,80}[0-9A-Z])(?=[\w-]{0,160}?[0-9A-Za-z]{16})[\w-]{16,}",
+    ("sk-lf-", "pk-lf-"): r"[0-9a-f-]{16,}",  # Langfuse
     ("sk_live_", "sk_test_", "rk_live_", "rk_test_", "whsec_"): r"\w{16,}",  # Stripe
     ("AKIA", "ASIA"): r"[0-9A-Z]{16}",  # AWS
     # These three must also end, or they would be found by chance in the Base64 of images.
@@ -34,12 +37,13 @@ _KEYS = {
 }
 _IN_AN_ADDRESS = r"[!#-.0-;=?-\[\]-~]"  # ASCII but for a space and any of " / < > \
 _PASSWORD_IN_AN_ADDRESS = (
-    r"://[\w.~%+@-]{0,128}:"
+    r":\\{0,2}/\\{0,2}/[\w.~%+@-]{0,128}:"  # Some writers of JSON escape each slash.
     # Neither a port, nor a blank for the reader to fill in.
-    r"(?!\d{1,5}[^\w@!$%^*+=.~-]|[\[{*]|\$[{(A-Z]|%[s(]|(?i:pass(?:word)?|pwd)@)"
+    r"(?!\d{1,5}[^\w@!$%^*+=.~-]|[\[{*]|\$[{(]|\$[A-Z_]+@|%[s(]|(?i:pass(?:word)?|pwd)@)"
     # A message that is cut short with "…" may end inside the password.
     rf"({_IN_AN_ADDRESS}{{1,256}}(?=[@…])|(?:{_IN_AN_ADDRESS}|/){{1,128}}?(?=@))"
 )
+_PASSWORD_FOR_GO = rf":((?:(?!:){_IN_AN_ADDRESS}){{1,128}})(?=@(?:tcp|unix)\()"
 _SETTINGS = ("password", "passwd", "pwd", "secret", "apikey", "api_key", "api-key", "accountkey")
 _QUERY_KEYS = ("[?&]key", "[?&]token", "access_token")
 _SETTING_IN_AN_ADDRESS = (
@@ -49,16 +53,15 @@ _SETTING_IN_AN_ADDRESS = (
 _BEARER = r"Bearer (?=[\w.~+/-]{0,80}\d)([\w.~+/-]{16,}=*)"
 
 
-def _key(start: str, rest: str) -> str:
-    """It does not go on from a word, unless that ends in an escape such as `\\n`."""
-    return rf"{start}(?:(?<![\w-]{start})|(?<=\\[nrt]{start})){rest}"
-
+_INSIDE_A_WORD = re.compile(r"[A-Za-z0-9]\Z")
+_AN_ESCAPE = re.compile(r"(\\[nrt]|\\u[0-9a-f]{4}|(\\x|%)[0-9a-f]{2}|\[[\d;]*m)$", re.IGNORECASE)
 
 # Every trial is searched. That is quick only while each alternative starts with a plain character.
 _SHAPES = "|".join(
     [
-        *(_key(start, rest) for starts, rest in _KEYS.items() for start in starts),
+        *(start + rest for starts, rest in _KEYS.items() for start in starts),
         _PASSWORD_IN_AN_ADDRESS,
+        _PASSWORD_FOR_GO,
         _SETTING_IN_AN_ADDRESS,
         _BEARER,
     ]
@@ -73,18 +76,28 @@ def _pattern(*alternatives: str) -> re.Pattern[str]:
 
 def known_shapes(text: str) -> list[Span]:
     """Where it has a key of a known shape, or a password in an address."""
-    return [match.span(match.lastindex or 0) for match in _pattern(_SHAPES).finditer(text)]
+    return _spans(_pattern(_SHAPES), text)
 
 
 def credentials(text: str) -> list[Span]:
     """Those, and whatever it calls a credential, as in `signature: …`."""
-    return [match.span(match.lastindex or 0) for match in _pattern(_SHAPES, _NAMED).finditer(text)]
+    return _spans(_pattern(_SHAPES, _NAMED), text)
 
 
-def covered(text: str, spans: list[Span], mask: str) -> str:
+def _spans(pattern: re.Pattern[str], text: str) -> list[Span]:
+    """A key does not go on from a word, as in `task-…`. Other matches have a group."""
+    spans = []
+    for match in pattern.finditer(text):
+        before = text[max(0, match.start() - 12) : match.start()]
+        if match.lastindex or not _INSIDE_A_WORD.search(before) or _AN_ESCAPE.search(before):
+            spans.append(match.span(match.lastindex or 0))
+    return spans
+
+
+def covered(text: str, spans: list[Span], mask_of: Callable[[str], str]) -> str:
     parts, at = [], 0
     for start, end in spans:
-        parts += [text[at:start], mask]
+        parts += [text[at:start], mask_of(text[start:end])]
         at = end
     return "".join(parts) + text[at:]
 
@@ -103,4 +116,4 @@ def without_credentials(value: Any, field: str = "") -> Any:
         return value
     if value and is_credential(field):
         return MASK
-    return covered(value, credentials(value), MASK)
+    return covered(value, credentials(value), lambda _: MASK)

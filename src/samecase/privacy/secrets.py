@@ -1,7 +1,7 @@
 """Keeps secrets out of all that is stored or printed.
 
 The value of a variable or param becomes `[secret:NAME]`, and can be put back where it is known.
-Any other key of a known shape, or password in an address, becomes `[secret]`.
+Any other key of a known shape, or password in an address, becomes `[secret#3fa]`.
 """
 
 import os
@@ -15,14 +15,14 @@ from urllib.parse import quote, unquote
 
 import msgspec
 
-from samecase.content import encodable
+from samecase.content import digest, encodable
 from samecase.model import Case, Conversation, Span, Trace, Trial
 from samecase.privacy.credentials import covered, known_shapes
 from samecase.privacy.env_files import env_file_variables
 
 T = TypeVar("T")
 
-UNNAMED = "[secret]"
+_UNNAMED = re.compile(rb"\[secret#[0-9a-f]{3}\]")
 _MASK = re.compile(rb"\[secret:([\w.-]+)\]")
 _SECRET_NAME = re.compile(r"(^|[_-])((API)?KEY|TOKEN|SECRET|PASSWORD|PASSWD)$", re.IGNORECASE)
 # As in API_KEY_EU or PGPASSWORD, but also in KEY_FILE. So the value must look random too.
@@ -68,6 +68,11 @@ def _secrets_among(variables: Iterable[tuple[str, str]]) -> dict[str, str]:
 def _is_word(value: str) -> bool:
     """A local database's password is often a word, such as `postgres`, that outputs also use."""
     return value.isalpha() and value.islower() and len(value) <= _LONGEST_WORD
+
+
+def _unnamed(secret: str) -> str:
+    """Enough of a hash that a changed output stays changed, and too little to guess it by."""
+    return f"[secret#{digest(encodable(secret))[:3]}]"
 
 
 class Secrets:
@@ -149,7 +154,7 @@ class Secrets:
         beginnings = self._beginnings.copy().items()
         return {secret: self._names[secret] for secret, start in beginnings if start in json}
 
-    def scrub(self, value: Any, unnamed: str = UNNAMED) -> Any:
+    def scrub(self, value: Any, unnamed: Callable[[str], str] = _unnamed) -> Any:
         """JSON data with a mask in place of each secret."""
         self._catch_up()
         mask_known = _masker(self._names)
@@ -215,7 +220,7 @@ def masked_name(value: Any) -> str | None:
 
 
 def has_mask(value: Any) -> bool:
-    return masked_name(value) is not None or UNNAMED.encode() in msgspec.json.encode(value)
+    return masked_name(value) is not None or bool(_UNNAMED.search(msgspec.json.encode(value)))
 
 
 def _undecoded_variables() -> dict[Any, Any]:

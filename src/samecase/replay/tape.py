@@ -128,7 +128,7 @@ class Tape:
         own_tracer().start_span(f"replayed: {name}", attributes=attributes).end()
 
     def _harmless(self, value: Any) -> Any:
-        return without_credentials(self._secrets.scrub(observed(value), unnamed=MASK))
+        return without_credentials(self._secrets.scrub(observed(value), unnamed=lambda _: MASK))
 
 
 def tape_for(*, tool: str | None = None, url: str | None = None) -> Tape | None:
