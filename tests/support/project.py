@@ -8,11 +8,13 @@ import signal
 import subprocess
 import sys
 import time
+from pathlib import Path
 from textwrap import dedent
 from typing import NamedTuple
 
 import samecase
 
+ROOT = Path(__file__).parents[2]
 HEAD = """
 name = "test"
 dataset = "cases.jsonl"
@@ -186,3 +188,12 @@ class Project:
         self.git("add", "-A")
         self.git("commit", "-qm", "A change")
         return self.git("rev-parse", "HEAD")
+
+
+SPANS = """
+from opentelemetry import trace
+tracer = trace.get_tracer("agent")
+def model(name, tokens, model="claude-haiku-4-5"):
+    usage = {"gen_ai.request.model": model, "gen_ai.usage.input_tokens": tokens}
+    return tracer.start_as_current_span(name, attributes=usage)
+"""

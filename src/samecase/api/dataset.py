@@ -56,27 +56,27 @@ class Cases:
 
     def log(self, case: str | None = None) -> History:
         """The ledger's entries, or those that changed one case."""
-        from samecase.commands.dataset.log import history
+        from samecase.commands.dataset.history import history
 
         with Workspace(self._path) as workspace:
             return history(workspace, case)
 
     def diff(self, start: str | None = None, end: str | None = None) -> Recorded:
         """The changes between entries, `approved` or `git:REF`; by default, the unrecorded ones."""
-        from samecase.commands.dataset.diff import diff
+        from samecase.commands.dataset.history import diff
 
         with Workspace(self._path) as workspace:
             return diff(workspace, start, end)
 
     def lint(self) -> "Lint":
-        from samecase.commands.dataset.lint import lint_cases
+        from samecase.commands.dataset.files import lint_cases
 
         with Workspace(self._path) as workspace:
             return lint_cases(workspace)
 
     def export(self, file: str | PathLike[str], *, force: bool = False) -> Exported:
         """Writes the cases as .jsonl, .json, .csv or .tsv."""
-        from samecase.commands.dataset.export import export_cases
+        from samecase.commands.dataset.files import export_cases
 
         with Workspace(self._path) as workspace:
             return export_cases(workspace, file, force=force)
@@ -102,7 +102,7 @@ def import_dataset(
     With `log`, the rows' own ids and answers are only metadata, and rows with no input are skipped.
     `metadata` names the other columns to keep; by default, all are kept.
     """
-    from samecase.commands.dataset.import_ import import_file
+    from samecase.commands.dataset.files import import_file
     from samecase.datasets.importing import Options
 
     named = {"input": input, "expected_output": expected, "id": id or ()}

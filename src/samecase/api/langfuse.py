@@ -25,7 +25,7 @@ class Langfuse:
 
         What was edited on the server is reported and left, unless `force` is set.
         """
-        from samecase.commands.langfuse.sync import sync
+        from samecase.commands.langfuse.push import sync
 
         with Workspace(self._path) as workspace:
             return sync(workspace, variant, force=force)
@@ -39,7 +39,7 @@ class Langfuse:
 
     def doctor(self) -> Diagnosis:
         """Checks the address, versions and keys, and reads back a trace with a score."""
-        from samecase.commands.langfuse.doctor import doctor
+        from samecase.commands.langfuse.push import doctor
 
         return doctor(self._path)
 

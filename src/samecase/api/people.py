@@ -138,7 +138,7 @@ class Judges:
         force: bool = False,
     ) -> Exported:
         """Writes outputs to label, drawn at random and without the judge's verdicts."""
-        from samecase.commands.judge.sample import sample
+        from samecase.commands.judge.labels import sample
 
         with Workspace(self._path) as workspace:
             return sample(workspace, Path(out), judge, run, size, force=force)

@@ -12,7 +12,7 @@ from samecase.gate import Decision, Plan
 from samecase.gate.sweep import Sweep
 from samecase.langfuse.results import Diagnosis, Pulled, Pushed, Queued, Synced
 from samecase.ledger.results import Approved, History, Recorded
-from samecase.replay.results import Frozen
+from samecase.replay.recording import Frozen
 from samecase.store import PromptVersion
 from samecase.store.upkeep import Pruned, Verified
 

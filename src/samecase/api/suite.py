@@ -18,7 +18,7 @@ from samecase.gate.sweep import Sweep
 from samecase.ledger.results import Approved, Recorded
 from samecase.model import Selection
 from samecase.model.cases import parse_shard
-from samecase.replay.results import Frozen
+from samecase.replay.recording import Frozen
 from samecase.runner import Progress
 from samecase.store import PromptVersion
 from samecase.workspace import CommandOptions, Workspace
@@ -188,7 +188,7 @@ class Suite:
 
     def approve_baseline(self, run: str, *, reason: str = "", by: str | None = None) -> Approved:
         """Makes a run the baseline `approved`."""
-        from samecase.commands.baseline import approve
+        from samecase.commands.record import approve
 
         with self._open() as workspace:
             return approve(workspace, run, reason, by)
@@ -213,7 +213,7 @@ class Suite:
 
     def runs(self) -> Runs:
         """The newest first."""
-        from samecase.commands.runs import list_runs
+        from samecase.commands.show import list_runs
 
         with self._open() as workspace:
             return Runs(list_runs(workspace))
@@ -240,7 +240,7 @@ class Suite:
 
     def snapshot(self, variant: str = "candidate") -> Snapshot:
         """Stores the variant's prompts and the cases, and syncs them, as a run does first."""
-        from samecase.commands.snapshot import snapshot
+        from samecase.commands.run import snapshot
 
         with self._open() as workspace:
             return snapshot(workspace, variant)

@@ -6,7 +6,7 @@ from samecase.check.first_pass import finish, first_pass, new_runner, store_runs
 from samecase.errors import UsageError, suggest
 from samecase.model.concerns import as_notes
 from samecase.replay import Recording, exchanges_in
-from samecase.replay.results import Frozen
+from samecase.replay.recording import Frozen
 from samecase.report import concerns
 from samecase.sides import Runnable, SideOpener, parse_side, spec_of
 from samecase.workspace import Workspace

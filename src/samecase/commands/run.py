@@ -1,4 +1,4 @@
-"""`run` and `score`: one variant over the cases, and today's evaluators on stored outputs."""
+"""`run`, `score` and `snapshot`: the commands that work on one variant alone."""
 
 from collections.abc import Mapping
 
@@ -10,6 +10,7 @@ from samecase.check.first_pass import (
     store_runs,
     suite_concerns,
 )
+from samecase.compare.details import Snapshot
 from samecase.compare.summary import Summary
 from samecase.errors import UsageError
 from samecase.mirror import BestEffortSync
@@ -29,6 +30,7 @@ from samecase.sides import (
     revive,
     spec_of,
     stored_run,
+    with_prompt_versions,
     with_stored_params,
 )
 from samecase.workspace import Workspace
@@ -130,3 +132,18 @@ def _complete(workspace: Workspace, side: Side, *, reruns: bool) -> Summary:
     summary.notes = as_notes([*suite_concerns(workspace.suite), *side.concerns, *of_the_work])
     summary.link = langfuse.after([] if manifest.selection.shard else [side.run])
     return summary
+
+
+def snapshot(workspace: Workspace, variant: str) -> Snapshot:
+    suite, store = workspace.suite, workspace.store
+    store.save_dataset(suite.dataset)
+    stored = with_prompt_versions(workspace, suite.spec(variant, store.secrets).variant)
+    langfuse = BestEffortSync(workspace)
+    (synced,) = langfuse.synced([stored])
+    langfuse.after([])
+    return Snapshot(
+        dataset=suite.dataset.version,
+        cases=len(suite.dataset),
+        prompts=synced.prompts,
+        is_unsent=bool(langfuse.problem),
+    )

@@ -6,8 +6,7 @@ from itertools import permutations
 from msgspec import Struct
 
 from samecase.model import Result
-from samecase.stats.agreement import corrected_rate, kappa, wilson
-from samecase.stats.labels import Confusion, confusion
+from samecase.stats.agreement import Confusion, confusion, corrected_rate, kappa, wilson
 
 REQUIRED = 0.75
 NO_VERDICT = "(none)"

@@ -4,14 +4,13 @@ from collections.abc import Iterable, Iterator, Mapping, Sequence
 from statistics import fmean
 
 from samecase.compare.changes import Change, changes, unread_changes
-from samecase.compare.outputs import OutputChanges, output_changes
-from samecase.compare.preferences import Preferences, preferences
+from samecase.compare.outputs import OutputChanges, Preferences, output_changes, preferences
 from samecase.compare.readings import SIDES, Paired, Pairs, SideIndex
 from samecase.compare.summary import Summary, summarize_index
 from samecase.content import as_text
 from samecase.model import MEASURES, Concern, Result, Slice
+from samecase.model.bases import Rows, Tabular
 from samecase.model.concerns import as_notes, at_level
-from samecase.model.notebook import Rows, Tabular
 from samecase.model.scores import PAIRWISE
 from samecase.stats import intervals
 from samecase.stats.intervals import Interval

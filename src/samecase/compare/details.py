@@ -3,7 +3,7 @@
 from datetime import datetime
 
 from samecase.model import Case, CheckState, Metric, Prompt, Result, Trace, Trial, Verdict
-from samecase.model.notebook import Rows, Tabular
+from samecase.model.bases import Rows, Tabular
 
 
 class Snapshot(Result):

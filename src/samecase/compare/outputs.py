@@ -1,9 +1,10 @@
-"""Which outputs changed in the first pass, field by field. It needs no expectation."""
+"""How the two sides' outputs differ, and which of them a pairwise judge prefers."""
 
 import json
 from collections import Counter, defaultdict
 from typing import Any
 
+from samecase.compare.comparers import compared_part, partner
 from samecase.compare.fields import (
     CRASH,
     FAILED,
@@ -16,9 +17,11 @@ from samecase.compare.fields import (
     describe,
     name_of,
 )
-from samecase.compare.readings import RunIndex
-from samecase.content import same
+from samecase.compare.readings import CANDIDATE, Pairs, RunIndex
+from samecase.content import as_json, same
+from samecase.errors import count
 from samecase.model import Result, Trial
+from samecase.model.scores import LOSS, TIE, WIN
 
 ANY_VALUE = "(another value in each case)"
 _SAMPLES = 3
@@ -120,3 +123,42 @@ def _sample(case_id: str, shift: Shift) -> Sample:
         return json.loads(written) if len(written) <= _LONGEST_SAMPLE else written[:_LONGEST_SAMPLE]
 
     return Sample(case=case_id, baseline=value(shift.old), candidate=value(shift.new))
+
+
+class Preferences(Result):
+    wins: int = 0
+    losses: int = 0
+    ties: int = 0
+    asked: int = 0
+    """The pairs that differed, and so went to the judge."""
+    swayed: int = 0
+    """Those on which its two orders disagreed. Each counts as a tie."""
+    longer_won: int = 0
+    shorter_won: int = 0
+
+    def __str__(self) -> str:
+        said = f"the candidate won {self.wins:,}, lost {self.losses:,} and tied {self.ties:,}."
+        if self.swayed:
+            said += f" The order of the answers decided {self.swayed:,} of {self.asked:,}."
+        if decided := self.longer_won + self.shorter_won:
+            said += f" The longer answer won {self.longer_won:,} of {count(decided, 'time')}."
+        return said
+
+
+def preferences(pairs: Pairs) -> Preferences:
+    found, metric = Preferences(), pairs.metric
+    for trial in pairs.sides[CANDIDATE].index.first_pass:
+        score, other = trial.scores.get(metric.name), partner(pairs.runs, CANDIDATE, trial)
+        if not score or score.value is None or not other:
+            continue
+        found.wins += score.value == WIN
+        found.losses += score.value == LOSS
+        found.ties += score.value == TIE
+        found.asked += bool(score.votes)
+        found.swayed += score.is_disputed
+        if score.votes and score.value != TIE:
+            winner, loser = (trial, other) if score.value == WIN else (other, trial)
+            won, lost = (len(as_json(compared_part(own, metric))) for own in (winner, loser))
+            found.longer_won += won > lost
+            found.shorter_won += won < lost
+    return found

@@ -14,10 +14,10 @@ from samecase.compare.readings import Readings, RunIndex, tally
 from samecase.content import pick
 from samecase.errors import count
 from samecase.model import MEASURES, Manifest, Metric, Prompt, Result, Run, Score, Trial
-from samecase.model.notebook import Rows, Tabular
+from samecase.model.bases import Rows, Tabular
 from samecase.model.replies import ModelCalls
 from samecase.model.scores import RESERVED_NAMES
-from samecase.stats import labels, stability
+from samecase.stats import agreement, flips
 
 NO_LABEL = "(none)"
 _LONGEST_LABEL = 64
@@ -47,7 +47,7 @@ class MetricSummary(Result):
     failing: list[str]
     """The cases that fell short of the best value in some trial."""
     stability: Stability | None
-    confusion: labels.Confusion | None
+    confusion: agreement.Confusion | None
     macro_f1: float | None
     version: str = ""
     """Of the evaluator."""
@@ -242,7 +242,7 @@ def _metric(readings: Readings) -> MetricSummary:
         stability=_stability(cases, metric) if is_binary and readings.is_repeated else None,
         version=metric.version,
         confusion=matrix,
-        macro_f1=labels.macro_f1(matrix) if matrix else None,
+        macro_f1=agreement.macro_f1(matrix) if matrix else None,
     )
 
 
@@ -251,14 +251,14 @@ def _stability(cases: Mapping[str, Sequence[float]], metric: Metric) -> Stabilit
     every = list(tallies.values())
     ks = range(1, min(_LARGEST_K, *(case.trials for case in every)) + 1)
     return Stability(
-        pass_all={k: stability.pass_all(every, k) for k in ks},
-        pass_any={k: stability.pass_any(every, k) for k in ks},
+        pass_all={k: flips.pass_all(every, k) for k in ks},
+        pass_any={k: flips.pass_any(every, k) for k in ks},
         flaky=[id for id, case in tallies.items() if 0 < case.passes < case.trials],
         never_pass=[id for id, case in tallies.items() if not case.passes],
     )
 
 
-def _confusion(readings: Readings) -> labels.Confusion | None:
+def _confusion(readings: Readings) -> agreement.Confusion | None:
     """The matrix, if the expectations are labels: short texts or booleans, some of them shared."""
     field, expected = readings.metric.field, {}
     for case in readings.run.dataset:
@@ -280,7 +280,7 @@ def _confusion(readings: Readings) -> labels.Confusion | None:
         ):
             label = names[expected[trial.case_id]]
             pairs.append((label, label if score.value else _label(pick(trial.output, field))))
-    return labels.confusion(pairs)
+    return agreement.confusion(pairs)
 
 
 def _label(value: Any) -> str:

@@ -2,7 +2,7 @@
 
 from samecase.evaluators.base import BuiltIn, Evaluator, Instant
 from samecase.evaluators.catalogue import EvaluatorTable, every_kind
-from samecase.evaluators.custom import Custom, FunctionEvaluator
+from samecase.evaluators.custom import Custom, FunctionEvaluator, RunEvaluator, RunEvaluatorTable
 from samecase.evaluators.judges import (
     Judge,
     JudgeTable,
@@ -12,7 +12,6 @@ from samecase.evaluators.judges import (
     judge_of,
 )
 from samecase.evaluators.sameness import SameAsBaseline
-from samecase.evaluators.whole_run import RunEvaluator, RunEvaluatorTable
 
 __all__ = [
     "BuiltIn",

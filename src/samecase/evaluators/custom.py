@@ -1,8 +1,9 @@
-"""The user's own functions as evaluators, those written for Langfuse included."""
+"""The user's own evaluators, of a trial or of a whole run, those written for Langfuse included."""
 
 import inspect
 import math
 from collections.abc import Callable, Mapping
+from copy import deepcopy
 from functools import partial
 from numbers import Real
 from typing import Any, Literal
@@ -13,8 +14,8 @@ from pydantic import Field, field_validator
 from samecase.content import clone, digest, encodable
 from samecase.evaluators.base import NO_STATE
 from samecase.evaluators.parts import Part
-from samecase.functions import Function
-from samecase.model import Case, Metric, Score, Table
+from samecase.functions import Function, Item
+from samecase.model import Case, Metric, Run, Score, Table, Trial
 from samecase.model.attachments import given
 from samecase.model.scores import fitted
 
@@ -152,3 +153,43 @@ def _plain_number(value: Any) -> Any:
 def _attribute(result: Any, *names: str) -> Any:
     found = (result.get(n) if isinstance(result, dict) else getattr(result, n, None) for n in names)
     return next((value for value in found if value is not None), None)
+
+
+class RunEvaluatorTable(Table):
+    """A function of `trials` and `cases`, or of Langfuse's `item_results`."""
+
+    use: str = Field(pattern=":", description="module:function")
+
+
+class RunEvaluator:
+    def __init__(self, name: str, table: RunEvaluatorTable, call: Callable[..., Any]) -> None:
+        self.name = name
+        self._function = Function(call, table.use, ["item_results"], on_request=["trials", "cases"])
+        self.is_async = self._function.is_async
+
+    def bind(self, run: Run) -> Callable[[], Any]:
+        trials, cases = list(run.first_pass_trials()), run.dataset.cases
+        values: dict[str, Callable[[], Any]] = {
+            "trials": lambda: deepcopy(trials),
+            "cases": lambda: deepcopy(cases),
+            "item_results": lambda: [_item_result(cases[t.case_id], t) for t in trials],
+        }
+        return partial(self._function.call, **{n: values[n]() for n in self._function.wants})
+
+    def read(self, result: Any) -> Score:
+        return read_score(result, self.name, None)
+
+
+def _item_result(case: Case, trial: Trial) -> Item:
+    """Unlike in Langfuse's runner, a crashed case is there too, with its worst scores."""
+    expected = case.expected_output if case.has_expectation else None
+    fields = {"input": case.input, "expected_output": expected, "metadata": case.metadata}
+    return Item(
+        item=Item(id=case.id, **clone(fields)),
+        output=clone(trial.output),
+        evaluations=[
+            Item(name=name, value=score.value, comment=score.reason, metadata=None)
+            for name, score in trial.scores.items()
+            if score.value is not None
+        ],
+    )

@@ -1,4 +1,4 @@
-"""Built-ins on the trace: the way that the agent took."""
+"""Built-ins on the trace: the way that the agent took, and how a conversation ended."""
 
 from collections import Counter
 from collections.abc import Iterable, Iterator
@@ -296,3 +296,21 @@ class Steps(OnTrace):
         for what, number, limit in counted:
             if limit is not None and number > limit:
                 yield f"{number} {what}, and the limit is {limit}"
+
+
+class UserStops(BuiltIn):
+    """The simulated user ends the conversation before it reaches max_turns."""
+
+    use: Literal["user_stops"]
+
+    def applies_to(self, case: Case) -> bool:
+        return case.user is not None
+
+    @property
+    def needs(self) -> str:
+        return "a simulated user"
+
+    def score_part(self, part: Part) -> Score:
+        if part.conversation and part.conversation.reached_max_turns:
+            return fail(f"the user still had more to say at max_turns = {part.case.most_turns}")
+        return PASS

@@ -8,8 +8,8 @@ from typing import Any
 from msgspec.structs import replace
 
 from samecase.evaluators.base import NOT_APPLICABLE, Called, Evaluator, Instant
+from samecase.evaluators.custom import RunEvaluator
 from samecase.evaluators.parts import Part, applies, parts, worst
-from samecase.evaluators.whole_run import RunEvaluator
 from samecase.model import Case, Conversation, Run, Score, Trace, Trial, Turn
 from samecase.model.replies import TrialReplies
 from samecase.model.traces import NO_SIGN_OF_TOOLS

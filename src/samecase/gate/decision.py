@@ -11,8 +11,8 @@ from samecase.errors import some
 from samecase.gate.findings import RuleResult
 from samecase.gate.flips import Flip
 from samecase.model import Amendment, Concern, Slice, Verdict
+from samecase.model.bases import Rows
 from samecase.model.concerns import at_level
-from samecase.model.notebook import Rows
 from samecase.model.replies import ModelCalls
 
 

@@ -9,7 +9,7 @@ from msgspec import field
 
 from samecase.compare.summary import Summary
 from samecase.model import MEASURES, Metric, Result, Verdict
-from samecase.model.notebook import Rows, Tabular
+from samecase.model.bases import Rows, Tabular
 from samecase.model.replies import ModelCalls
 
 

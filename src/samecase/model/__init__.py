@@ -1,18 +1,16 @@
 """The nouns. They hold data and answer questions about it; they never run, store or draw."""
 
 from samecase.model.attachments import File
+from samecase.model.bases import Result, Table
 from samecase.model.cases import Case, Dataset, Selection, Slice
 from samecase.model.checks import Check, CheckState
 from samecase.model.concerns import Concern
-from samecase.model.contract import Amendment, Contract, How, Terms
 from samecase.model.conversations import Conversation, Turn
 from samecase.model.files import Hashes, Reads
-from samecase.model.result import Result
-from samecase.model.reviews import Label, Review, Seen, SeenCase
+from samecase.model.reviews import Amendment, Contract, How, Label, Review, Seen, SeenCase, Terms
 from samecase.model.rules import Rule, Tolerance, Verdict
 from samecase.model.runs import Manifest, Prompt, Requests, Run, Status, Trial, Variant
 from samecase.model.scores import MEASURES, Metric, Score
-from samecase.model.table import Table
 from samecase.model.traces import Span, SpanKind, Trace, Usage
 
 __all__ = [

@@ -4,7 +4,7 @@ from collections.abc import Iterable
 
 from msgspec import Struct
 
-from samecase.model.result import Result
+from samecase.model.bases import Result
 
 
 class StoredReply(Struct):

@@ -4,7 +4,7 @@ from typing import Annotated, Any, Literal, NamedTuple, Self
 
 from pydantic import Field, field_validator, model_validator
 
-from samecase.model.table import Table
+from samecase.model.bases import Table
 
 
 class Verdict(StrEnum):

@@ -1,8 +1,10 @@
-"""Where a text holds an e-mail address, a phone, card or national id number, or a key."""
+"""Finds e-mail addresses, phone, card and national id numbers, and keys, and takes them out."""
 
 import re
 from collections.abc import Iterator
 from typing import Any, Literal, NamedTuple
+
+from msgspec import Struct
 
 from samecase.privacy.credentials import credentials, is_credential
 
@@ -157,3 +159,46 @@ def _phone(written: str, before: str) -> str | None:
         if check(number) and len(str(number.national_number)) >= 8:
             return phonenumbers.format_number(number, phonenumbers.PhoneNumberFormat.E164)
     return None
+
+
+class Removal(Struct, frozen=True):
+    kind: Kind
+    place: str
+    placeholder: str
+
+
+class Redactor:
+    """One value gets one placeholder wherever it stands.
+
+    Placeholders are counted, not hashed: the hash of a phone number is undone by trying them all.
+    """
+
+    def __init__(self) -> None:
+        self.removals: list[Removal] = []
+        self._seen: dict[Kind, dict[str, int]] = {}
+
+    def redact(self, value: Any, place: str, field: str = "") -> Any:
+        if isinstance(value, dict):
+            keys = [self._text(key, f"a key of {place}", "") for key in value]
+            pairs = zip(keys, value.values(), strict=True)
+            return {
+                key: self.redact(item, f"{place}.{key}", field_of(key, field))
+                for key, item in pairs
+            }
+        if isinstance(value, list):
+            return [self.redact(item, f"{place}[{at}]", field) for at, item in enumerate(value)]
+        if not is_searched(value, field):
+            return value
+        text = self._text(str(value), place, field)
+        return value if text == str(value) else text
+
+    def _text(self, text: str, place: str, field: str) -> str:
+        parts, at = [], 0
+        for finding in find(text, field):
+            seen = self._seen.setdefault(finding.kind, {})
+            number = seen.setdefault(finding.identity, len(seen) + 1)
+            placeholder = f"[{finding.kind.upper()}_{number}]"
+            self.removals.append(Removal(finding.kind, place, placeholder))
+            parts += [text[at : finding.start], placeholder]
+            at = finding.end
+        return "".join(parts) + text[at:]

@@ -14,7 +14,7 @@ from pydantic import Field, model_validator
 from samecase.content import digest, excerpt
 from samecase.datasets import as_lines, json_lines, read_text, write_file
 from samecase.errors import UsageError
-from samecase.model import Table
+from samecase.model import Result, Table
 
 FORMAT = 1
 
@@ -156,3 +156,15 @@ class Replay(msgspec.Struct):
     recording: Recording
     is_recording: bool = False
     """Whether what the recording lacks is fetched, and noted in the trace."""
+
+
+class Frozen(Result):
+    """A recording after `replay record`."""
+
+    file: str
+    version: str
+    requests: int
+    added: int
+    failed: list[str]
+    """The cases that met an environment error, and so recorded nothing."""
+    notes: list[str]

@@ -15,9 +15,8 @@ from samecase.errors import count, some
 from samecase.gate import Decision, Flip, RuleResult, slice_name
 from samecase.model import MEASURES, Metric, Verdict
 from samecase.model.concerns import at_level
-from samecase.report.departures import render_departures
+from samecase.report.departures import render_departures, render_outputs
 from samecase.report.ledger import render_amendments
-from samecase.report.outputs import render_outputs
 from samecase.report.runs import render_failures, work_done
 from samecase.report.text import STYLES, brief, fields, grid, section, table, text
 

@@ -8,7 +8,7 @@ from samecase.compare.summary import metric_of
 from samecase.errors import count, some
 from samecase.gate import Decision
 from samecase.model import Verdict
-from samecase.report import outputs
+from samecase.report import departures
 from samecase.report.comparisons import (
     ANSWERS,
     figures,
@@ -112,8 +112,8 @@ def _rules(decision: Decision) -> list[str]:
 def _outputs(decision: Decision) -> list[str]:
     if not decision.outputs:
         return []
-    lines = [_line(outputs.line(group)) for group in outputs.largest(decision.outputs)]
-    return _section(_plain(outputs.title(decision.outputs)), lines)
+    lines = [_line(departures.line(group)) for group in departures.largest(decision.outputs)]
+    return _section(_plain(departures.title(decision.outputs)), lines)
 
 
 def _errors(decision: Decision) -> Iterator[str]:

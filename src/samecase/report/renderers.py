@@ -13,14 +13,13 @@ from samecase.datasets.summaries import Added, Exported, Imported
 from samecase.gate import Plan
 from samecase.langfuse.results import Diagnosis, Pulled, Pushed, Queued, Synced
 from samecase.ledger.results import Approved, History, Recorded
-from samecase.replay.results import Frozen
+from samecase.replay.recording import Frozen
 from samecase.report import (
     files,
     langfuse,
     ledger,
     people,
     plans,
-    upkeep,
 )
 from samecase.store.upkeep import Pruned, Verified
 
@@ -32,8 +31,8 @@ RENDERERS: dict[type, Callable[[Any], Iterable[RenderableType]]] = {
     Imported: files.render_imported,
     Exported: files.render_exported,
     Unpacked: files.render_unpacked,
-    Verified: upkeep.render_verified,
-    Pruned: upkeep.render_pruned,
+    Verified: files.render_verified,
+    Pruned: files.render_pruned,
     Added: files.render_added,
     Lint: files.render_lint,
     Snapshot: files.render_snapshot,

@@ -12,7 +12,7 @@ from samecase.model import MEASURES, Metric
 from samecase.model.replies import ModelCalls
 from samecase.model.scores import dollars
 from samecase.report.text import STYLES, brief, fields, grid, section, table, text
-from samecase.stats.labels import Confusion
+from samecase.stats.agreement import Confusion
 
 _MOST_LABELS = 8
 _MOST_ERRORS = 5

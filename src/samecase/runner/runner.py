@@ -19,10 +19,9 @@ from samecase.model.traces import NO_TRACE
 from samecase.privacy.secrets import has_mask, masked_name
 from samecase.runner.budget import Budget, RunSettings, Stop
 from samecase.runner.jobs import Job, Queue, Side
+from samecase.runner.learning import ReadsKeeper, learn_of_tools, note_requests
 from samecase.runner.outage import Outages
-from samecase.runner.reads import ReadsKeeper
 from samecase.runner.replies import ReplySource
-from samecase.runner.trials import learn_of_tools, note_requests
 from samecase.scheduler import failures
 from samecase.scheduler.clock import excuse_retry_waits
 from samecase.scheduler.scheduler import Scheduler, Steps

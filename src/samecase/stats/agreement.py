@@ -1,10 +1,13 @@
-"""How far a judge agrees with people, and what its pass rate then means."""
+"""How far two sets of labels agree."""
 
 import math
 from collections import Counter
-from collections.abc import Sequence
+from collections.abc import Iterable, Sequence
+from statistics import fmean
 
 _Z = 1.959964
+Confusion = dict[str, dict[str, int]]
+"""Counts by expected label, then by predicted label."""
 
 
 def wilson(hits: int, total: int) -> tuple[float, float]:
@@ -39,3 +42,21 @@ def corrected_rate(
     half = _Z * math.sqrt(variance) / youden
     estimate, low, high = (min(max(v, 0.0), 1.0) for v in (rate, rate - half, rate + half))
     return estimate, low, high
+
+
+def confusion(pairs: Iterable[tuple[str, str]]) -> Confusion:
+    matrix: Confusion = {}
+    for (expected, predicted), number in sorted(Counter(pairs).items()):
+        matrix.setdefault(expected, {})[predicted] = number
+    return matrix
+
+
+def macro_f1(matrix: Confusion) -> float:
+    """The mean F1 of the expected labels. Any other prediction counts as a miss."""
+    predicted: Counter[str] = Counter()
+    for row in matrix.values():
+        predicted.update(row)
+    return fmean(
+        2 * row.get(label, 0) / (sum(row.values()) + predicted[label])
+        for label, row in matrix.items()
+    )

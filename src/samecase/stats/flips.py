@@ -1,7 +1,9 @@
 """What repeated pass-or-fail trials of one case say about it."""
 
+from collections.abc import Sequence
 from functools import cache
 from math import comb, exp, lgamma, log
+from statistics import fmean
 from typing import NamedTuple
 
 
@@ -83,3 +85,13 @@ def paired_effect(seen: Discord, first_pass: int) -> Effect:
     spread = (worse + better + 1) / (pairs + 1) - ((better - worse) / (pairs + 1)) ** 2
     noise = spread / pairs if pairs > 1 else 1.0
     return Effect(change / flips, min(1.0, change**2 * (1 - flips) / flips**2 + noise / flips))
+
+
+def pass_all(cases: Sequence[Tally], k: int) -> float:
+    """pass^k: the chance that all of k trials of a case pass."""
+    return fmean(comb(passes, k) / comb(trials, k) for passes, trials in cases)
+
+
+def pass_any(cases: Sequence[Tally], k: int) -> float:
+    """pass@k: the chance that at least one of k trials of a case passes."""
+    return 1 - fmean(comb(trials - passes, k) / comb(trials, k) for passes, trials in cases)

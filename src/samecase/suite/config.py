@@ -26,8 +26,8 @@ from samecase.errors import UsageError
 from samecase.evaluators import EvaluatorTable, RunEvaluatorTable, every_kind
 from samecase.langfuse import LangfuseTable
 from samecase.model import Rule, Table
+from samecase.model.bases import UnknownKey
 from samecase.model.scores import RESERVED_NAMES
-from samecase.model.table import UnknownKey
 from samecase.replay import ReplayTable
 from samecase.runner import RunSettings
 from samecase.tracing import Price

@@ -6,7 +6,7 @@ from typing import Any
 
 from samecase.agents import AgentSpec
 from samecase.agents.conversation import HarnessSpec
-from samecase.agents.conversation.user import INSTRUCTIONS
+from samecase.agents.conversation.user import INSTRUCTIONS, require_playable
 from samecase.content import as_text, digest
 from samecase.datasets import read_cases, read_text
 from samecase.datasets.attachments import FilesIn
@@ -32,10 +32,8 @@ from samecase.store.files import FILES
 from samecase.suite.config import read_suite_file, suite_path
 from samecase.suite.contract import written_contract
 from samecase.suite.evaluators import Evaluators
-from samecase.suite.matrix import combinations
 from samecase.suite.tracked import tracked
-from samecase.suite.users import require_playable
-from samecase.suite.variants import is_from_file, is_on_server, read_variant
+from samecase.suite.variants import combinations, is_from_file, is_on_server, read_variant
 
 
 class LoadedSuite:

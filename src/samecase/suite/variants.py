@@ -1,15 +1,16 @@
-"""A variant's params, files and fingerprint."""
+"""A variant's params, files and fingerprint, and the variants that a `[matrix]` makes."""
 
 import os
-from collections.abc import Iterator, Mapping
+from collections.abc import Iterator, Mapping, Sequence
 from contextlib import closing
 from glob import glob
-from pathlib import Path
+from itertools import product
+from pathlib import Path, PurePath
 from typing import Any
 
 from samecase.agents import AgentSpec
 from samecase.agents.remote import TaskTable, variables
-from samecase.content import digest, plain
+from samecase.content import as_text, digest, plain
 from samecase.datasets import read_text
 from samecase.errors import UsageError
 from samecase.langfuse import connect
@@ -19,6 +20,7 @@ from samecase.project import Project, file_hash, is_tool
 from samecase.suite.config import SuiteFile
 
 _NEVER_SOURCES = {".samecase", "samecase-ledger", "__pycache__", ".git"}
+_LONGEST_LABEL = 40
 
 
 def read_variant(
@@ -117,3 +119,29 @@ def _sources(suite: SuiteFile, root: Path) -> Iterator[str]:
                 f"sources: no file in {root} matches {pattern!r}. Correct or remove it."
             )
         yield from sorted(path.as_posix() for path in files)
+
+
+def combinations(matrix: Mapping[str, Sequence[Any]]) -> dict[str, dict[str, Any]]:
+    """The params of each, by a name such as `model=small,prompt=v2`."""
+    choices = [
+        [
+            (f"{param}={label}", param, value)
+            for label, value in zip(_labels(values), values, strict=True)
+        ]
+        for param, values in matrix.items()
+    ]
+    return {
+        ",".join(name for name, _, _ in chosen): {param: value for _, param, value in chosen}
+        for chosen in (product(*choices) if matrix else ())
+    }
+
+
+def _labels(values: Sequence[Any]) -> list[str]:
+    """The shortest that tell the values apart. Else their places in the list, from 1."""
+    stems = [PurePath(str(v["file"])).stem if is_from_file(v) else as_text(v) for v in values]
+    paths = [as_text(v["file"] if is_from_file(v) else v) for v in values]
+    for labels in (stems, paths):
+        are_plain = all(0 < len(x) <= _LONGEST_LABEL and x.isprintable() for x in labels)
+        if are_plain and len(set(labels)) == len(labels):
+            return labels
+    return [str(place) for place in range(1, len(values) + 1)]

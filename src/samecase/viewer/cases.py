@@ -8,8 +8,7 @@ from starlette.datastructures import QueryParams
 from starlette.responses import Response
 
 from samecase.check.contract import unrecorded
-from samecase.commands.dataset.log import history
-from samecase.commands.dataset.versions import case_versions
+from samecase.commands.dataset.history import case_versions, history
 from samecase.commands.show import exhibit, runs_with, telling_trials
 from samecase.errors import UsageError
 from samecase.gate import Decision

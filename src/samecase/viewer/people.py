@@ -9,8 +9,7 @@ from starlette.datastructures import QueryParams
 
 from samecase.check.records import find_check
 from samecase.commands.judge.choice import Judged, all_judged, chosen_judge, judged_by
-from samecase.commands.judge.labels import labels_for, save_label
-from samecase.commands.judge.sample import to_label
+from samecase.commands.judge.labels import labels_for, save_label, to_label
 from samecase.commands.record import author
 from samecase.commands.review.decide import Subject, record_decision
 from samecase.commands.review.queue import awaiting, groups_of

@@ -9,8 +9,9 @@ from pydantic import Field, field_validator, model_validator
 
 from samecase.chat import Chat, ConnectionTable, Question, require_provider
 from samecase.content import as_json, as_text, clone, plain
+from samecase.errors import UsageError, some
 from samecase.functions import Function
-from samecase.model import Case
+from samecase.model import Case, Dataset
 from samecase.model.attachments import FILE
 from samecase.model.conversations import Message
 from samecase.scheduler.scheduler import resolved
@@ -122,3 +123,25 @@ def shaped_like(case: Case, text: str) -> Any:
     last = case.script[-1] if case.script else None
     key = text_key(last) if isinstance(last, dict) else None
     return last | {key: text} if isinstance(last, dict) and key else text
+
+
+def require_playable(dataset: Dataset, table: UserTable | None, place: str) -> None:
+    if not (cases := [case for case in dataset if case.user]):
+        return
+    if not table:
+        raise UsageError(
+            f"{place}: nobody plays the user of {some([case.id for case in cases])}. Add a table "
+            '[user] with model = "openai:NAME" or use = "module:function".'
+        )
+    if table.model:
+        table.chat().require_fit(f"{place}: user")
+        if unclear := [case.id for case in cases if not _has_a_place_for_words(case)]:
+            raise UsageError(
+                f"{place}: user: it is not clear where the user's words go in the input of "
+                f"{some(unclear)}. Name that key `message`."
+            )
+
+
+def _has_a_place_for_words(case: Case) -> bool:
+    last = case.script[-1] if case.script else None
+    return not isinstance(last, dict) or FILE in last or text_key(last) is not None

@@ -6,8 +6,7 @@ from os import PathLike
 from pathlib import Path
 
 from samecase.commands.judge.choice import Judged, all_judged, chosen_judge, judged_by
-from samecase.commands.judge.labels import labels_for
-from samecase.commands.labels import (
+from samecase.commands.judge.label_files import (
     FAILURES,
     PASSES,
     has_verdicts,
@@ -16,6 +15,7 @@ from samecase.commands.labels import (
     refuse_strays,
     word,
 )
+from samecase.commands.judge.labels import labels_for
 from samecase.commands.langfuse.annotations import annotated_labels
 from samecase.commands.record import author
 from samecase.compare.agreement import NO_VERDICT, Agreement, Labelled, agreement, among_people

@@ -1,12 +1,31 @@
-"""`langfuse push`."""
+"""`langfuse doctor`, `sync` and `push`."""
 
 from collections.abc import Sequence
+from pathlib import Path
 
 from samecase.errors import UsageError
-from samecase.langfuse.results import Pushed
+from samecase.langfuse import LangfuseTable
+from samecase.langfuse.results import Diagnosis, Pushed, Synced
 from samecase.mirror import connected_mirror
 from samecase.sides import find_manifest, parse_side
+from samecase.suite import LoadedSuite
+from samecase.suite.config import suite_path
 from samecase.workspace import Workspace
+
+
+def doctor(suite_file: Path) -> Diagnosis:
+    from samecase.langfuse.doctor import diagnose
+
+    path = suite_path(suite_file)
+    table = LoadedSuite(path).langfuse if path.exists() else LangfuseTable()
+    return diagnose(table.read_back)
+
+
+def sync(workspace: Workspace, variant: str | None, *, force: bool) -> Synced:
+    with connected_mirror(workspace) as mirror:
+        suite, secrets = workspace.suite, workspace.store.secrets
+        names = [variant] if variant else suite.variant_names
+        return mirror.sync([suite.spec(n, secrets).variant for n in names], force=force)
 
 
 def push(workspace: Workspace, runs: Sequence[str]) -> Pushed:

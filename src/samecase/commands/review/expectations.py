@@ -8,7 +8,7 @@ from typing import Any
 
 from msgspec import UNSET, to_builtins
 
-from samecase.commands.dataset.versions import known_cases
+from samecase.commands.dataset.history import known_cases
 from samecase.compare.comparers import outputs_of
 from samecase.compare.fields import CRASH, ITEMS, TEXT, Path, fields_of, value_at
 from samecase.content import as_json, clone, digest, pick

@@ -4,7 +4,7 @@ from collections.abc import Iterator, Mapping
 from copy import copy
 from dataclasses import replace
 
-from samecase.compare.preferences import preferences
+from samecase.compare.outputs import preferences
 from samecase.compare.readings import Paired
 from samecase.errors import count, some
 from samecase.gate.context import Facts

@@ -17,7 +17,7 @@ from samecase.model import MEASURES, Case, Metric, Trial
 from samecase.model.attachments import IMAGES
 from samecase.model.traces import REUSED
 from samecase.privacy import Secrets
-from samecase.report import comparisons, ledger, outputs, sweeps
+from samecase.report import comparisons, departures, ledger, sweeps
 from samecase.report.departures import describe_departure
 from samecase.report.pages import graphs, marks, plots, trees
 from samecase.report.text import printable
@@ -88,5 +88,9 @@ def _environment() -> Environment:
     helpers += [plots.trade_off, plots.confusions, plots.frontier]
     environment.globals |= {helper.__name__: helper for helper in helpers}
     environment.globals |= {"MEASURES": MEASURES, "zip": zip, "UNSET": UNSET, "REUSED": REUSED}
-    environment.globals |= {"ANSWERS": comparisons.ANSWERS, "outputs": outputs, "sweeps": sweeps}
+    environment.globals |= {
+        "ANSWERS": comparisons.ANSWERS,
+        "departures": departures,
+        "sweeps": sweeps,
+    }
     return environment
