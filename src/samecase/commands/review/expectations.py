@@ -18,11 +18,11 @@ from samecase.ledger import Kept, Reviewed
 from samecase.model import Case, Metric, Run, Trial
 from samecase.model.scores import SAME_AS_BASELINE
 from samecase.privacy import MASK, find_in_data
+from samecase.store import EXPECTATION_RECORDS
 from samecase.workspace import Workspace
 
 Runs = tuple[Run, Run]
 _MASKS = re.compile(rf"\[secret:[^]]*]|{re.escape(MASK)}")
-_EARLIER = "expectation"
 """The store's records of what `--keep` replaced, by hash. The ledger has no case's values."""
 
 
@@ -74,7 +74,9 @@ def remember(workspace: Workspace, expected: Mapping[str, Any]) -> dict[str, Kep
     store, today = workspace.store, workspace.suite.dataset.cases
     earlier = {id: today[id].expected_output for id in expected}
     values = (value for value in earlier.values() if value is not UNSET)
-    store.save_records(_EARLIER, {_hash(value): store.secrets.scrub(value) for value in values})
+    store.save_records(
+        EXPECTATION_RECORDS, {_hash(value): store.secrets.scrub(value) for value in values}
+    )
     return {id: Kept(_hash(earlier[id]), _hash(expected[id])) for id in expected}
 
 
@@ -95,7 +97,10 @@ def earlier_expectations(
     now = {id: _hash(today[id].expected_output) for id in kept if id in today}
     edited = [id for id, hash in now.items() if hash not in (kept[id].before, kept[id].after)]
     wanted = {id: kept[id].before for id, hash in now.items() if hash == kept[id].after}
-    saved = (store.secrets.restore(v, object) for v in store.records(_EARLIER, object).values())
+    saved = (
+        store.secrets.restore(v, object)
+        for v in store.records(EXPECTATION_RECORDS, object).values()
+    )
     known = {_hash(value): value for value in (UNSET, *saved)}
     elsewhere = known_cases(workspace, name)
     while not known.keys() >= set(wanted.values()) and (cases := next(elsewhere, None)):
