@@ -90,7 +90,7 @@ def test_workers_give_the_same_results_and_outlive_the_loss_of_one(project, tmp_
         here = project.cli("check", "--json").json
         assert (here["verdict"], here["calls"] > 24) == ("block", True)
         for cluster in (dask.address, "local"):
-            there = project.cli("check", "--json", "--cluster", cluster).json
+            there = project.cli("check", "--json", "--dask", cluster).json
             assert facts(project, there) == facts(project, here)
         wait_until(lambda: not list(dask.folder.glob("samecase-*")))
 
@@ -103,7 +103,7 @@ def test_workers_give_the_same_results_and_outlive_the_loss_of_one(project, tmp_
             return [input, os.environ["WORKER_KEY"]]
         """
         project.make(agent, 30, "[run]\nretries = 0")
-        with project.start("run", "--json", "--cluster", dask.address) as command:
+        with project.start("run", "--json", "--dask", dask.address) as command:
             wait_until(lambda: str(victim.pid) in project.calls)
             victim.kill()
             summary = json.loads(command.communicate(timeout=120)[0])
@@ -120,7 +120,7 @@ def test_a_crash_of_the_interpreter_fails_its_own_case_and_no_other(project):
         time.sleep(0.1)
         return ctypes.string_at(0) if input == 3 else input
     """
-    summary = project.make(agent, 10, "[run]\nretries = 0").run(cluster="local")
+    summary = project.make(agent, 10, "[run]\nretries = 0").run(dask="local")
     assert summary.errors == {"task": 1, "environment": 0, "evaluator": 0}
     assert summary.metrics["correct"].mean == 0.9
     assert "SIGSEGV" in project.trial(summary.run, "c3").trial.error
@@ -134,7 +134,7 @@ def test_a_worker_refuses_code_that_is_not_the_runs(project):
         os.kill(os.getpid(), 9)
     """
     project.make(agent, 1)
-    done = project.cli("run", "--cluster", "local")
+    done = project.cli("run", "--dask", "local")
     assert (done.code, "its files have changed" in flat(done.err)) == (2, True)
 
 
@@ -142,18 +142,18 @@ def test_a_commit_and_the_work_tree_do_not_mix_on_one_worker(project):
     project.make(variants="", tables="[run]\ndeterministic = true")
     project.commit()
     project.edit("agent.py", "return input", "return -1")
-    decision = project.cli("check", "--json", "--cluster", "local").json
+    decision = project.cli("check", "--json", "--dask", "local").json
     assert (decision["metrics"][0]["baseline"], decision["metrics"][0]["candidate"]) == (1, 0)
 
 
 def test_what_is_no_address_is_a_mistake(project):
     with pytest.raises(UsageError, match="Give local, or an address"):
-        project.make().run(cluster="lcoal")
+        project.make().run(dask="lcoal")
 
 
 def test_a_task_that_holds_the_interpreter_times_out(project):
     agent = 'import re\ndef answer(input): return re.match("(a+)+$", "a" * 60 + "b")'
-    summary = project.make(agent, 1, "[run]\ntimeout = 0.5").run(cluster="local")
+    summary = project.make(agent, 1, "[run]\ntimeout = 0.5").run(dask="local")
     assert "past its timeout" in summary.failures[0].message
     assert summary.errors["task"] == 1
 

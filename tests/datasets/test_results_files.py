@@ -145,6 +145,6 @@ def test_cruxeval_paired_difference(split):
     assert (output.delta, (output.high - output.low) / 2 / 1.96) == approx(
         (0.0604, 0.0157), abs=2e-4
     )
-    clustered = samecase.compare_files(*files, cluster="code").metrics[0]
+    clustered = samecase.compare_files(*files, related_by="code").metrics[0]
     assert clustered.delta == overall.delta
     assert clustered.low < overall.low

@@ -1,4 +1,4 @@
-"""All that a release offered is still there. Additions are allowed. See released/README.md."""
+"""All that a release offered is still there, unless it is listed here. See released/README.md."""
 
 import httpx
 import pytest
@@ -8,9 +8,13 @@ from support.project import ROOT
 
 pytestmark = pytest.mark.parametrize("release", RELEASES, ids=str)
 
+# Each has its upgrade step in the changelog.
+REMOVED_PARAMETERS = {"cluster keyword_only"}
+REMOVED_OPTIONS = {("--cluster", "value")}
 
-def gone(released, now):
-    return sorted(set(released) - set(now))
+
+def gone(released, now, on_purpose=()):
+    return sorted(set(released).difference(now, on_purpose))
 
 
 def assert_takes_the_same_calls(name, released, now):
@@ -20,7 +24,7 @@ def assert_takes_the_same_calls(name, released, now):
     def positional(parameters):
         return [parameter for parameter in optional(parameters) if "positional" in parameter]
 
-    assert not gone(optional(released), optional(now)), name
+    assert not gone(optional(released), optional(now), REMOVED_PARAMETERS), name
     assert positional(now)[: len(positional(released))] == positional(released), name
     newly_required = [p for p in now if p.endswith(" required") and p not in released]
     assert not newly_required, name
@@ -42,7 +46,8 @@ def test_commands_keep_their_arguments_and_options(release):
     for name, released in release.surface["commands"].items():
         command = now[name]
         assert command["arguments"][: len(released["arguments"])] == released["arguments"], name
-        assert not gone(released["options"].items(), command["options"].items()), name
+        options = released["options"].items()
+        assert not gone(options, command["options"].items(), REMOVED_OPTIONS), name
         assert set(command["required"]) <= set(released["required"]), name
 
 

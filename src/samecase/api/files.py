@@ -18,20 +18,15 @@ def compare_files(
     *,
     by: Sequence[str] = (),
     related_by: str | None = None,
-    cluster: str | None = None,
     range: Range = (0, 1),
     common: bool = False,
 ) -> Comparison:
-    """The paired differences.
-
-    `related_by` names the column that groups related cases. `cluster` is its earlier name.
-    """
+    """The paired differences. `related_by` names the column that groups related cases."""
     from samecase.commands import gate
     from samecase.sides.stored import read_pair
 
-    cluster = related_by or cluster
-    runs = read_pair(Path(baseline), Path(candidate), range, cluster)
-    return gate.compare_files(*runs, by=by, cluster=cluster, common=common)
+    runs = read_pair(Path(baseline), Path(candidate), range, related_by)
+    return gate.compare_files(*runs, by=by, cluster=related_by, common=common)
 
 
 def gate_files(
@@ -42,7 +37,6 @@ def gate_files(
     by: str | None = None,
     deterministic: bool = False,
     related_by: str | None = None,
-    cluster: str | None = None,
     range: Range = (0, 1),
     common: bool = False,
 ) -> Decision:
@@ -50,10 +44,14 @@ def gate_files(
     from samecase.commands import gate
     from samecase.sides.stored import read_pair
 
-    cluster = related_by or cluster
-    runs = read_pair(Path(baseline), Path(candidate), range, cluster)
+    runs = read_pair(Path(baseline), Path(candidate), range, related_by)
     return gate.gate_files(
-        *runs, max_drop=max_drop, by=by, deterministic=deterministic, cluster=cluster, common=common
+        *runs,
+        max_drop=max_drop,
+        by=by,
+        deterministic=deterministic,
+        cluster=related_by,
+        common=common,
     )
 
 

@@ -34,7 +34,7 @@ MaxCalls = Annotated[int | None, Option(metavar="N", help="Stop after so many at
 MaxCost = Annotated[float | None, Option(metavar="DOLLARS", help="Stop before spending more.")]
 Dask = Annotated[
     str | None,
-    Option("--dask", "--cluster", metavar="local|ADDRESS", help="Run the agent on Dask's workers."),
+    Option("--dask", metavar="local|ADDRESS", help="Run the agent on Dask's workers."),
 ]
 Shard = Annotated[
     str | None, Option(metavar="I/N", help="Only one of N parts of the cases, for `merge`.")
@@ -53,12 +53,7 @@ Common = Annotated[bool, Option("--common", help="Use only the cases that are id
 MaxDrop = Annotated[str | None, Option(metavar="DROP", help="A tolerance, such as 0.05 or 5%.")]
 RelatedBy = Annotated[
     str | None,
-    Option(
-        "--related-by",
-        "--cluster",
-        metavar="COLUMN",
-        help="For results files: it groups related cases.",
-    ),
+    Option(metavar="COLUMN", help="For results files: it groups related cases."),
 ]
 Range = Annotated[
     tuple[float, float] | None,
