@@ -205,3 +205,11 @@ def test_a_deterministic_suite_settles_a_latency_rule(project):
     rule = '[replay]\ntools = ["find"]\n[rules.speed]\nmetric = "latency"\nmax_rise = "20%"'
     decision = project.make(agent, tables=EXACT + rule).check()
     assert (decision.verdict, decision.calls) == ("pass", 32)
+
+
+def test_gate_gives_the_caveats_of_its_check(project, provider):
+    judge = '[evaluators.kind]\nuse = "judge"\nrubric = "Kind?"\nmodel = "openai:m"\nonly_with = "NO_KEY"'
+    suite = project.make(tables=judge)
+    checked = suite.check()
+    assert "Without NO_KEY, these judges are left out: kind." in checked.caveats
+    assert suite.gate().caveats == checked.caveats

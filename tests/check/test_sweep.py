@@ -117,3 +117,17 @@ def test_an_unknown_cost_cannot_win_and_another_figure_can_be_preferred(project)
     assert suite.sweep(resume=True, prefer="correct").best == "side=a"
     with pytest.raises(UsageError, match="Did you mean 'correct'"):
         suite.sweep(prefer="corect")
+
+
+def test_the_concerns_of_a_variant_stay_with_its_own_check(project):
+    agent = """
+        import os
+        def answer(input, params):
+            if params["side"] == "a" and called("a") == 1:
+                os.kill(os.getpid(), 9)
+            return input
+    """
+    tables = '[matrix]\nside = ["a", "b"]\n[run]\nisolate = true\ndeterministic = true'
+    suite = project.make(agent, 4, tables)
+    notes = [" ".join(suite.gate(row.check).notes) for row in suite.sweep().variants]
+    assert ["the agent's process ended" in own for own in notes] == [True, False]

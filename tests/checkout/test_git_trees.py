@@ -24,7 +24,7 @@ def checkout(project, ref="HEAD"):
         Workspace(project.folder) as workspace,
         checked_out(workspace, commit, name="old", variant="candidate") as spec,
     ):
-        yield Project(Path(spec.checkout.tree)), spec.checkout.caveats
+        yield Project(Path(spec.checkout.tree)), list(map(str, spec.checkout.concerns))
 
 
 def refusal(project, ref="HEAD"):

@@ -15,7 +15,7 @@ from support.verdicts import CODES, RUN, make_suite
 
 import samecase
 from samecase.cli import app
-from samecase.model import Amendment
+from samecase.model import Amendment, Concern
 from samecase.report import junit, markdown
 
 pytestmark = pytest.mark.one_process
@@ -221,8 +221,8 @@ def test_users_text_stays_text(decision, text):
 
 @pytest.mark.parametrize("piece", PIECES[:20])
 def test_escaped_text_reads_as_it_was_written(decision, piece):
-    page = rendered(markdown.markdown(replace(decision, notes=[piece])))
-    assert f"<li>{piece}</li>" in unescape(page).replace("\u200b", "")
+    page = rendered(markdown.markdown(replace(decision, concerns=[Concern("any", "note", piece)])))
+    assert f"<li>{piece}.</li>" in unescape(page).replace("\u200b", "")
 
 
 @pytest.mark.parametrize("character", "x*@\0😀")

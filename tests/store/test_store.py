@@ -3,10 +3,13 @@
 import sqlite3
 from contextlib import closing
 
+import msgspec
 import pytest
 from support.project import echo_cases
 
 from samecase import UsageError
+from samecase.model import Manifest, Trial
+from samecase.store.old_formats import upgraded_manifest, upgraded_trial
 
 FLAKY_BACKEND = """
 import samecase
@@ -148,7 +151,7 @@ def test_no_part_of_a_secret_is_stored_and_scoring_again_still_finds_it(project,
     assert suite.score(run).metrics["safe"].mean == 0
     assert b"0123456789" not in project.stored_bytes()
     monkeypatch.delenv("SHOP_KEY")
-    assert suite.score(run).errors["evaluator"] == 1
+    assert suite.score(run).errors["evaluator"] == 2
 
 
 def test_which_params_are_secrets(project):
@@ -159,3 +162,18 @@ def test_which_params_are_secrets(project):
     """
     assert project.make(variants=variants).check().differences == ["stop_token"]
     assert b"0123456789" not in project.stored_bytes()
+
+
+def test_facts_that_format_2_kept_in_sentences_become_data():
+    run = {"variant": {"name": "a", "task": "HTTP task 0a1b"}, "caveats": ["It is old."]}
+    run |= {"doubts": [{"kind": "libraries 0a1b", "reason": "it was not tested"}]}
+    run |= {"id": "r", "dataset": "d", "metrics": {}}
+    manifest = msgspec.convert(upgraded_manifest(run), Manifest)
+    assert manifest.variant.kind == "endpoint"
+    assert [(each.key, each.level, str(each)) for each in manifest.concerns] == [
+        ("earlier", "caveat", "It is old."),
+        ("libraries 0a1b", "review", "it was not tested."),
+    ]
+    old = {"case_id": "c", "number": 0, "error": "timed out after 0.5 s (in turn 2)"}
+    trial = msgspec.convert(upgraded_trial(old), Trial)
+    assert (trial.holds_under(0.5), trial.holds_under(2)) == (True, False)

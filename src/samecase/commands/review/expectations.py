@@ -22,8 +22,7 @@ from samecase.store import EXPECTATION_RECORDS
 from samecase.workspace import Workspace
 
 Runs = tuple[Run, Run]
-_MASKS = re.compile(rf"\[secret:[^]]*]|{re.escape(MASK)}")
-"""The store's records of what `--keep` replaced, by hash. The ledger has no case's values."""
+_MASKS = re.compile(rf"\[secret[:#][^]]*]|{re.escape(MASK)}")
 
 
 def expectations(
