@@ -25,6 +25,8 @@ _thread = threading.local()  # Many pools run their work in a context of their o
 _is_in_a_pool = ContextVar("samecase_pool", default=False)
 own_thread: ContextVar[threading.Thread | None] = ContextVar("samecase_thread", default=None)
 """The running thread, if a trial started it. It may outlive that trial, and serve others."""
+current_command: ContextVar[Any] = ContextVar("samecase_command", default=None)
+"""The command that the running work belongs to. Work may outlive it."""
 
 
 def carried(variable: ContextVar[T]) -> ContextVar[T]:
@@ -78,7 +80,7 @@ def _carrying(function: Callable[..., T], thread: threading.Thread | None) -> Ca
     values = [(variable, value) for variable in _carried if (value := variable.get())]
     if not values:
         return function
-    values.append((own_thread, thread or own_thread.get()))
+    values += [(own_thread, thread or own_thread.get()), (current_command, current_command.get())]
     parent = otel_context.get_current()
 
     def run(*arguments: Any, **keywords: Any) -> T:

@@ -6,7 +6,6 @@ from contextlib import AbstractContextManager, ExitStack, closing, suppress
 from dataclasses import dataclass
 from functools import cached_property
 from pathlib import Path
-from typing import Self
 
 from pydantic import ValidationError
 
@@ -14,9 +13,10 @@ from samecase.errors import UsageError
 from samecase.model import Case, Selection
 from samecase.privacy import read_env_files
 from samecase.project import Visit
-from samecase.runner import Progress, RunSettings
+from samecase.runner import Cancelled, Progress, RunSettings
 from samecase.store import Store
 from samecase.suite import LoadedSuite
+from samecase.suite.config import suite_path
 from samecase.suite.journal import journal_path, recover
 
 _SETTINGS = ("repeats", "concurrency", "max_calls", "max_cost")
@@ -42,23 +42,32 @@ class CommandOptions:
 
 
 class Workspace(ExitStack):
-    """Nothing is set on it after it is made. It ends what the command has started."""
+    """Nothing is set on it after it is made. It ends what the command has started.
+
+    A command that runs cases gives `options`, and waits for any other such command in this process.
+    """
 
     def __init__(self, path: Path, options: CommandOptions | None = None) -> None:
         super().__init__()
-        self.visit = Visit()
-        self.suite = LoadedSuite(path)
-        read_env_files([*self.suite.project.roots, Path.cwd()])
         self.options = options or CommandOptions()
-        self.settings = _overridden(self.suite.file.run, self.options)
         self._locks: set[str] = set()
+        file = suite_path(path).resolve()
+        visit = Visit(file, runs_cases=options is not None, while_waiting=self._stop_if_cancelled)
+        self.visit = self.enter_context(visit)
+        try:
+            self.suite = LoadedSuite(path)
+            read_env_files([*self.suite.project.roots, Path.cwd()])
+            self.settings = _overridden(self.suite.file.run, self.options)
+            if journal_path(self.suite).exists():
+                with self._file_lock("contract"):
+                    recover(self.suite)
+        except BaseException:
+            self.close()
+            raise
 
-    def __enter__(self) -> Self:
-        if journal_path(self.suite).exists():
-            with self._file_lock("contract"):
-                recover(self.suite)
-        self.enter_context(self.visit)
-        return self
+    def _stop_if_cancelled(self) -> None:
+        if self.options.cancel and self.options.cancel.is_set():
+            raise Cancelled
 
     @cached_property
     def store(self) -> Store:

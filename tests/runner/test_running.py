@@ -1,8 +1,9 @@
 import asyncio
 import signal
+from concurrent.futures import ThreadPoolExecutor
 
 import pytest
-from support.project import echo_cases, wait_until
+from support.project import Project, echo_cases, wait_until
 
 from samecase import UsageError
 
@@ -227,6 +228,76 @@ def test_a_cancelled_run_stops_and_can_be_resumed(project):
 
     asyncio.run(main())
     assert suite.run(resume=True).calls == 2
+
+
+def two_suites(folder):
+    """Each has a module `words`, which its task imports late."""
+    agent = """
+    import time
+    def answer():
+        time.sleep(0.05)
+        import words
+        return words.OWN
+    """
+    suites = []
+    for name in ("one", "two"):
+        project = Project(folder / name, isolates=False)
+        project.write("words.py", f"OWN = {name!r}")
+        suites.append(project.make(agent, 3))
+    return suites
+
+
+@pytest.mark.parametrize("by", ["asyncio", "threads"])
+def test_two_runs_at_once_each_get_their_own_modules(tmp_path, by):
+    suites = two_suites(tmp_path)
+
+    async def gathered():
+        return await asyncio.gather(*(suite.arun(concurrency=1) for suite in suites))
+
+    with ThreadPoolExecutor() as pool:
+        threaded = by == "threads" and list(pool.map(lambda s: s.run(concurrency=1), suites))
+    runs = threaded or asyncio.run(gathered())
+    outputs = [
+        {row["output"] for row in suite.rows(summary.run)}
+        for suite, summary in zip(suites, runs, strict=True)
+    ]
+    assert outputs == [{"one"}, {"two"}]
+
+
+def test_during_a_run_its_results_can_be_read_and_a_waiting_run_cancelled(project, tmp_path):
+    agent = """
+    import time
+    def answer(input):
+        called(input)
+        while not (HERE / "go").exists():
+            time.sleep(0.01)
+    """
+    suite, other = project.make(agent, 1), Project(tmp_path / "other")
+    other.make("def answer(input): called(input)")
+    with ThreadPoolExecutor() as pool:
+        first = pool.submit(suite.run)
+        try:
+            wait_until(lambda: project.calls)
+            assert len(suite.runs()) == 1
+            with pytest.raises(TimeoutError):  # `asyncio.run` waits for the call's thread to end.
+                asyncio.run(asyncio.wait_for(other.suite.arun(), 0.2))
+            assert not first.done()
+        finally:
+            project.write("go", "")
+    assert (first.result().trials, other.calls) == (1, [])
+
+
+@pytest.mark.parametrize("call", ["run()", "ThreadPoolExecutor().submit(run).result()"])
+def test_a_task_may_call_the_api(tmp_path, call):
+    inner, _ = two_suites(tmp_path)
+    agent = f"""
+    import samecase
+    from concurrent.futures import ThreadPoolExecutor
+    def run(): return samecase.Suite({str(inner.path)!r}).run().trials
+    def answer(): return {call}
+    """
+    suite = Project(tmp_path / "outer", isolates=False).make(agent, 2)
+    assert [row["output"] for row in suite.rows(suite.run().run)] == [3, 3]
 
 
 def test_an_edit_is_picked_up_within_one_process(project):

@@ -90,8 +90,9 @@ class World(ExitStack):
 
     def _trust_the_judge(self):
         """Under --locked, a judge with no calibration passes nothing."""
-        suite = Workspace(self.suite.path).suite
-        (judge,) = suite.evaluators.comparers.values()
+        with Workspace(self.suite.path) as workspace:
+            suite = workspace.suite
+            (judge,) = suite.evaluators.comparers.values()
         signature = {"at": suite.ledger.now(), "by": "me", "reason": "It is scripted"}
         figures = {"confusion": {}, "sensitivity": 1, "specificity": 1, "kappa": 1}
         entry = Calibration(

@@ -208,34 +208,34 @@ class Suite:
         """Writes a bundle of everything, or one `run` as a results file."""
         from samecase.commands.export import export
 
-        with self._open() as workspace:
+        with Workspace(self.path) as workspace:
             return export(workspace, Path(file), run, force=force)
 
     def runs(self) -> Runs:
         """The newest first."""
         from samecase.commands.show import list_runs
 
-        with self._open() as workspace:
+        with Workspace(self.path) as workspace:
             return Runs(list_runs(workspace))
 
     def summary(self, run: str) -> Summary:
         from samecase.sides import stored_run
 
-        with self._open() as workspace:
+        with Workspace(self.path) as workspace:
             return summarize(stored_run(workspace, run))
 
     def details(self, run: str, case: str | None = None) -> list[CaseDetail]:
         """The trials and traces of a run's cases, or of one of them."""
         from samecase.commands.show import details
 
-        with self._open() as workspace:
+        with Workspace(self.path) as workspace:
             return list(details(workspace, run, case))
 
     def rows(self, run: str) -> list[dict[str, Any]]:
         """One for each trial of the first pass, for `pandas.DataFrame`."""
         from samecase.commands.export import trial_rows
 
-        with self._open() as workspace:
+        with Workspace(self.path) as workspace:
             return trial_rows(workspace, run)
 
     def snapshot(self, variant: str = "candidate") -> Snapshot:
@@ -247,7 +247,7 @@ class Suite:
 
     def prompts(self) -> list[PromptVersion]:
         """Every version of every prompt that the store has seen."""
-        with self._open() as workspace:
+        with Workspace(self.path) as workspace:
             return workspace.store.prompts()
 
     def _open(

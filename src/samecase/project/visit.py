@@ -3,18 +3,21 @@
 import os
 import sys
 import threading
-from collections.abc import Mapping
+from collections.abc import Callable, Mapping
 from functools import partial
 from importlib.machinery import ModuleSpec
+from pathlib import Path
 from types import ModuleType
 from typing import NoReturn, Self
 from weakref import WeakSet
 
 from samecase.project.reads import watcher
+from samecase.threads import current_command
 
 _INVALID = 4
+_LOOK_EVERY = 0.05
 _real_exit = os._exit
-_lock = threading.Lock()
+_lock = threading.Condition()
 _under_way: set["Visit"] = set()
 _imported: "WeakSet[ModuleType]" = WeakSet()
 """The modules that commands imported, and that the caller has not asked for since."""
@@ -23,21 +26,47 @@ _variables: dict[str, tuple[str | None, str | None]] = {}
 
 
 class Visit:
-    """One command's time in this process."""
+    """One command's time in this process.
 
-    def __init__(self) -> None:
+    A process has one set of modules and variables, so commands take turns. Only a command that runs
+    no cases may join those of its own suite. `while_waiting` can end the wait by raising.
+    """
+
+    def __init__(
+        self,
+        suite: Path | None = None,
+        *,
+        runs_cases: bool = True,
+        while_waiting: Callable[[], None] = lambda: None,
+    ) -> None:
+        self._suite, self._runs_cases, self._while_waiting = suite, runs_cases, while_waiting
+        self._caller: Visit | None = current_command.get()
+
+    def __enter__(self) -> Self:
+        with _lock:
+            while any(map(self._waits_for, _under_way)):
+                _lock.wait(_LOOK_EVERY)
+                self._while_waiting()
+            _under_way.add(self)
+            os._exit = partial(_refuse_to_exit_quietly, os.getpid())
+        current_command.set(self)
         self._modules_before = dict(sys.modules)
         self._variables_before = dict(os.environ)
         self.environment = _as_the_caller_set_it(self._variables_before)
         """Without what the project's code has set, in this command or an earlier one."""
-
-    def __enter__(self) -> Self:
-        with _lock:
-            _under_way.add(self)
-            os._exit = partial(_refuse_to_exit_quietly, os.getpid())
         return self
 
+    def _waits_for(self, other: "Visit") -> bool:
+        can_join = self._suite == other._suite and not (self._runs_cases and other._runs_cases)
+        return not can_join and not self._is_called_by(other)
+
+    def _is_called_by(self, other: "Visit") -> bool:
+        """That command waits for this one, as when its task uses the API."""
+        caller = self._caller
+        return caller is not None and (caller is other or caller._is_called_by(other))
+
     def __exit__(self, *_: object) -> None:
+        current_command.set(self._caller)
         for name, module in sys.modules.copy().items():
             if type(module) is ModuleType and module is not self._modules_before.get(name):
                 _imported.add(module)
@@ -50,6 +79,7 @@ class Visit:
             if not _under_way:
                 os._exit = _real_exit
                 watcher.rest()
+            _lock.notify_all()
 
     def is_callers(self, name: str) -> bool:
         """Whether the calling program imported or made the module, and so may have changed it."""
