@@ -243,7 +243,10 @@ print(0) if {end == "exit"} else time.sleep(300)
 
 
 @pytest.mark.skipif(sys.platform == "win32", reason="it has no SIGKILL")
-def test_a_command_is_ended_when_the_interrupt_comes_as_it_starts(project, monkeypatch):
+def test_a_command_is_ended_when_the_interrupt_comes_as_it_starts(project, monkeypatch, request):
+    # A background job ignores Ctrl-C.
+    before = signal.signal(signal.SIGINT, signal.default_int_handler)
+    request.addfinalizer(lambda: signal.signal(signal.SIGINT, before))
     start, started = subprocess.Popen.__init__, []
 
     def start_and_interrupt(process, arguments, **options):
