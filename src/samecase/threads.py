@@ -12,6 +12,7 @@ from concurrent.futures import Future, ThreadPoolExecutor
 from contextvars import ContextVar
 from functools import cache, partial
 from queue import Queue
+from types import ModuleType
 from typing import Any, TypeVar
 
 from opentelemetry import context as otel_context
@@ -57,6 +58,17 @@ def waits_for_work(thread: threading.Thread) -> bool:
     frame = sys._current_frames().get(thread.ident or 0)
     stack = traceback.walk_stack(frame) if frame and thread.is_alive() else ()
     return any(each.f_code is Queue.get.__code__ for each, _ in stack)
+
+
+def runs_replaced_code() -> bool:
+    """Whether this thread is inside a module that has since been dropped, or imported anew."""
+    for frame, _ in traceback.walk_stack(sys._getframe()):
+        names = frame.f_globals
+        if "__file__" in names and "__name__" in names:
+            module = sys.modules.get(names["__name__"])
+            if module is None or (type(module) is ModuleType and vars(module) is not names):
+                return True
+    return False
 
 
 @cache

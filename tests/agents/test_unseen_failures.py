@@ -70,6 +70,58 @@ def test_work_that_outlasts_the_wait_is_no_pass(project, monkeypatch):
     assert "still running" in run.failures[0].message
 
 
+# The first run starts `work`. The second lets it call its tool, and waits for that.
+LEFT_BEHIND = """
+import samecase, threading, time
+from concurrent.futures import ThreadPoolExecutor
+pool, threads = ThreadPoolExecutor(), []
+@samecase.tool
+def cancel(order): ...
+def until(name):
+    while not (HERE / name).exists():
+        time.sleep(0.01)
+def work():
+    until("second")
+    cancel(1)
+    (HERE / "cancelled").touch()
+    {then}
+def answer(input):
+    if called("answer") == 1:
+        threads.append({start})
+        return input
+    (HERE / "second").touch()
+    until("cancelled")
+    {join}
+    return input
+"""
+THREAD = "threading.Thread(target=work)); threads[0].start("
+
+
+@pytest.mark.parametrize(
+    ("start", "then", "join", "is_edited", "may_serve_it"),
+    [
+        ("pool.submit(work)", "", "threads[0].result()", False, False),
+        (THREAD, "", "threads[0].join()", False, False),
+        (THREAD, "until('end')", "", True, False),
+        (THREAD, "until('end')", "", False, True),
+    ],
+)
+def test_work_of_an_earlier_run_counts_only_if_it_may_serve_this_one(
+    project, monkeypatch, start, then, join, is_edited, may_serve_it
+):
+    monkeypatch.setattr("samecase.agents.background._GRACE_SECONDS", 0.01)
+    agent = LEFT_BEHIND.format(start=start, then=then, join=join)
+    suite = project.make(agent, 1, "[run]\nisolate = false", evaluators=FORBIDDEN)
+    try:
+        suite.run()
+        if is_edited:
+            project.edit("agent.py", "0.01", "0.02")
+        failures = [failure.message for failure in suite.run().failures]
+    finally:
+        project.write("end", "")
+    assert ["outside every trial" in message for message in failures] == [True] * may_serve_it
+
+
 @pytest.mark.parametrize(
     ("result", "status", "value"),
     [

@@ -24,12 +24,10 @@ _SAMECASE = Path(__file__).parent.parent
 class Background:
     """Only the user's own functions count. Libraries keep exporters and the like running."""
 
-    def __init__(self, context: Context) -> None:
-        self._started: list[tuple[Any, object]] = []
-        self._note = self._started.append
-        context.run(started_work.set, self._note)
+    def __init__(self, recorder: Recorder, context: Context) -> None:
+        self._recorder, self._note = recorder, context[started_work]
 
-    def wait(self, recorder: Recorder, timeout: float) -> Steps[str | None]:
+    def wait(self, timeout: float) -> Steps[str | None]:
         """Gives a note for the user, if the work outlasts the wait."""
         seconds = min(_GRACE_SECONDS, timeout)
         deadline = perf_counter() + seconds
@@ -40,12 +38,12 @@ class Background:
         note = f"work that the task started was still running {seconds:g} s after its reply"
         # A daemon or an asyncio task may be meant to run for ever.
         if any(isinstance(work, Future) or not getattr(work, "daemon", True) for work in left):
-            recorder.miss(note)
+            self._recorder.miss(note)
         return note
 
     def _running(self, seconds: float) -> Iterator[Any]:
         """Without the timers that are not due within so many seconds."""
-        for work, function in list(self._started):
+        for work, function in list(self._recorder.started):
             if isinstance(work, threading.Thread):
                 is_due = getattr(work, "interval", 0) <= seconds
                 is_running = is_due and work.is_alive() and not waits_for_work(work)

@@ -118,12 +118,12 @@ class FunctionAgent:
         context = recorder.context()
         tape = self._player.start(case, context, recorder.traffic) if self._player else None
         reuse = recorder.traffic.reuse = Reuse(replies, "task", context) if replies else None
-        background = Background(context) if known_tools.exist() else None
+        background = Background(recorder, context) if known_tools.exist() else None
         call = Call(body, is_async=self._is_async, timeout=timeout, context=context)
         yield call
         note = None
         if background and not (call.error or course.failure):
-            note = yield from background.wait(recorder, timeout)
+            note = yield from background.wait(timeout)
         attempt = self._outcome(call, course, recorder)
         attempt.note = note
         if recorder.model_calls:

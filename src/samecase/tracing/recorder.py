@@ -22,7 +22,14 @@ from samecase.errors import Unavailable
 from samecase.model import Span, Trace
 from samecase.model.traces import TRACES_TOOLS
 from samecase.outages import RateLimited
-from samecase.threads import carried, own_thread, waits_for_work
+from samecase.threads import (
+    carried,
+    current_command,
+    own_thread,
+    runs_replaced_code,
+    started_work,
+    waits_for_work,
+)
 from samecase.tracing import known_tools
 from samecase.tracing.conventions import from_otel
 from samecase.tracing.tree import Tree, converted
@@ -76,9 +83,14 @@ def running_tasks() -> list["Recorder"]:
     return [recorder for recorder in list(_by_trace_id.values()) if recorder.is_task]
 
 
-def report_stray(what: str) -> None:
-    for recorder in running_tasks():
-        recorder.miss(f"{what} ran outside every trial, as on a thread that serves them all")
+def report_stray(what: "str | sdk.ReadableSpan") -> None:
+    """To each task that may have asked for it. No task can reach code that has been replaced."""
+    origin = _current.get()
+    for task in running_tasks():
+        if not (origin and origin.is_finished and origin.command is not task.command):
+            task.strays.append((what, None))
+        elif not runs_replaced_code():
+            task.strays.append((what, origin))
 
 
 def report_stray_request(exchange: Exchange) -> None:
@@ -86,6 +98,13 @@ def report_stray_request(exchange: Exchange) -> None:
 
     if exchange.may_be_a_model_call and running_tasks() and read_request(exchange):
         report_stray("a model call")
+
+
+def _call_in(stray: "str | sdk.ReadableSpan") -> str | None:
+    if isinstance(stray, str):
+        return stray
+    span = converted(stray)
+    return span.name if span.kind in ("tool", "model") else None
 
 
 def _ignore(exchange: Exchange) -> None: ...
@@ -97,8 +116,7 @@ def record_span(span: "sdk.Span") -> bool:
     if recorder or (recorder := None if is_stray() else _current.get()):
         recorder.add_span(span)
         return True
-    for recorder in running_tasks():
-        recorder.stray_spans.append(span)
+    report_stray(span)
     return False
 
 
@@ -136,7 +154,11 @@ class Recorder:
         self.current_langchain_span: Callable[[], Span | None] | None = None
         self.remote_spans: Sequence[Span] = ()
         """Those of an agent in another process."""
-        self.stray_spans: list[sdk.ReadableSpan] = []
+        self.command = current_command.get()
+        self.strays: list[tuple[str | sdk.ReadableSpan, Recorder | None]] = []
+        """Each with the trial that started it, if that was in an earlier command."""
+        self.started: list[tuple[Any, object]] = []
+        """The task's threads, futures and asyncio tasks, each with its function."""
         self.working_threads: set[threading.Thread] = set()
         self.has_dropped_spans = False
         self.model_calls: list[ModelCall] = []
@@ -153,6 +175,8 @@ class Recorder:
         """A context whose spans are recorded here."""
         context = copy_context()
         context.run(self._enter)
+        if self.is_task:
+            context.run(started_work.set, self.started.append)
         return context
 
     @contextmanager
@@ -194,7 +218,7 @@ class Recorder:
         return self.current_langchain_span() if self.current_langchain_span else None
 
     def finish(self, error: str | None = None) -> Trace:
-        if self.stray_spans or self.working_threads:
+        if self.strays or self.working_threads:
             self._look_for_strays()
         del _by_trace_id[self._trace_id]
         self.traffic.end(_ignore if error else report_stray_request)
@@ -215,13 +239,19 @@ class Recorder:
         return trace
 
     def _look_for_strays(self) -> None:
-        for span in map(converted, self.stray_spans):
-            if span.kind in ("tool", "model"):
-                self.miss(
-                    f"{span.name} ran outside every trial, as on a thread that serves them all"
-                )
         if any(map(waits_for_work, self.working_threads)) and len(running_tasks()) > 1:
             report_stray("work")
+        for stray, earlier in list(self.strays):
+            # What has ended was that trial's own work. What goes on may be serving this one.
+            is_a_leftover = earlier and not earlier._has_running_work()
+            if not is_a_leftover and (what := _call_in(stray)):
+                self.miss(f"{what} ran outside every trial, as on a thread that serves them all")
+
+    def _has_running_work(self) -> bool:
+        return any(
+            work.is_alive() if isinstance(work, threading.Thread) else not work.done()
+            for work, _ in list(self.started)
+        )
 
     def _assembled(self, has_traced_tools: bool) -> Trace:
         # A task that makes no spans never loads these.
