@@ -14,6 +14,7 @@ from samecase.model import Case, Selection
 from samecase.privacy import read_env_files
 from samecase.project import Visit
 from samecase.runner import Cancelled, Progress, RunSettings
+from samecase.scratch import remove_abandoned_folders
 from samecase.store import Store
 from samecase.suite import LoadedSuite
 from samecase.suite.config import suite_path
@@ -51,6 +52,7 @@ class Workspace(ExitStack):
         super().__init__()
         self.options = options or CommandOptions()
         self._locks: set[str] = set()
+        remove_abandoned_folders()
         file = suite_path(path).resolve()
         visit = Visit(file, runs_cases=options is not None, while_waiting=self._stop_if_cancelled)
         self.visit = self.enter_context(visit)

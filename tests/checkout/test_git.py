@@ -130,16 +130,21 @@ def test_an_installed_copy_is_never_run_on_both_sides(project, tmp_path):
     assert (done.code, "both sides would run the same code" in done.err) == (2, True)
 
 
-def test_a_kill_leaves_no_process_and_no_checkout(repository, tmp_path):
+def test_a_kill_leaves_no_process_and_the_next_command_removes_the_checkout(repository, tmp_path):
+    users_own = Project(tmp_path / "tmp/samecase-notes").folder
     repository.edit(
         "agent.py", "    return input", "    __import__('time').sleep(999)\n    return input"
     )
     repository.commit()
     with repository.start("check") as process:
         wait_until(lambda: len(set(repository.calls)) == 2)
+        repository.cli("runs")
+        copies = list(tmp_path.glob("tmp/*/tree/agent.py"))
         process.kill()
         process.communicate(timeout=60)  # Returns once the worker, too, has let go of the pipe.
-    assert not list((tmp_path / "tmp").iterdir())
+    assert len(copies) == 1, "the copy of a running command must stay"
+    assert repository.cli("runs").code == 0
+    assert list((tmp_path / "tmp").iterdir()) == [users_own]
 
 
 def test_an_ignored_package_is_todays_code(project):

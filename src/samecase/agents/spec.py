@@ -56,8 +56,6 @@ class AgentSpec(Struct, kw_only=True):
     """`None` for the work tree's agent."""
     environment: dict[str, str] | None = None
     """The variables for a process that runs it. `None` passes on those of this process."""
-    scratch: str | None = None
-    """A folder to remove if the command dies."""
 
     @property
     def functions(self) -> list[str]:

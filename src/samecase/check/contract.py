@@ -1,7 +1,6 @@
 """What `--locked` refuses, and what a verdict says of changes to the contract."""
 
 from pathlib import Path
-from tempfile import TemporaryDirectory
 
 from samecase.content import digest_bytes
 from samecase.datasets import read_cases
@@ -11,6 +10,7 @@ from samecase.ledger import FOLDER, Approval, Record
 from samecase.ledger.contract import DATA
 from samecase.model import Amendment, Contract, Hashes, Manifest, Reads
 from samecase.model.files import ABSENT, NOT_COMPARED
+from samecase.scratch import scratch_folder
 from samecase.suite import read_suite_file
 from samecase.suite.contract import written_contract
 from samecase.workspace import Workspace
@@ -80,10 +80,10 @@ def _last_merged(workspace: Workspace, approvals: dict[str, Approval]) -> Contra
 def contract_at(workspace: Workspace, commit: str) -> Contract | None:
     """From that commit's own files, so that a change shows even where there is no ledger."""
     suite = workspace.suite
-    with TemporaryDirectory() as scratch:
+    with scratch_folder() as scratch:
 
         def fetched(name: str) -> Path:
-            copy = Path(scratch, "file")
+            copy = scratch / "file"
             copy.write_bytes(file_at(suite.folder, commit, name) or b"")
             return copy
 

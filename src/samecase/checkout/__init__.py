@@ -6,7 +6,6 @@ import sys
 from collections.abc import Iterator
 from contextlib import ExitStack, contextmanager
 from pathlib import Path
-from tempfile import TemporaryDirectory
 
 from msgspec.structs import replace
 
@@ -19,6 +18,7 @@ from samecase.checkout.tree import link_ignored, write_tree
 from samecase.errors import UsageError, suggest
 from samecase.git import Repository, outside_hooks
 from samecase.project import Project, is_installed, is_tool
+from samecase.scratch import scratch_folder
 from samecase.suite import LoadedSuite, SuiteFile, read_suite_file, read_variant
 from samecase.workspace import Workspace
 
@@ -31,8 +31,7 @@ def checked_out(
     repository = Repository(workspace.suite.folder)
     place = f"{name} ({commit[:8]})"
     with ExitStack() as stack:
-        temporary = TemporaryDirectory(prefix="samecase-", ignore_cleanup_errors=True)
-        tree = Path(stack.enter_context(temporary)).resolve() / "tree"
+        tree = stack.enter_context(scratch_folder()) / "tree"
         try:
             copy = _Copy(workspace, repository, commit, tree)
             spec = copy.spec(name, variant, place, stack)
@@ -77,7 +76,6 @@ class _Copy:
         )
         params = suite.variants.get(variant, {})
         spec = read_variant(name, params, suite, project, self._secrets, place)
-        spec.scratch = str(tree.parent)
         if spec.remote:
             self._require_own_agent(spec, variant)
             checkout.variables = self._for_command(checkout)

@@ -74,14 +74,13 @@ def _todays_path(spec: AgentSpec) -> list[str]:
 
 def _inside(checkout: Checkout, spec: AgentSpec, environment: Environment) -> Checkout:
     """The checkout, with a process that sees the commit's code and that environment alone."""
-    assert spec.scratch
     variables = environment.activate(checkout.variables)
-    code = [entry for entry in checkout.path if Path(entry).is_relative_to(spec.scratch)]
+    code = [entry for entry in checkout.path if Path(entry).is_relative_to(checkout.tree)]
     libraries = search_path(environment.python, variables)
     if spec.remote:
         variables["PYTHONPATH"] = os.pathsep.join(code)
     else:
-        linked = Path(spec.scratch, "linked")
+        linked = Path(checkout.tree).with_name("linked")
         _link_samecase(linked, installed_versions(libraries))
         variables["PYTHONPATH"] = str(linked)
         libraries = _workers_path(environment, variables)

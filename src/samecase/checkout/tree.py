@@ -14,12 +14,12 @@ import shutil
 from collections.abc import Iterator, Mapping
 from contextlib import suppress
 from pathlib import Path
-from tempfile import TemporaryDirectory
 
 from samecase.errors import UsageError, some
 from samecase.git import Entry, GitFailed, Repository
 from samecase.model import Concern
 from samecase.report import concerns
+from samecase.scratch import scratch_folder
 
 _POINTER = re.compile(rb"version https://git-lfs\S+\r?\n(?:ext-.*\n)*oid sha256:([0-9a-f]{64})")
 _POINTER_SIZES = range(100, 1024)
@@ -75,7 +75,7 @@ def _check_out(
     options = [word for key, value in settings.items() for word in ("-c", f"{key}={value}")]
     write = ["checkout-index", "--force", f"--prefix={tree}/"]
     write += ["-z", "--stdin"] if only else ["--all"]
-    with TemporaryDirectory(prefix="samecase-") as scratch:
+    with scratch_folder() as scratch:
         env = {"GIT_INDEX_FILE": f"{scratch}/index", "GIT_LFS_SKIP_SMUDGE": "0"}
         repository.require(*options, "read-tree", commit, env=env)
         repository.require(*options, *write, env=env, input="\0".join(only or ()))

@@ -9,7 +9,6 @@ import warnings
 from collections.abc import Iterator
 from contextlib import ExitStack, contextmanager
 from pathlib import Path
-from tempfile import TemporaryDirectory
 from uuid import uuid4
 
 import dask.config
@@ -25,6 +24,7 @@ from samecase.errors import Unavailable, UsageError, describe
 from samecase.model import Case
 from samecase.model.replies import TrialReplies
 from samecase.scheduler import Call, Steps
+from samecase.scratch import scratch_folder
 from samecase.tracing import Recorder
 
 LOCAL = "local"
@@ -77,12 +77,12 @@ def _local(concurrency: int) -> Iterator[SpecCluster]:
     workers = min(concurrency, os.cpu_count() or 1)
     closed = {"protocol": "inproc://", "dashboard": False, "dashboard_address": "127.0.0.1:0"}
     worker = closed | {"nthreads": math.ceil(concurrency / workers), "memory_limit": None}
-    with TemporaryDirectory(prefix="samecase-", ignore_cleanup_errors=True) as scratch:
+    with scratch_folder() as scratch:
         settings = {
             "distributed.scheduler.http.routes": [],
             "distributed.worker.http.routes": [],
             # Dask puts its folder on `sys.path`, and by default it is in one that all users share.
-            "temporary-directory": scratch,
+            "temporary-directory": str(scratch),
         }
         with dask.config.set(settings):
             cluster: SpecCluster = SpecCluster(

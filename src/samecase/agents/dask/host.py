@@ -4,7 +4,6 @@ import threading
 import weakref
 from contextlib import ExitStack, closing
 from pathlib import Path
-from tempfile import TemporaryDirectory
 
 import msgspec
 from distributed import get_worker
@@ -19,6 +18,7 @@ from samecase.model import Case
 from samecase.model.replies import TrialReplies
 from samecase.privacy import Secrets
 from samecase.scheduler import Scheduler
+from samecase.scratch import scratch_folder
 
 _lock = threading.Lock()
 
@@ -63,10 +63,8 @@ def attempt(delivery: Delivery, question: bytes, timeout: float) -> bytes:
 class _Host(ExitStack):
     def __init__(self, shipment: Shipment) -> None:
         super().__init__()
-        scratch = self.enter_context(
-            TemporaryDirectory(prefix="samecase-", ignore_cleanup_errors=True)
-        )
-        self._shipment, self._spec = shipment, shipment.unpack(Path(scratch).resolve())
+        scratch = self.enter_context(scratch_folder())
+        self._shipment, self._spec = shipment, shipment.unpack(scratch)
         self._agent: Agent | None = None
         self._starting = threading.Lock()
 

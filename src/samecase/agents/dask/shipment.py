@@ -49,7 +49,7 @@ class Shipment(Struct):
         for name, data in self.files.items():
             (scratch / name).write_bytes(data)
         harness = replace(self.spec.harness, files=str(scratch / ".samecase" / "files"))
-        return replace(self.spec, project=Project(roots), scratch=str(scratch), harness=harness)
+        return replace(self.spec, project=Project(roots), harness=harness)
 
     def require_same(self, spec: AgentSpec) -> None:
         """On a worker: that what it is about to run is what the run says it is."""

@@ -5,7 +5,6 @@ import gc
 import json
 import math
 import os
-import shutil
 import signal
 import sys
 import threading
@@ -45,7 +44,6 @@ class _Worker:
         self._secrets = Secrets()
         self._is_over = False
         self._changes_sent = 0
-        self.was_dismissed = False
         """Whether the parent ended it, and so will tidy up itself."""
         spec = start.spec
         self._guard = spec.checkout and CommitGuard(spec.place, spec.checkout)
@@ -102,7 +100,6 @@ class _Worker:
         decode = msgspec.json.Decoder(RunCase | ScoreRun).decode
         for line in requests:
             if line == GOODBYE:
-                self.was_dismissed = True
                 break
             with suppress(msgspec.DecodeError):  # A parent that is killed may leave half a line.
                 request = decode(line)
@@ -195,9 +192,6 @@ def main() -> None:
         worker.serve(requests)
     except BrokenPipeError:
         pass
-    finally:
-        if start.spec.scratch and not worker.was_dismissed:
-            shutil.rmtree(start.spec.scratch, ignore_errors=True)
     # The agent's own exit handlers run, but a thread that it left behind is not waited for.
     faulthandler.dump_traceback_later(EXIT_SECONDS, file=replies, exit=True)
     if Scheduler.has_left_calls_behind:
