@@ -60,6 +60,13 @@ def test_the_ways_to_write_an_env_file(project):
     assert Secrets().scrub(kept) == kept
 
 
+def test_a_bad_line_or_a_second_value_in_an_env_file_hides_no_key(project, caplog):
+    project.write(".env", "not a setting\nA_KEY=first-value-1\nA_KEY=second-value-2\nB_KEY\n")
+    read_env_files([project.folder])
+    assert Secrets().scrub(["first-value-1", "second-value-2"]) == ["[secret:A_KEY]"] * 2
+    assert caplog.records == []
+
+
 def test_an_env_file_does_not_change_the_fingerprint_of_a_secret_param(project):
     suite = project.make(cases=1, variants=f'[params]\napi_key = "{KEY}"')
     without = suite.run().fingerprint

@@ -1,17 +1,11 @@
 """The variables in a project's `.env` files, which an agent may read without exporting them."""
 
-import re
 from collections.abc import Iterable, Iterator
 from contextlib import suppress
 from pathlib import Path
 
 _NAMES = (".env", ".env.*", "*.env")
 _TEMPLATES = {"example", "sample", "template", "dist"}
-_ASSIGNMENT = re.compile(
-    r"""^[ \t]*(?:export[ \t]+)?([\w.-]+)[ \t]*=[ \t]*"""
-    r"""(?:"((?:\\.|[^"\\])*)"|'([^']*)'|(.*?)(?:[ \t]+\#.*)?$)""",
-    re.MULTILINE,
-)
 
 
 def env_file_variables(folders: Iterable[Path]) -> Iterator[tuple[str, str]]:
@@ -20,7 +14,7 @@ def env_file_variables(folders: Iterable[Path]) -> Iterator[tuple[str, str]]:
         for path in sorted(path for name in _NAMES for path in folder.glob(name)):
             with suppress(OSError):
                 if path.is_file() and _TEMPLATES.isdisjoint(path.name.split(".")):
-                    yield from _variables(path.read_text("utf-8-sig", errors="replace"))
+                    yield from _variables(path)
 
 
 def _up_to_the_top(folder: Path) -> list[Path]:
@@ -29,7 +23,9 @@ def _up_to_the_top(folder: Path) -> list[Path]:
     return folders[: next(tops, 0) + 1]
 
 
-def _variables(text: str) -> Iterator[tuple[str, str]]:
-    for name, escaped, quoted, bare in _ASSIGNMENT.findall(text):
-        unescaped = re.sub(r"""\\(["\\n])""", lambda match: match[1].replace("n", "\n"), escaped)
-        yield name, unescaped or quoted or bare
+def _variables(path: Path) -> list[tuple[str, str]]:
+    # Not `dotenv_values`, which prints warnings, and keeps only the last value of a name.
+    from dotenv.parser import parse_stream
+
+    with path.open(encoding="utf-8-sig", errors="replace") as file:
+        return [(line.key, line.value) for line in parse_stream(file) if line.key and line.value]
