@@ -8,10 +8,10 @@ from pathlib import Path
 from typing import Any
 
 from packaging.requirements import InvalidRequirement, Requirement
+from packaging.utils import canonicalize_name
 
 from samecase.content import as_json
 from samecase.project import file_hash
-from samecase.project.libraries import library_name
 
 _TOML_LOCKS = ("uv.lock", "poetry.lock", "pdm.lock", "pylock*.toml")
 _LISTS = (
@@ -75,8 +75,8 @@ class Declared:
         for file, entries in self.entries.items():
             allowed: dict[str, list[Requirement]] = {}
             for each in filter(None, map(_requirement, entries)):
-                if library_name(each.name) in wanted and _applies_here(each):
-                    allowed.setdefault(library_name(each.name), []).append(each)
+                if canonicalize_name(each.name) in wanted and _applies_here(each):
+                    allowed.setdefault(canonicalize_name(each.name), []).append(each)
             for name, choices in allowed.items():
                 if not any(c.specifier.contains(versions[name], prereleases=True) for c in choices):
                     yield f"{name} {versions[name]} where {file} asks for {choices[0].specifier}"
@@ -139,7 +139,7 @@ def _requirement(entry: str) -> Requirement | None:
 
 def _name(entry: str) -> str | None:
     requirement = _requirement(entry)
-    return library_name(requirement.name) if requirement else None
+    return canonicalize_name(requirement.name) if requirement else None
 
 
 def _applies_here(requirement: Requirement) -> bool:

@@ -10,6 +10,7 @@ from pathlib import Path
 
 from msgspec.structs import replace
 from packaging.requirements import Requirement
+from packaging.utils import canonicalize_name
 
 from samecase.agents import AgentSpec, Checkout
 from samecase.checkout.declared import Declared
@@ -17,7 +18,7 @@ from samecase.checkout.environment import Environment, search_path
 from samecase.content import digest
 from samecase.errors import UsageError
 from samecase.model import Concern
-from samecase.project.libraries import installed_versions, library_name
+from samecase.project.libraries import installed_versions
 from samecase.report import concerns
 
 _INSTALLERS = {"pip", "setuptools", "wheel"}
@@ -122,8 +123,8 @@ def _needed(present: Collection[str]) -> Iterator[Distribution]:
                 yield library
             for each in map(Requirement, library.requires or ()):
                 is_required = not each.marker or each.marker.evaluate({"extra": ""})
-                if is_required and library_name(each.name) not in names:
-                    names.append(library_name(each.name))
+                if is_required and canonicalize_name(each.name) not in names:
+                    names.append(canonicalize_name(each.name))
 
 
 def _parts(library: Distribution) -> set[Path]:

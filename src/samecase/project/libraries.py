@@ -7,11 +7,11 @@ import sys
 _LIBRARIES = (
     "anthropic",
     "openai",
-    "langchain_core",
-    "langchain_anthropic",
-    "langchain_openai",
+    "langchain-core",
+    "langchain-anthropic",
+    "langchain-openai",
     "langgraph",
-    "pydantic_ai",
+    "pydantic-ai",
     "litellm",
 )
 
@@ -23,7 +23,7 @@ def library_versions(path: list[str] | None = None) -> dict[str, str]:
     versions = {"python": sys.version.split()[0]}
     for name in ("samecase", *_LIBRARIES):
         if found := next(iter(distributions(name=name, path=path or sys.path)), None):
-            versions[library_name(name)] = _version(found.read_text("METADATA")) or found.version
+            versions[name] = _version(found.read_text("METADATA")) or found.version
     return versions
 
 
@@ -31,15 +31,13 @@ def installed_versions(path: list[str]) -> dict[str, str]:
     """Of every library that a process with this `sys.path` would import."""
     from importlib.metadata import distributions
 
+    from packaging.utils import canonicalize_name
+
     versions: dict[str, str] = {}
     for found in distributions(path=path):
         if name := found.name:
-            versions.setdefault(library_name(name), found.version)
+            versions.setdefault(canonicalize_name(name), found.version)
     return versions
-
-
-def library_name(written: str) -> str:
-    return re.sub(r"[-_.]+", "-", written).lower()
 
 
 def _version(metadata: str | None) -> str | None:
