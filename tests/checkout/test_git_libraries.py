@@ -283,3 +283,17 @@ def test_only_a_change_of_libraries_counts(tmp_path, name, old, new, differs):
         return Declared(tmp_path, [Path()], [], is_python=True)
 
     assert declared(old).files_unlike(declared(new)) == ([name] if differs else [])
+
+
+@pytest.mark.parametrize("encoding", ["utf-8", "utf-8-sig", "utf-16", "utf-16-be", "gb18030"])
+def test_requirements_are_read_in_any_encoding(tmp_path, encoding):
+    def declared(text):
+        (tmp_path / "requirements.txt").write_bytes(text.encode(encoding))
+        return Declared(tmp_path, [Path()], [], is_python=True)
+
+    before = declared("Shop_Tools==1.0\r\nhttpx==0.28\r\n")
+    assert before.files_unlike(declared("Shop_Tools==1.0  # 工具\r\nhttpx==0.28\r\n")) == []
+    assert before.libraries_unlike(declared("Shop_Tools==2.0\r\nhttpx==0.28\r\n")) == ["shop-tools"]
+    assert list(before.unmet(["shop-tools"], {"shop-tools": "2.0"})) == [
+        "shop-tools 2.0 where requirements.txt asks for ==1.0"
+    ]

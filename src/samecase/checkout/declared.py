@@ -120,8 +120,8 @@ def _lock_entries(tables: dict[str, Any]) -> Iterator[str]:
 
 
 def _list_entries(data: bytes) -> list[str]:
-    # PowerShell writes `pip freeze > requirements.txt` as UTF-16.
-    text = data.decode("utf-16" if data.startswith(b"\xff\xfe") else "utf-8-sig")
+    # Requirements are ASCII. So this reads them in any encoding, such as PowerShell's UTF-16.
+    text = data.decode("utf-8-sig", errors="ignore").replace("\0", "")
     bare = re.sub(r"(^|[ \t])#.*|--hash[= ]\S+|\\\r?$", "", text, flags=re.MULTILINE)
     return [line.strip() for line in bare.splitlines() if line.strip()]
 
