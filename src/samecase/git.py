@@ -2,7 +2,7 @@
 
 import os
 import subprocess
-from collections.abc import Mapping
+from collections.abc import Container, Mapping
 from copy import copy
 from pathlib import Path
 from typing import NamedTuple, Self
@@ -44,7 +44,13 @@ def outside_hooks(environment: Mapping[str, str]) -> dict[str, str]:
     return {name: value for name, value in environment.items() if name not in _LOCATING_VARIABLES}
 
 
-def _run(folder: Path, *arguments: str, env: Mapping[str, str] | None, input: str = "") -> str:
+def _run(
+    folder: Path,
+    *arguments: str,
+    env: Mapping[str, str] | None,
+    input: str = "",
+    good_codes: Container[int] = (0,),
+) -> str:
     folder = folder.resolve()
     # A repository that is kept apart from its work tree has only the variables to be found by.
     is_found_by_folder = any((each / ".git").exists() for each in (folder, *folder.parents))
@@ -59,7 +65,7 @@ def _run(folder: Path, *arguments: str, env: Mapping[str, str] | None, input: st
         )
     except OSError as error:
         raise GitFailed(str(error)) from None
-    if done.returncode:
+    if done.returncode not in good_codes:
         raise GitFailed(done.stderr.decode(errors="replace").strip())
     return os.fsdecode(done.stdout).removesuffix("\n")
 
@@ -85,6 +91,22 @@ def user_name(folder: Path) -> str | None:
 def file_at(folder: Path, commit: str, name: str) -> bytes | None:
     text = _git(folder, "show", f"{commit}:./{name}")
     return None if text is None else os.fsencode(text)
+
+
+def edits_since(path: Path, commit: str) -> str | None:
+    """The hunks of a text file's diff from that commit to the work tree."""
+    options = ("--unified=1", "--ignore-cr-at-eol", "--diff-filter=M")
+    patch = _git(path.parent, "diff-index", *options, commit, "--", f":(literal){path.name}") or ""
+    _, start, hunks = os.fsencode(patch).decode(errors="replace").partition("\n@@")
+    return f"@@{hunks}".replace("\r\n", "\n").removesuffix("\r") if start else None
+
+
+def renames(folder: Path, old: str, new: str) -> list[tuple[str, str]]:
+    """Each file in the subfolder `old` that git finds again in `new`, with its name there."""
+    options = ("--no-index", "-z", "--name-status", "--diff-filter=R", "--find-renames=30%", "-l0")
+    fields = _run(folder, "diff", *options, old, new, env=None, good_codes=(0, 1)).split("\0")
+    names = zip(fields[1::3], fields[2::3], strict=True)  # Each pair follows a status.
+    return [(was.removeprefix(f"{old}/"), now.removeprefix(f"{new}/")) for was, now in names]
 
 
 def names_at(folder: Path, commit: str, directory: str) -> list[str]:

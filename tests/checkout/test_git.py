@@ -147,6 +147,15 @@ def test_a_kill_leaves_no_process_and_the_next_command_removes_the_checkout(repo
     assert list((tmp_path / "tmp").iterdir()) == [users_own]
 
 
+@pytest.mark.parametrize("end", ["\n", "\r\n"])
+def test_the_edit_of_a_module_is_shown(repository, end):
+    (repository.folder / "helpers/rules.py").write_bytes(f"# 上限{end}LIMIT = 99{end}".encode())
+    repository.commit()
+    (repository.folder / "helpers/rules.py").write_bytes(f"# 上限{end}LIMIT = 0{end}".encode())
+    (change,) = repository.suite.check().changes
+    assert change.diff == "@@ -1,2 +1,2 @@\n # 上限\n-LIMIT = 99\n+LIMIT = 0"
+
+
 def test_an_ignored_package_is_todays_code(project):
     project.make("from built import answer", variants="")
     project.commit()

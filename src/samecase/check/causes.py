@@ -2,14 +2,15 @@
 
 from collections.abc import Iterator
 
-from samecase.compare.changes import Change, text_diff
+from samecase.compare.changes import Change
 from samecase.compare.comparison import Comparison
 from samecase.compare.departure import Departure, departure
-from samecase.content import as_text, digest_bytes
+from samecase.content import as_text
 from samecase.gate import Decision
-from samecase.git import file_at
+from samecase.git import edits_since
 from samecase.model import Manifest, Metric, Run, Trial
 from samecase.model.scores import SAME_AS_BASELINE
+from samecase.project import content_hash
 from samecase.store import Store
 from samecase.workspace import Workspace
 
@@ -66,14 +67,5 @@ def _diff(workspace: Workspace, commit: str, change: Change) -> str | None:
     path = workspace.suite.project.find(change.name)
     if not path or path.stat().st_size > _LARGEST_FILE:
         return None
-    committed = file_at(path.parent, commit, path.name) or b""  # It lacks its last line end.
-    before = _text(committed + b"\n", change.baseline) or _text(committed, change.baseline)
-    after = _text(path.read_bytes(), change.candidate)
-    return text_diff(before, after) if before and after else None
-
-
-def _text(data: bytes, hash: str) -> str | None:
-    """Only if it is text, and is what the run had."""
-    data = data.replace(b"\r\n", b"\n")
-    is_fit = digest_bytes(data).startswith(hash) and b"\0" not in data
-    return data.decode(errors="replace") if is_fit else None
+    is_as_it_ran = content_hash(path).startswith(change.candidate)
+    return edits_since(path.resolve(), commit) if is_as_it_ran else None

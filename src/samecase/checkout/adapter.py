@@ -10,16 +10,15 @@ from pathlib import Path
 
 from samecase.agents import AgentSpec
 from samecase.errors import UsageError, some
-from samecase.git import Repository
+from samecase.git import Repository, renames
 from samecase.model import Concern
 from samecase.project import Project, file_hash
 from samecase.project.modules import module_of
 from samecase.project.state import has_code
 from samecase.report import concerns
+from samecase.scratch import scratch_folder
 from samecase.suite import LoadedSuite, SuiteFile
 
-_MOVED_SHARE = 0.5
-"""A module with this share of a removed file's lines is that file under a new name."""
 _MERGE_FIRST = "Merge the agent first, or name a commit that has it."
 
 
@@ -40,7 +39,7 @@ def copy_adapter(
     for name, copy in copies.items():
         copy.parent.mkdir(parents=True, exist_ok=True)
         shutil.copyfile(copied[name], copy)
-        _require_not_moved(name, copy, repository.deleted_since(commit), tree)
+    _require_not_moved(copied, repository.deleted_since(commit), tree)
 
     adapter = some([name for name, path in copied.items() if has_code(path)])
     reached = _reached(functions, adapter, today, then, repository.top, tree)
@@ -65,19 +64,23 @@ def _lacking(functions: list[str], today: Project, then: Project) -> dict[str, P
     )
 
 
-def _require_not_moved(name: str, module: Path, deleted: list[str], tree: Path) -> None:
-    lines = _lines(module)
-    for old in deleted:
-        old_lines = _lines(tree / old) if old.endswith(".py") and (tree / old).is_file() else set()
-        if old_lines and len(old_lines & lines) >= _MOVED_SHARE * len(old_lines):
-            raise UsageError(
-                f"{name} is new since that commit, and holds the code of {old}. So both sides "
-                "would run today's agent. Merge the move first, and then check the other changes."
-            )
-
-
-def _lines(path: Path) -> set[bytes]:
-    return {line.strip() for line in path.read_bytes().splitlines()} - {b""}
+def _require_not_moved(modules: dict[str, Path], deleted: list[str], tree: Path) -> None:
+    """Git sees no rename to a file that was never added, so it gets copies to compare."""
+    old = {name: tree / name for name in deleted if name.endswith(".py")}
+    with scratch_folder() as scratch:
+        for side, files in (("old", old), ("new", modules)):
+            (scratch / side).mkdir()
+            for name, path in files.items():
+                if path.is_file() and has_code(path):
+                    (scratch / side / name).parent.mkdir(parents=True, exist_ok=True)
+                    shutil.copyfile(path, scratch / side / name)
+        moved = renames(scratch, "old", "new")
+    if moved:
+        was, now = moved[0]
+        raise UsageError(
+            f"{now} is new since that commit, and holds the code of {was}. So both sides "
+            "would run today's agent. Merge the move first, and then check the other changes."
+        )
 
 
 def _reached(
