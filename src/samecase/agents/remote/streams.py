@@ -1,17 +1,18 @@
 """Joins the texts of a reply that comes as server-sent events, or as JSON Lines."""
 
 import re
+from bisect import bisect_left
 from collections.abc import Iterator
+from itertools import accumulate
 from typing import Any
 
-import httpx
 import msgspec
-from httpx_sse import EventSource
 
 from samecase.agents.remote.exchange import AgentError, Chunks
 from samecase.content import as_text, excerpt, pick
 from samecase.errors import Unavailable
 from samecase.outages import RateLimited, by_error_event
+from samecase.traffic.capture.events import server_events
 
 _DONE = "[DONE]"
 _BROKE_OFF = "its stream broke off before the end"
@@ -47,24 +48,16 @@ def joined_text(chunks: Chunks, form: str, path: str | None) -> tuple[str, int]:
 
 
 def _events(chunks: Chunks, body: bytes) -> Iterator[tuple[int, str]]:
-    now = 0
-
-    def arriving() -> Iterator[bytes]:
-        nonlocal now
-        for now, chunk in chunks:  # noqa: B007
-            yield chunk.removeprefix(b"\xef\xbb\xbf")
-
-    response = httpx.Response(
-        200, headers={"content-type": "text/event-stream"}, content=arriving()
-    )
-    for event in EventSource(response).iter_sse():
-        if _FAILED.fullmatch(event.event):
-            raise _failure(event.data)
-        if event.data:
-            yield now, event.data
-    unfinished = re.split(rb"\n\n|\r\n\r\n|\r\r", body)[-1].strip()
-    if unfinished.startswith((b"d", b"e")) and not unfinished.endswith(_DONE.encode()):
-        raise Unavailable(_BROKE_OFF)
+    ends = list(accumulate(len(chunk) for _, chunk in chunks))
+    for event in server_events(body):
+        data = event.data.decode()
+        if not event.is_whole and not data.rstrip().endswith(_DONE):
+            raise Unavailable(_BROKE_OFF)
+        if _FAILED.fullmatch(event.name.decode()):
+            raise _failure(data)
+        if data and event.is_whole:
+            time, _ = chunks[bisect_left(ends, event.end)]
+            yield time, data
 
 
 def _lines(chunks: Chunks) -> Iterator[tuple[int, str]]:
