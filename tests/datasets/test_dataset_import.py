@@ -1,5 +1,6 @@
 import json
 from random import Random
+from zipfile import ZipFile
 
 import openpyxl
 import pytest
@@ -68,6 +69,23 @@ def test_a_workbooks_error_cell_is_not_taken_for_an_empty_one(imported, tmp_path
         book.active.append(row)
     book.save(tmp_path / "a.xlsx")
     assert imported("a.xlsx")[0][0].expected_output == "#REF!"
+
+
+def test_a_workbooks_tags_may_have_any_white_space(imported, tmp_path):
+    def save(cell):
+        book = openpyxl.Workbook()
+        book.active.append(["input", "expected_output"])
+        book.active["A2"], book.active[cell] = "Hi", "#REF!"
+        book.save(tmp_path / "plain.xlsx")
+        with ZipFile(tmp_path / "plain.xlsx") as plain, ZipFile(tmp_path / "a.xlsx", "w") as spaced:
+            for name in plain.namelist():
+                spaced.writestr(name, plain.read(name).replace(b"<c r=", b"<c\n r = "))
+
+    save("B2")
+    assert imported("a.xlsx")[0][0].expected_output == "#REF!"
+    save("K1000000")
+    with pytest.raises(UsageError, match="a sheet spans over"):
+        imported("a.xlsx")
 
 
 def test_a_workbook_gives_the_same_cases_and_names_its_other_sheets(imported, tmp_path):

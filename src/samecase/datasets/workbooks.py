@@ -15,8 +15,9 @@ from samecase.datasets.files import MAX_BYTES, read_bytes
 from samecase.errors import UsageError
 
 MAX_CELLS = 10_000_000
-_CELL = re.compile(rb"""<(?:\w+:)?c [^>]*?r=["']([A-Z]+)([0-9]+)""")
-_ERROR_CELL = re.compile(rb"""(<(?:\w+:)?c [^>]*?\bt=["'])e(?=["'])""")
+# Not an XML parser, which would refuse control characters and other flaws that the reader accepts.
+_CELL = re.compile(rb"""<(?:\w+:)?c\b[^>]*?\sr\s*=\s*["']([A-Za-z]+)([0-9]+)""")
+_ERROR_CELL = re.compile(rb"""(<(?:\w+:)?c\b[^>]*?\st\s*=\s*["'])e(?=["'])""")
 
 
 def sheets(path: Path) -> Iterator[tuple[str, list[list[str]]]]:
@@ -56,7 +57,7 @@ def _require_small(data: bytes, path: Path) -> None:
             raise UsageError(f"{path}: it unpacks to over {MAX_BYTES >> 20} MB. Split the file.")
         for name in (name for name in archive.namelist() if name.endswith(".xml")):
             cells = _CELL.findall(archive.read(name))
-            letters = max((c for c, _ in cells), key=lambda c: (len(c), c), default=b"")
+            letters = max((c for c, _ in cells), key=lambda c: (len(c), c), default=b"").upper()
             columns = sum((letter - 64) * 26**at for at, letter in enumerate(reversed(letters)))
             if columns * max((int(row) for _, row in cells), default=0) > MAX_CELLS:
                 raise UsageError(
@@ -66,7 +67,10 @@ def _require_small(data: bytes, path: Path) -> None:
 
 
 def _with_errors_as_text(data: bytes) -> io.BytesIO:
-    """The reader gives an empty cell for `#REF!`, which would drop it in silence."""
+    """The reader gives an empty cell for `#REF!`, which would drop it in silence.
+
+    Only its newest releases have `preserve_errors`, which can replace this once they are required.
+    """
     copy = io.BytesIO()
     with zipfile.ZipFile(io.BytesIO(data)) as archive, zipfile.ZipFile(copy, "w") as rewritten:
         for name in dict.fromkeys(archive.namelist()):
