@@ -13,6 +13,9 @@ settings.register_profile("seeded", derandomize=True, deadline=None, database=No
 settings.load_profile("seeded")
 
 WHOLE = bool(os.environ.get("SAMECASE_WHOLE"))
+WIDE = bool(os.environ.get("SAMECASE_WIDE"))
+# Their tests are about how a verdict comes about. The others need one only as their data.
+_WITH_PROCESSES_IF_WIDE = {"agents", "check", "evaluators", "gate", "runner", "traffic"}
 
 # No test may reach a real service with a contributor's own keys, or follow CI's own branch.
 _AMBIENT = ("ANTHROPIC_", "OPENAI_", "LANGFUSE_", "LANGSMITH_", "LANGCHAIN_", "OTEL_", "INTENT_")
@@ -35,7 +38,9 @@ def _no_proxy_of_an_earlier_test():
 
 @pytest.fixture
 def project(tmp_path, request):
-    is_quick = request.node.get_closest_marker("one_process") and not WHOLE
+    folder = request.path.relative_to(Path(__file__).parent).parts[0]
+    needs_processes = WHOLE or (WIDE and folder in _WITH_PROCESSES_IF_WIDE)
+    is_quick = request.node.get_closest_marker("one_process") and not needs_processes
     return Project(tmp_path / "project", isolates=not is_quick)
 
 

@@ -1,12 +1,13 @@
 """A broken candidate never passes, whatever the baseline, the task, the rule and the accident.
 
-By default a seeded sample runs, with each of them at least once. `SAMECASE_WHOLE=1` runs all of it.
+By default a seeded sample runs, with each of them at least once. `SAMECASE_WIDE=1` runs each pair
+of them at least once, and `SAMECASE_WHOLE=1` runs all of it.
 """
 
 import os
 import random
 import tomllib
-from itertools import product
+from itertools import combinations, product
 
 import pytest
 from support.world import CASES, FIRST_FRAGILE, TASKS, World
@@ -145,16 +146,24 @@ def is_possible(baseline, task, rule, accident):
     return rule not in WITHOUT_LABELS or not (baseline is file or is_on_both_sides)
 
 
-def cells():
+def cells(together):
+    """A sample in which any `together` values meet, if they can."""
     every = [cell for cell in product(BASELINES, TASKS, RULES, ACCIDENTS) if is_possible(*cell)]
     if os.environ.get("SAMECASE_WHOLE"):
         return every
     random.Random(0).shuffle(every)
+    unmet = {cell: set(combinations(cell, together)) for cell in every}
     sample = []
-    for cell in every:
-        if set(cell).difference(*sample):
-            sample.append(cell)
+    while any(unmet.values()):
+        sample.append(max(unmet, key=lambda cell: len(unmet[cell])))
+        met = unmet.pop(sample[-1])
+        for meetings in unmet.values():
+            meetings -= met
     return sample
+
+
+BROKEN = cells(together=2 if os.environ.get("SAMECASE_WIDE") else 1)
+UNCHANGED = list(dict.fromkeys(cell[:3] for cell in cells(together=1)))
 
 
 def world_of(folder, monkeypatch, task, rule):
@@ -165,7 +174,7 @@ def name(value):
     return getattr(value, "__name__", value)
 
 
-@pytest.mark.parametrize(("baseline", "task", "rule", "accident"), cells(), ids=name)
+@pytest.mark.parametrize(("baseline", "task", "rule", "accident"), BROKEN, ids=name)
 def test_a_broken_candidate_never_passes(tmp_path, monkeypatch, baseline, task, rule, accident):
     with world_of(tmp_path, monkeypatch, task, rule) as world:
         if accident not in BREAK_IT_THEMSELVES:
@@ -184,9 +193,7 @@ def test_a_broken_candidate_never_passes(tmp_path, monkeypatch, baseline, task, 
         assert verdict == ("review" if is_open or may_be_better else "block")
 
 
-@pytest.mark.parametrize(
-    ("baseline", "task", "rule"), list(dict.fromkeys(cell[:3] for cell in cells())), ids=name
-)
+@pytest.mark.parametrize(("baseline", "task", "rule"), UNCHANGED, ids=name)
 def test_an_unchanged_candidate_passes(tmp_path, monkeypatch, baseline, task, rule):
     with world_of(tmp_path, monkeypatch, task, rule) as world:
         assert baseline(world)().verdict == "pass"

@@ -160,6 +160,28 @@ def test_a_throttle_is_no_failure_of_the_product(project, models, monkeypatch, s
     }
 
 
+def test_aiohttp_is_heard_and_gets_stored_replies(project, models):
+    require("aiohttp")
+    agent = """
+    import aiohttp, json, os
+    URL = os.environ["MODELS_URL"] + "/v1/chat/completions"
+    async def answer(input):
+        body = {"model": "gpt-4o-mini", "messages": [{"role": "user", "content": "Hello"}]}
+        async with aiohttp.ClientSession() as session:
+            async with session.post(URL, json=body | {"stream": input}) as response:
+                if not input:
+                    return (await response.json())["choices"][0]["message"]["content"]
+                events = [json.loads(line[5:]) async for line in response.content if b"{" in line]
+        return "".join(c["delta"].get("content") or "" for e in events for c in e["choices"])
+    """
+    cases = [{"id": str(s), "input": s, "expected_output": "".join(ANSWER)} for s in (False, True)]
+    project.make(agent, cases, '[run]\nreuse = "1d"')
+    for calls in ({"live": 2, "reused": 0}, {"live": 0, "reused": 2}):
+        summary = project.cli("run", "--json").json
+        assert (summary["metrics"]["correct"]["mean"], summary["model_calls"]) == (1, calls)
+    assert models.calls == 2
+
+
 def test_a_bug_that_litellm_wraps_is_the_products(project, models):
     require("litellm")
     models.trouble = lambda request, response: Response({"type": "message"})
