@@ -1,0 +1,3 @@
+import { h } from "preact";
+
+export const SendButton = () => h("button", { type: "submit" }, "Send");

@@ -1,0 +1,5 @@
+from shop.agent import answer
+
+
+def task(input):
+    return answer(input)

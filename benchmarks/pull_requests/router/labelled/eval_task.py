@@ -1,0 +1,5 @@
+from shop.agent import answer
+
+
+async def task(input):
+    return await answer(input)
