@@ -129,13 +129,6 @@ def test_an_evaluator_sees_the_state_that_its_own_side_left(project):
     assert not decision.caveats
 
 
-def test_the_first_lines_warn_where_an_evaluator_cannot_see_that_state(project):
-    suite = project.make(SHOP, tables=EXACT, evaluators=NO_REFUND, checks=READS_SHOP)
-    project.commit()
-    first_lines = report(suite.check("git:main:baseline", "candidate")).partition("\n\n")[0]
-    assert "share a module with the task: correct" in flat(first_lines)
-
-
 def test_an_evaluator_that_ends_the_process_is_no_fault_of_the_task(project):
     agent = "import os\ndef answer(input): return input\ndef right(input): return input > 0 or os._exit(1)"
     suite = project.make(
@@ -295,31 +288,6 @@ def test_state_that_is_gone_is_not_scored_as_empty(project):
     assert project.cli("check", "--resume").code == 1
     project.edit("checks.py", "# edited", "# edited again")
     assert "left in memory, which is gone" in flat(project.cli("score", "candidate").out)
-
-
-def test_a_helper_that_is_merely_shared_does_not_keep_an_evaluator_from_scoring_again(project):
-    agent = """
-    _words = None
-    def words():
-        global _words
-        _words = _words or [0, 1, 2, 3]
-        return _words
-    def answer(input): return words()[input]
-    """
-    checks = "from agent import words\ndef no_refund(output): return output in words()"
-    suite = project.make(agent, evaluators=NO_REFUND_TABLE, checks=checks)
-    suite.run()
-    project.edit("checks.py", "in words()", "in words()[:2]")
-    assert suite.score("candidate").metrics["no_refund"].mean == 0.5
-
-
-def test_state_that_a_side_from_git_hides_is_a_review(project):
-    suite = project.make(
-        KEEPS_REFUNDS, evaluators=NO_REFUND_TABLE, checks=READS_REFUNDS, variants=""
-    )
-    project.commit()
-    assert suite.check().verdict == "review"
-    assert "reads what the task leaves in memory" in flat(report(suite.gate()))
 
 
 def test_a_class_that_the_caller_put_into_a_library_is_a_patch(project, monkeypatch):

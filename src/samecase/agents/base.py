@@ -4,12 +4,19 @@ from typing import Any, Protocol
 
 from msgspec import UNSET, Struct, UnsetType
 
-from samecase.model import Case, Conversation, Reads, Score, Status, Trace, Trial
+from samecase.model import Case, Conversation, Hashes, Reads, Score, Status, Trace, Trial
 from samecase.model.replies import TrialReplies
 from samecase.outages import RateLimited
 from samecase.scheduler import Displaced, Overran, Steps, failures
 from samecase.tracing import Recorder
 from samecase.traffic.reuse import ReuseResult
+
+
+class LoadedCode(Struct, omit_defaults=True):
+    """What only the task's process can tell. `Manifest` describes each field."""
+
+    state_readers: Hashes = {}
+    unfit_evaluators: dict[str, str] = {}
 
 
 class Attempt(Struct, kw_only=True):
@@ -46,6 +53,8 @@ class Attempt(Struct, kw_only=True):
     """How the agent's process ended, if by the agent's own doing."""
     scores: dict[str, Score] = {}
     """Of the evaluators that ran in the agent's process."""
+    code: LoadedCode | None = None
+    """From another process, if it has anything new to say."""
     evaluation_traces: list[Trace] = []
     reuse_results: list[ReuseResult] = []
     """What the task, and those evaluators, did with the stored replies."""

@@ -12,6 +12,7 @@ from samecase.agents.base import Agent
 from samecase.agents.conversation import Harness, HarnessSpec
 from samecase.agents.function import FunctionAgent
 from samecase.agents.remote import RemoteAgent, TaskTable
+from samecase.evaluators import Custom, RunEvaluatorTable
 from samecase.model import Concern, Prompt, Table, Variant
 from samecase.project import Project, file_hash
 from samecase.replay import Exchange, Recording, Replay
@@ -37,6 +38,30 @@ class Checkout(Struct):
     concerns: list[Concern] = []
 
 
+class TodaysEvaluator(Struct):
+    """What a commit's process cannot find out in its own code."""
+
+    version: str
+    can_reach_state: bool
+    names: list[str]
+    """Of what it takes from the task's modules."""
+
+
+class Beside(Struct, kw_only=True):
+    """The evaluators that run in the task's process."""
+
+    evaluators: dict[str, Custom] = {}
+    run_evaluators: dict[str, RunEvaluatorTable] = {}
+    retries: int = 0
+    todays: dict[str, TodaysEvaluator] | None = None
+    """For a commit's task. Its process runs those that can reach state, today or in that commit."""
+
+    @property
+    def functions(self) -> list[str]:
+        of_trials = [table.use for table in self.evaluators.values()]
+        return of_trials + [table.use for table in self.run_evaluators.values()]
+
+
 class AgentSpec(Struct, kw_only=True):
     variant: Variant
     """As it is stored, without secrets."""
@@ -50,6 +75,7 @@ class AgentSpec(Struct, kw_only=True):
     remote: TaskTable | None = None
     replay: Replay | None = None
     harness: HarnessSpec = msgspec.field(default_factory=HarnessSpec)
+    beside: Beside = msgspec.field(default_factory=Beside)
     home: Project | None = None
     """For a commit's endpoint or command: today's project, from which the harness comes."""
     checkout: Checkout | None = None

@@ -22,6 +22,11 @@ def concerns_of(
     baseline, candidate = runs
     yield from (*baseline.manifest.concerns, *candidate.manifest.concerns, *check.concerns)
     yield from _untested_edits(baseline.manifest, candidate.manifest)
+    for run in runs:
+        if run.manifest.unfit_evaluators:
+            yield concerns.unfit_evaluators(
+                run.manifest.unfit_evaluators, run.manifest.variant.name
+            )
     if not candidate.is_file:
         cases = workspace.suite.dataset if candidate.manifest.selection else candidate.dataset
         for name, rule in rules.items():

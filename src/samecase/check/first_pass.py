@@ -6,7 +6,8 @@ from contextlib import closing
 from functools import partial
 
 from samecase.compare.summary import Summary, keep_means, summarize
-from samecase.model import Concern, Manifest
+from samecase.model import Concern, Manifest, Score
+from samecase.model.runs import STATE_IS_GONE, of_the_run
 from samecase.report import concerns
 from samecase.runner import Job, Runner, Side
 from samecase.runner.replies import ReplySource
@@ -131,6 +132,7 @@ def finish(workspace: Workspace, runner: Runner, side: Side) -> Summary:
         return summarize(side.run)
     manifest = side.run.manifest
     was_complete = manifest.finished and all(s.status != "error" for s in manifest.scores.values())
+    earlier = manifest.scores
     if not was_complete:
         manifest.scores = {}
     summary = summarize(side.run)
@@ -138,7 +140,17 @@ def finish(workspace: Workspace, runner: Runner, side: Side) -> Summary:
         manifest.finished = summary.finished
         keep_means(manifest, summary)
         if workspace.suite.run_evaluators:
-            manifest.scores = runner.score_run(side, workspace.suite.run_evaluators)
+            manifest.scores = _run_scores(workspace.suite, runner, side, earlier)
             summary = summarize(side.run)
         workspace.store.save_manifests(manifest)
     return summary
+
+
+def _run_scores(
+    suite: LoadedSuite, runner: Runner, side: Side, earlier: dict[str, Score]
+) -> dict[str, Score]:
+    """With no agent, one that can reach the task's state has only its `earlier` score."""
+    readers = {} if side.agent else suite.state_readers | (side.run.manifest.state_readers or {})
+    others = [each for each in suite.run_evaluators if of_the_run(each.name) not in readers]
+    scores, gone = earlier | runner.score_run(side, others), Score.error(STATE_IS_GONE)
+    return {each.name: scores.get(each.name, gone) for each in suite.run_evaluators}

@@ -10,7 +10,7 @@ from pathlib import Path
 from msgspec.structs import replace
 
 from samecase.agents import AgentSpec, Checkout
-from samecase.checkout.adapter import copy_adapter, copy_harness
+from samecase.checkout.adapter import copy_adapter, copy_evaluators, copy_harness
 from samecase.checkout.declared import Declared
 from samecase.checkout.environment import installed
 from samecase.checkout.libraries import with_own_libraries, with_todays_libraries
@@ -80,6 +80,7 @@ class _Copy:
             self._require_own_agent(spec, variant)
             checkout.variables = self._for_command(checkout)
         of_the_harness = list(copy_harness(today, spec, repository.top, tree))
+        copy_evaluators(today, spec, repository.top, tree)
         then, now = (self._declared(top, spec) for top in (tree, repository.top))
         if environment:
             checkout = with_own_libraries(checkout, spec, environment, then, now)

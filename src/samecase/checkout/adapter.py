@@ -14,7 +14,7 @@ from samecase.git import Repository, renames
 from samecase.model import Concern
 from samecase.project import Project, file_hash
 from samecase.project.modules import module_of
-from samecase.project.state import has_code
+from samecase.project.source import has_code
 from samecase.report import concerns
 from samecase.scratch import scratch_folder
 from samecase.suite import LoadedSuite, SuiteFile
@@ -112,9 +112,23 @@ def copy_harness(today: LoadedSuite, then: AgentSpec, top: Path, tree: Path) -> 
             continue
         name, path = found
         if name not in agents or not then.project.find(name):
-            copy = tree / path.relative_to(top)
-            copy.parent.mkdir(parents=True, exist_ok=True)
-            copy.unlink(missing_ok=True)  # It may be a link to today's file.
-            shutil.copyfile(path, copy)
+            _copy(path, top, tree)
         elif user and module == module_of(user) and then.variant.files.get(name) != file_hash(path):
             yield concerns.user_in_the_agent(name)
+
+
+def copy_evaluators(today: LoadedSuite, then: AgentSpec, top: Path, tree: Path) -> None:
+    """Today's evaluators may run beside the commit's task. No module of either task is replaced."""
+    if uses := list(today.sharing_evaluators.values()):
+        agents = set(then.paths().values())
+        for path in today.project.apart_from(today.task_functions, uses).values():
+            if path.is_relative_to(top) and tree / path.relative_to(top) not in agents:
+                _copy(path, top, tree)
+
+
+def _copy(path: Path, top: Path, tree: Path) -> None:
+    copy = tree / path.relative_to(top)
+    if copy.parent.resolve().is_relative_to(tree):  # Else its folder is a link to today's.
+        copy.parent.mkdir(parents=True, exist_ok=True)
+        copy.unlink(missing_ok=True)  # It may be a link to today's file.
+        shutil.copyfile(path, copy)

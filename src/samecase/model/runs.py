@@ -22,6 +22,14 @@ PIN_IT = "An HTTP or command task needs `sources` or a param `version`: add one"
 Status = Literal["ok", "task_error", "environment_error"]
 
 
+STATE_IS_GONE = "it can read what the task left in memory, which is gone. Run the task again"
+
+
+def of_the_run(evaluator: str) -> str:
+    """A run evaluator's name among those of other evaluators."""
+    return f"run_evaluators.{evaluator}"
+
+
 def timed_out(seconds: float) -> str:
     return f"timed out after {seconds:g} s"
 
@@ -180,6 +188,10 @@ class Manifest(Struct, kw_only=True, omit_defaults=True):
     """The definitions that its replayed tools would have run."""
     shared_code: Hashes = {}
     """Those that an evaluator uses too."""
+    state_readers: Hashes | None = None
+    """The version of each evaluator that could reach the task's state. Unknown before format 3."""
+    unfit_evaluators: dict[str, str] = {}
+    """Those that could not run beside a commit's task as they are today, each with the reason."""
     concerns: list[Concern] = []
     """Those that every check with this run has."""
     shares_replies: bool = False

@@ -6,7 +6,7 @@ from importlib.util import resolve_name
 from pathlib import Path
 
 from samecase.content import digest
-from samecase.project.state import parsed
+from samecase.project.source import parsed
 
 Name = tuple[str, str]
 """A module, and a name at its top level."""

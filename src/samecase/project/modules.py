@@ -16,8 +16,8 @@ from samecase.model import Reads
 from samecase.project.files import file_hash, is_installed, locate
 from samecase.project.finder import finder
 from samecase.project.reads import importing, watcher
+from samecase.project.source import Source, has_code, imports_by_name
 from samecase.project.stand_ins import patched_name
-from samecase.project.state import has_code, imports_by_name, reads_state
 from samecase.project.visit import Visit
 
 if TYPE_CHECKING:
@@ -39,6 +39,7 @@ class Project:
     def __init__(self, roots: Sequence[Path]) -> None:
         self.roots = list(dict.fromkeys(roots))
         self._patched: dict[frozenset[str], str | None] = {}
+        self._parsed: dict[Path, Source] = {}
 
     @classmethod
     def around(cls, folder: Path) -> "Project":
@@ -63,7 +64,7 @@ class Project:
 
     def reads(self, task: Sequence[str], evaluators: Sequence[str]) -> Reads:
         """What this process has read, apart from the modules that import statements name."""
-        modules = set(self._sources(*task, *evaluators))
+        modules = set(self.sources(*task, *evaluators))
         return watcher.reads(self.roots[0], self.imports(*task).keys(), without=modules)
 
     def find(self, name: str) -> Path | None:
@@ -103,13 +104,19 @@ class Project:
         if any(has_code(path) for _, path in shared):
             return True
         # Import statements do not show all that such modules share.
-        return any(map(imports_by_name, self._sources(one, *others)))
+        return any(map(imports_by_name, self.sources(one, *others)))
 
-    def reads_state(self, one: str, others: Sequence[str]) -> bool:
-        """Whether its code also names something that theirs changes while it runs."""
-        if not self.holds(one) or not self.share_state(one, others):
-            return False
-        return reads_state(_split(one)[1], self._sources(one), self._sources(*others))
+    def apart_from(self, task: Sequence[str], evaluators: Sequence[str]) -> dict[str, Path]:
+        """The evaluators' modules that the task is known not to import."""
+        tasks, theirs = self.imports(*task), self.imports(*evaluators)
+        if any(map(imports_by_name, self.sources(*task))):
+            theirs = {name: theirs.get(name) for name in map(module_of, evaluators)}
+        return {name: found[1] for name, found in theirs.items() if found and name not in tasks}
+
+    def source(self, path: Path) -> Source:
+        if path not in self._parsed:
+            self._parsed[path] = Source(path)
+        return self._parsed[path]
 
     def definitions(self, *references: str) -> "Definitions":
         from samecase.project.definitions import Definitions  # Few suites need it.
@@ -118,7 +125,7 @@ class Project:
             {name: found[1] for name, found in self.imports(*references).items() if found}
         )
 
-    def _sources(self, *references: str) -> list[Path]:
+    def sources(self, *references: str) -> list[Path]:
         return [path for _, path in filter(None, self.imports(*references).values())]
 
     def why_only_here(self, references: Sequence[str], visit: Visit) -> str | None:
@@ -175,6 +182,11 @@ class Project:
         theirs = [f for f in frames if f.filename in finder.sources.values()]
         where = f" ({Path(theirs[-1].filename).name}, line {theirs[-1].lineno})" if theirs else ""
         return f"importing the module {name} failed{where}: {describe(error)}"
+
+
+def full_name(reference: str) -> str:
+    """As `module:name`, also if it names the module by its file."""
+    return ":".join(_split(reference))
 
 
 def top_name(reference: str) -> tuple[str, str]:

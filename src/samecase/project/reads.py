@@ -99,7 +99,9 @@ class _Watcher:
         return any(f.hash != NOT_COMPARED and f.state != _state(path) for path, f in seen)
 
     def paths(self) -> list[Path]:
-        return [path for path, file in self._seen() if file.hash != NOT_COMPARED]
+        """Without those that only a running evaluator has read."""
+        seen = ((path, file) for path, file in self._seen() if file.readers != {(_AN_EVALUATOR,)})
+        return [path for path, file in seen if file.hash != NOT_COMPARED]
 
     def look_again(self) -> int:
         """C code writes to a database unseen. Gives `changes`."""

@@ -201,19 +201,21 @@ def cannot_load_twice(error: str) -> Concern:
     )
 
 
-def evaluators_apart(evaluators: Sequence[str], *, on_dask: bool) -> Concern:
-    where = "On Dask" if on_dask else "For a side from git"
+def state_on_workers(run_evaluators: Sequence[str]) -> Concern:
     text = (
-        f"These evaluators share a module with the task: {some(evaluators)}. {where}, they run in "
-        "another process than the task, and cannot see any state that it leaves in that module"
+        f"These run evaluators can read what the task leaves in memory: {some(run_evaluators)}. On "
+        "Dask that is spread over the workers, where they cannot see it"
     )
-    return Concern("evaluators apart", "caveat", text)
+    return Concern("state on workers", "caveat", text, "Leave out --dask")
 
 
-def state_unseen(evaluators: Sequence[str], *, on_dask: bool) -> Concern:
-    where = "on Dask" if on_dask else "for a side from git"
-    text = f"{some(evaluators)} reads what the task leaves in memory, which it cannot see {where}"
-    return Concern("state", "review", text, "Return that state in the task's output")
+def unfit_evaluators(reasons: Mapping[str, str], side: str) -> Concern:
+    text = (
+        f"{some(list(reasons))} can read what the task leaves in memory, and cannot run with the "
+        f"code of {side}: {next(iter(reasons.values()))}"
+    )
+    step = "Merge what the evaluator needs first, or return that state in the task's output"
+    return Concern("state", "review", text, step)
 
 
 def shared_files(files: Sequence[str]) -> Concern:

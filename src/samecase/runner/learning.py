@@ -2,6 +2,7 @@
 
 from collections.abc import Callable, Iterable
 
+from samecase.agents.base import LoadedCode
 from samecase.model import Manifest, Reads, Trace, Trial
 from samecase.model.traces import NO_SIGN_OF_TOOLS, TRACES_TOOLS
 from samecase.project.reads import watcher
@@ -44,6 +45,12 @@ class ReadsKeeper:
     def add(self, run: Manifest, reads: Reads) -> None:
         if (merged := run.reads | reads) != run.reads:
             run.reads, self._unsaved[run.id] = merged, run
+
+    def add_code(self, run: Manifest, code: LoadedCode) -> None:
+        if code.state_readers:
+            run.state_readers = (run.state_readers or {}) | code.state_readers
+        run.unfit_evaluators = code.unfit_evaluators | run.unfit_evaluators
+        self._unsaved[run.id] = run
 
     def add_own(self, run: Manifest, *, with_task: bool) -> None:
         """What this process has read. `with_task` says that the run's agent is in it."""

@@ -15,6 +15,7 @@ from samecase.evaluators.parts import Part, whole
 from samecase.evaluators.scoring import Scorer
 from samecase.model import Reads, Run, Score, Trace, Trial
 from samecase.model.replies import TrialReplies
+from samecase.model.runs import STATE_IS_GONE
 from samecase.model.traces import NO_TRACE
 from samecase.privacy.secrets import has_mask, masked_name
 from samecase.runner.budget import Budget, RunSettings, Stop
@@ -29,8 +30,6 @@ from samecase.scheduler.throttle import Throttle
 from samecase.store import Store
 from samecase.tracing import PriceList, install
 from samecase.traffic.reuse import ReuseResult
-
-_STATE_IS_GONE = "it reads what the task left in memory, which is gone. Run the task again"
 
 
 class Cancelled(Exception):
@@ -191,10 +190,12 @@ class Runner:
         run, can_run = job.side.run, job.side.agent is not None
         if not (trial := run.trial(job.case_id, job.number)) or job.other_trial:
             return True
-        needs_state = trial.status == "ok" and any(
-            name in self._state_readers for name in run.unscored(trial)
-        )
+        needs_state = trial.status == "ok" and bool(self._unscored_state_readers(run, trial))
         return can_run and (trial.status == "environment_error" or needs_state)
+
+    def _unscored_state_readers(self, run: Run, trial: Trial) -> list[str]:
+        then = run.manifest.state_readers or ()
+        return [name for name in run.unscored(trial) if name in then or name in self._state_readers]
 
     def _admits(self, job: Job, in_flight: int) -> bool:
         if self.stop or in_flight + 1 > self._throttle.window:
@@ -226,7 +227,7 @@ class Runner:
             run.add(self._store.stage(run.id, trial, traces))
 
         lacks_a_sign = learn_of_tools(run.manifest, traces[-1])
-        lost = {} if attempt else self._unscorable(run.unscored(trial), trial)
+        lost = {} if attempt else self._unscorable(run, trial)
         left = self._scorer.score_at_once(case, trial, traces[-1])
         if lost:
             trial.scores = {**trial.scores, **lost}
@@ -273,7 +274,7 @@ class Runner:
             self._reads.add_own(job.side.run.manifest, with_task=True)
         return trial
 
-    def _unscorable(self, names: list[str], stored: Trial) -> dict[str, Score]:
+    def _unscorable(self, run: Run, stored: Trial) -> dict[str, Score]:
         """An error for each evaluator that needs more than a stored trial has."""
         if stored.status != "ok":
             return {}
@@ -281,8 +282,8 @@ class Runner:
             why = "the output held a key or a password, which is not stored. Run the task again"
             if name := masked_name(said):
                 why = f"the output held the secret {name}. Set it, and score again"
-            return dict.fromkeys(names, Score.error(why))
-        return {name: Score.error(_STATE_IS_GONE) for name in names if name in self._state_readers}
+            return dict.fromkeys(run.unscored(stored), Score.error(why))
+        return dict.fromkeys(self._unscored_state_readers(run, stored), Score.error(STATE_IS_GONE))
 
     def _compare(self, job: Job, progress: Progress) -> Steps[None]:
         assert job.pair
@@ -368,6 +369,8 @@ class Runner:
             self._keep_replies(job, attempt.reuse_results)
         if attempt.reads:
             self._reads.add(job.side.run.manifest, attempt.reads)
+        if attempt.code:
+            self._reads.add_code(job.side.run.manifest, attempt.code)
         if note := attempt.note or attempt.trace.unseen.get("model_calls"):
             self._remarks[note] += 1
 

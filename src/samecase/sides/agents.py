@@ -1,4 +1,9 @@
-"""Starts a side's agent: in a process of its own, on Dask, or in this process."""
+"""Starts a side's agent, by one rule.
+
+Each side's task has a process of its own, here or on Dask. An evaluator that can reach the task's
+state runs in that process. It is the command's own process only if the command has one side, or if
+no other could load the task as the user has it.
+"""
 
 import os
 from collections.abc import Iterator, Sequence
@@ -12,9 +17,11 @@ from msgspec.structs import replace
 from samecase.agents import Agent, AgentSpec
 from samecase.agents.process import ImportFailed, SeparateAgent, Start
 from samecase.agents.process.agent import require_no_deadlock
+from samecase.agents.spec import Beside, TodaysEvaluator
 from samecase.errors import UsageError
-from samecase.evaluators import Custom, RunEvaluatorTable
+from samecase.evaluators import Custom
 from samecase.model import Concern, Hashes, Run
+from samecase.model.runs import of_the_run
 from samecase.project.modules import top_name
 from samecase.replay import Replay
 from samecase.report import concerns
@@ -43,11 +50,34 @@ class Agents:
             replay=Replay(table, suite.recording, self._is_recording) if table else None,
             environment=self._workspace.visit.environment,
             harness=suite.harness,
+            beside=self._beside(spec),
             home=suite.project if spec.remote else None,
         )
         if spec.checkout:
             spec.environment = spec.checkout.variables
         return Side(run, self._start(spec), spec, list(self._concerns(spec)))
+
+    def _beside(self, spec: AgentSpec) -> Beside:
+        """Where it costs nothing, all that share a module go: a library may hold state too."""
+        suite, sharing = self._suite, self._suite.sharing_evaluators
+        if spec.remote or not sharing:
+            return Beside()
+        readers, file = suite.state_readers, suite.file
+        beside = Beside(retries=self._workspace.settings.retries)
+        for name, table in file.evaluators.items():
+            goes = name in (readers if self._on_dask and not spec.checkout else sharing)
+            if goes and isinstance(table, Custom) and name in suite.metrics:
+                beside.evaluators[name] = table
+        for name, of_run in file.run_evaluators.items():
+            if of_the_run(name) in (readers if spec.checkout else sharing) and not self._on_dask:
+                beside.run_evaluators[name] = of_run
+        if spec.checkout:
+            version, names = suite.sharing.version, suite.sharing.names
+            beside.todays = {
+                name: TodaysEvaluator(version(use), name in readers, names(use))
+                for name, use in sharing.items()
+            }
+        return beside
 
     def _start(self, spec: AgentSpec) -> Agent:
         if self._on_dask:
@@ -61,10 +91,7 @@ class Agents:
         is_here = not spec.checkout and (not self._isolate or self.why_only_here(spec))
         if spec.remote or is_here:
             return spec.load()
-        settings = self._workspace.settings
-        start = Start(spec, settings.timeout, settings.retries)
-        if not spec.checkout:
-            start.evaluators, start.run_evaluators = _sharing_state(self._suite, spec)
+        start = Start(spec, self._workspace.settings.timeout)
         agent = self._workspace.enter_context(closing(SeparateAgent(start)))
         if not self._isolate:
             self.wait_until_ready(agent)
@@ -73,24 +100,18 @@ class Agents:
     def _concerns(self, spec: AgentSpec) -> Iterator[Concern]:
         if spec.checkout:
             yield from (each for each in spec.checkout.concerns if each.level != "review")
-        if self._on_dask or (spec.checkout and not spec.remote):
-            evaluators, run_evaluators = _sharing_state(self._suite, spec)
-            if names := [*evaluators, *run_evaluators]:
-                yield concerns.evaluators_apart(names, on_dask=self._on_dask)
+        if self._on_dask:
+            readers = self._suite.state_readers
+            if names := [n for n in self._suite.file.run_evaluators if of_the_run(n) in readers]:
+                yield concerns.state_on_workers(names)
         elif self._isolate and (why := self.why_only_here(spec)):
             yield concerns.in_the_callers_process(why)
-
-    def unseen_state(self, spec: AgentSpec) -> Iterator[Concern]:
-        """An evaluator that looks at an empty list of refunds would find nothing wrong."""
-        if (spec.checkout or self._on_dask) and (names := self._suite.state_readers):
-            yield concerns.state_unseen(names, on_dask=not spec.checkout)
 
     def why_only_here(self, spec: AgentSpec) -> str | None:
         """Why another process would not run the task as the calling program has it."""
         if spec.remote or spec.checkout or self._on_dask:
             return None
-        uses = self._suite.evaluator_functions
-        beside = [use for use in uses if spec.project.share_state(use, spec.functions)]
+        beside = self._suite.sharing_evaluators.values()
         functions = (*spec.functions, *self._suite.harness.functions, *beside)
         return spec.project.why_only_here(functions, self._workspace.visit)
 
@@ -156,19 +177,3 @@ def shared_code(suite: LoadedSuite, spec: AgentSpec) -> Hashes:
     today = suite.project.definitions(*task, *evaluators)
     shared = today.reached(map(top_name, task)) & today.reached(map(top_name, evaluators))
     return spec.project.definitions(*task).hashes(shared)
-
-
-def _sharing_state(
-    suite: LoadedSuite, spec: AgentSpec
-) -> tuple[dict[str, Custom], dict[str, RunEvaluatorTable]]:
-    """The evaluators and run evaluators that share a module with the task."""
-
-    def shares(table: Custom | RunEvaluatorTable) -> bool:
-        return suite.project.share_state(table.use, spec.functions)
-
-    tables = suite.file.evaluators.items()
-    custom = {n: t for n, t in tables if isinstance(t, Custom) and n in suite.metrics}
-    return (
-        {name: table for name, table in custom.items() if shares(table)},
-        {name: table for name, table in suite.file.run_evaluators.items() if shares(table)},
-    )

@@ -42,6 +42,7 @@ def approved_run(workspace: Workspace, name: str, dataset: Dataset) -> Run:
         approval=name,
         finished=False,
         means={},
+        state_readers=suite.state_readers,
     )
     run = Run(manifest, dataset)
     is_longer = workspace.settings.timeout > approval.contract["settings:run"]["timeout"]

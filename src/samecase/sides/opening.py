@@ -78,7 +78,8 @@ class SideOpener:
             replayed_code=replayed_code(suite, spec),
             shared_code=shared_code(suite, spec),
             tracked=suite.tracked(checkout.commit if checkout else None),
-            concerns=[*(checkout.concerns if checkout else ()), *self.agents.unseen_state(spec)],
+            state_readers=suite.state_readers,
+            concerns=list(checkout.concerns) if checkout else [],
         )
         return self.agents.side(Run(manifest, dataset), spec)
 

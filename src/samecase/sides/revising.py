@@ -5,10 +5,13 @@ from copy import copy
 from msgspec.structs import replace
 
 from samecase.errors import UsageError
-from samecase.model import Dataset, Reads, Run
+from samecase.model import Dataset, Hashes, Manifest, Reads, Run
+from samecase.model.files import differing_files
+from samecase.model.runs import of_the_run
 from samecase.report import concerns
 from samecase.runner import Side
 from samecase.sides.specs import edited_evaluator_data
+from samecase.suite import LoadedSuite
 from samecase.workspace import Workspace
 
 
@@ -38,6 +41,8 @@ def revise(
         raise UsageError(
             f"Run {old.id} holds approved scores, which cannot be revised. Start a new check."
         )
+    readers, unchanged_readers = _state_readers(workspace.suite, old)
+    keeps_run_scores = old.dataset == dataset.version and not has_new_data
     manifest = replace(
         old,
         dataset=dataset.version,
@@ -47,7 +52,15 @@ def revise(
         finished=False,
         means={},
         means_so_far={},
-        scores={},
+        scores={
+            name: score
+            for name, score in old.scores.items()
+            if keeps_run_scores and of_the_run(name) in unchanged_readers
+        },
+        state_readers=readers,
+        unfit_evaluators={
+            name: why for name, why in old.unfit_evaluators.items() if name in unchanged_readers
+        },
     )
     still_right = {name for name, metric in old.metrics.items() if metric == metrics.get(name)}
     if has_new_data:
@@ -65,7 +78,7 @@ def revise(
             is_scored_anew = rescore and trial.status != "environment_error"
             holding = still_right if now.version == before.version else set()
             if is_scored_anew:
-                holding = holding.intersection(workspace.suite.state_readers)
+                holding = holding & unchanged_readers
             kept.scores = {name: score for name, score in trial.scores.items() if name in holding}
             updated.add(kept)
     copies = sum(other.superseded_by == old.id for other in workspace.store.manifests())
@@ -74,3 +87,14 @@ def revise(
     workspace.store.revise(updated, archived)
     side.run = updated
     side.concerns.append(concerns.revised(old.id, archived.id))
+
+
+def _state_readers(suite: LoadedSuite, run: Manifest) -> tuple[Hashes, set[str]]:
+    """Those that could reach the task's state then or can now, and the unchanged among them."""
+    now = {name: suite.sharing.version(use) for name, use in suite.sharing_evaluators.items()}
+    if (then := run.state_readers) is None:
+        # A run from before format 3 does not say. Today's code tells only if it is that run's.
+        is_edited = differing_files(run.variant.files, suite.project.files(*suite.task_functions))
+        then = now if is_edited else suite.state_readers
+    unchanged = {name for name, version in then.items() if now.get(name) == version}
+    return then | suite.state_readers, unchanged | (suite.state_readers.keys() - then.keys())

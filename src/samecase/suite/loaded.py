@@ -2,7 +2,7 @@ import os
 from collections.abc import Iterable
 from functools import cached_property
 from pathlib import Path
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 from samecase.agents import AgentSpec
 from samecase.agents.conversation import HarnessSpec
@@ -24,6 +24,7 @@ from samecase.ledger import FOLDER, Ledger
 from samecase.ledger.contract import DATA
 from samecase.model import Contract, Dataset, Hashes, Manifest, Metric, Prompt, Rule
 from samecase.model.files import ABSENT
+from samecase.model.runs import of_the_run
 from samecase.privacy import Secrets
 from samecase.project import Project, content_hash
 from samecase.project.modules import module_of
@@ -34,6 +35,9 @@ from samecase.suite.contract import written_contract
 from samecase.suite.evaluators import Evaluators
 from samecase.suite.tracked import tracked
 from samecase.suite.variants import combinations, is_from_file, is_on_server, read_variant
+
+if TYPE_CHECKING:
+    from samecase.project.sharing import Sharing
 
 
 class LoadedSuite:
@@ -168,11 +172,30 @@ class LoadedSuite:
         return [table.use for table in tables if isinstance(table, Custom | RunEvaluatorTable)]
 
     @cached_property
-    def state_readers(self) -> list[str]:
-        """The evaluators that read what the task leaves in memory, and so cannot score later."""
-        custom = {n: t.use for n, t in self.file.evaluators.items() if isinstance(t, Custom)}
-        task = self.task_functions
-        return [name for name, use in custom.items() if self.project.reads_state(use, task)]
+    def sharing_evaluators(self) -> dict[str, str]:
+        """The function of each evaluator and run evaluator that shares a module with the task."""
+        file, task = self.file, self.task_functions
+        uses = {name: t.use for name, t in file.evaluators.items() if isinstance(t, Custom)}
+        uses |= {of_the_run(name): table.use for name, table in file.run_evaluators.items()}
+        return {
+            name: use for name, use in uses.items() if task and self.project.share_state(use, task)
+        }
+
+    @cached_property
+    def sharing(self) -> "Sharing":
+        from samecase.project.sharing import Sharing  # Few suites need it.
+
+        _ = self.evaluators.loaded, self.run_evaluators
+        return Sharing(self.project, self.task_functions, list(self.sharing_evaluators.values()))
+
+    @cached_property
+    def state_readers(self) -> Hashes:
+        """The version of each that can reach the task's state, and so cannot score later."""
+        return {
+            name: self.sharing.version(use)
+            for name, use in self.sharing_evaluators.items()
+            if name not in self.evaluators.comparers and self.sharing.can_reach_state(use)
+        }
 
     def evaluator_files(self, name: str) -> dict[str, str]:
         """The hash of each file that an evaluator depends on."""

@@ -27,8 +27,8 @@ class Shipment(Struct):
 
     @classmethod
     def with_files(cls, spec: AgentSpec) -> Self:
-        of_harness = map(spec.project.find, spec.project.files(*spec.harness.functions))
-        paths = [*spec.paths().values(), *filter(None, of_harness)]
+        others = spec.project.sources(*spec.harness.functions, *spec.beside.functions)
+        paths = [*spec.paths().values(), *others]
         if sum(path.stat().st_size for path in paths) > _MOST_BYTES:
             raise UsageError(
                 f"{spec.place}: its code and sources are over {_MOST_BYTES // 10**6} MB, too much "

@@ -49,7 +49,7 @@ class SeparateAgent:
         return self._require_ready(self._children[False]).variables
 
     def has_evaluator(self, name: str) -> bool:
-        return name in self._start.run_evaluators
+        return name in self.spec.beside.run_evaluators
 
     def attempt(self, case: Case, timeout: float, replies: TrialReplies | None) -> Steps[Attempt]:
         """The timeout is the one that it was started with."""
@@ -137,7 +137,7 @@ class SeparateAgent:
         """`unscored` is the task's result, if the process ended only in the evaluators."""
         if unscored and was_alone:
             lost = Score.error(f"while it ran, {ending.how}")
-            unscored.scores = dict.fromkeys(self._start.evaluators, lost)
+            unscored.scores = dict.fromkeys(self.spec.beside.evaluators, lost)
             return unscored
         trace = Recorder(self.spec.variant.task).finish(ending.how)
         attempt = Attempt(

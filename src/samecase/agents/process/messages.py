@@ -4,7 +4,6 @@ from msgspec import Struct
 
 from samecase.agents.base import Attempt
 from samecase.agents.spec import AgentSpec
-from samecase.evaluators import Custom, RunEvaluatorTable
 from samecase.model import Case, Manifest, Score, Trace, Trial
 from samecase.model.replies import TrialReplies
 
@@ -20,15 +19,6 @@ class Start(Struct):
 
     spec: AgentSpec
     timeout: float
-    retries: int = 0
-    evaluators: dict[str, Custom] = {}
-    """Those that must see the state of the task's modules."""
-    run_evaluators: dict[str, RunEvaluatorTable] = {}
-
-    @property
-    def evaluator_functions(self) -> list[str]:
-        of_trials = [table.use for table in self.evaluators.values()]
-        return of_trials + [table.use for table in self.run_evaluators.values()]
 
 
 class RunCase(Struct, tag=True):

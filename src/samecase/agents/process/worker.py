@@ -8,21 +8,27 @@ import os
 import signal
 import sys
 import threading
+from collections.abc import Callable
 from contextlib import suppress
+from copy import deepcopy
 from importlib.metadata import distributions
 from pathlib import Path
 from time import monotonic
-from typing import BinaryIO
+from typing import Any, BinaryIO
 
 import msgspec
 
+from samecase.agents.base import LoadedCode
 from samecase.agents.function import FunctionAgent
 from samecase.agents.process.messages import EXIT_SECONDS, GOODBYE, Reply, RunCase, ScoreRun, Start
 from samecase.agents.spec import Checkout, from_wire
-from samecase.errors import UsageError
+from samecase.errors import UsageError, some
 from samecase.evaluators import FunctionEvaluator, RunEvaluator
+from samecase.evaluators.base import NOT_APPLICABLE
 from samecase.evaluators.scoring import Scorer
 from samecase.model import Dataset, Reads, Run, Trace
+from samecase.model.files import differing_files
+from samecase.model.runs import of_the_run
 from samecase.privacy import Secrets, read_env_files
 from samecase.project import content_hash, is_installed
 from samecase.project.finder import finder
@@ -44,27 +50,22 @@ class _Worker:
         self._secrets = Secrets()
         self._is_over = False
         self._changes_sent = 0
-        """Whether the parent ended it, and so will tidy up itself."""
+        self._evaluators: list[FunctionEvaluator] = []
+        self._run_evaluators: dict[str, RunEvaluator] = {}
+        self._code, self._code_sent = LoadedCode(), LoadedCode()
         spec = start.spec
         self._guard = spec.checkout and CommitGuard(spec.place, spec.checkout)
 
     def load(self) -> Reply:
-        start, spec, before = self._start, self._start.spec, dict(os.environ)
-        project, place = spec.project, spec.place
+        spec, before = self._start.spec, dict(os.environ)
+        project = spec.project
         read_env_files([*project.roots, Path.cwd()])
         finder.serve(project.roots)
         if spec.checkout:
             watcher.also_watch(Path(spec.checkout.tree), Path(spec.checkout.work_tree))
         try:
             self._agent = spec.load()
-            self._evaluators = [
-                FunctionEvaluator(name, table, project.load(table.use, place), files={})
-                for name, table in start.evaluators.items()
-            ]
-            self._run_evaluators = {
-                name: RunEvaluator(name, table, project.load(table.use, place))
-                for name, table in start.run_evaluators.items()
-            }
+            self._load_evaluators()
         except UsageError as error:
             return Reply(refusal=self._secrets.scrub(str(error)))
         install()
@@ -73,6 +74,39 @@ class _Worker:
             self._agent.warm_up()
         variables = {name: value for name, value in os.environ.items() if before.get(name) != value}
         return Reply(refusal=self._refusal(), variables=variables)
+
+    def _load_evaluators(self) -> None:
+        beside = self._start.spec.beside
+        for name, table in beside.evaluators.items():
+            if call := self._load(name, table.use):
+                self._evaluators.append(FunctionEvaluator(name, table, call, files={}))
+        for name, of_run in beside.run_evaluators.items():
+            if call := self._load(of_the_run(name), of_run.use):
+                self._run_evaluators[name] = RunEvaluator(name, of_run, call)
+
+    def _load(self, name: str, use: str) -> Callable[..., Any] | None:
+        """`None` if it need not run beside this commit's task, or cannot."""
+        spec = self._start.spec
+        if spec.beside.todays is None:
+            return spec.project.load(use, spec.place)
+        from samecase.project.sharing import Sharing  # Few suites need it.
+
+        today, sharing = spec.beside.todays[name], Sharing(spec.project, spec.functions, [use])
+        sharing.import_modules_of(today.names)
+        if not (today.can_reach_state or sharing.can_reach_state(*today.names)):
+            return None
+        self._code.state_readers[name] = today.version
+        try:
+            function = spec.project.load(use, spec.place)
+            if not (lacking := sharing.lacking(use, today.names)):
+                return function
+            reason = f"it has no {some(lacking)}"
+        except UsageError as error:
+            reason = str(error).removeprefix(f"{spec.place}: ").rstrip(". ")
+        if spec.checkout:
+            reason = reason.replace(f"{spec.checkout.tree}/", "")
+        self._code.unfit_evaluators[name] = self._secrets.scrub(reason)
+        return None
 
     def serve(self, requests: BinaryIO) -> None:
         threading.Thread(target=self._read, args=[requests], daemon=True).start()
@@ -115,29 +149,42 @@ class _Worker:
         attempt = yield from self._agent.attempt(request.case, self._start.timeout, request.replies)
         if self._evaluators and attempt.status == "ok":
             self.send(Reply(request.id, attempt=attempt, is_final=False))
-            trial, names = attempt.as_trial(request.case.id, 0), self._start.evaluators
+            trial = attempt.as_trial(request.case.id, 0)
+            names = [evaluator.metric.name for evaluator in self._evaluators]
             scorer = self._scorer(attempt.evaluation_traces)
             attempt.reuse_results += yield from scorer.score_by_calls(
-                list(names), request.case, trial, attempt.trace, request.replies
+                names, request.case, trial, attempt.trace, request.replies
             )
             attempt.scores = dict(trial.scores)
         attempt.reads = self._new_reads()
+        for name in self._start.spec.beside.evaluators if attempt.status == "ok" else ():
+            if name in self._code.unfit_evaluators:
+                attempt.scores.setdefault(name, NOT_APPLICABLE)
+        if self._code != self._code_sent:
+            attempt.code = self._code_sent = deepcopy(self._code)
         self.send(Reply(request.id, self._refusal(), attempt=attempt))
 
     def _new_reads(self) -> Reads | None:
         if watcher.look_again() == self._changes_sent:
             return None
-        self._changes_sent, start = watcher.changes, self._start
-        return start.spec.project.reads(
-            start.spec.functions, [*start.evaluator_functions, *start.spec.harness.functions]
-        )
+        self._changes_sent, spec = watcher.changes, self._start.spec
+        others = [*spec.beside.functions, *spec.harness.functions]
+        reads = spec.project.reads(spec.functions, others)
+        if self._guard and self._code.state_readers:
+            for name in self._guard.not_todays(reads, spec.project.roots[0]):
+                del reads.evaluators[name]
+                reason = f"{name} has changed, and only that commit's copy is there to read"
+                for reader in self._code.state_readers:
+                    self._code.unfit_evaluators.setdefault(reader, reason)
+        return reads
 
     def _score(self, request: ScoreRun) -> Steps[None]:
         run, reply = Run(request.manifest, Dataset(request.cases)), Reply(request.id)
         for trial in request.trials:
             run.add(trial)
-        evaluator = self._run_evaluators[request.evaluator]
-        reply.score = yield from self._scorer(reply.traces).score_run(evaluator, run)
+        reply.score = NOT_APPLICABLE
+        if evaluator := self._run_evaluators.get(request.evaluator):
+            reply.score = yield from self._scorer(reply.traces).score_run(evaluator, run)
         self.send(reply)
 
     def _scorer(self, traces: list[Trace]) -> Scorer:
@@ -150,7 +197,7 @@ class _Worker:
         return Scorer(
             self._evaluators,
             timeout=self._start.timeout,
-            retries=self._start.retries,
+            retries=self._start.spec.beside.retries,
             files=Path(self._start.spec.harness.files),
             throttle=Throttle(concurrency=1),
             charge=keep,
@@ -208,6 +255,12 @@ class CommitGuard:
     def refusal(self) -> str | None:
         """About the modules that were imported, and the files that were read, since last time."""
         return self._todays_module() or self._todays_file()
+
+    def not_todays(self, reads: Reads, folder: Path) -> list[str]:
+        """The files that only evaluators read, and that are different in the work tree."""
+        todays = self._work_tree / folder.relative_to(self._tree)
+        read = {name: hash for name, hash in reads.evaluators.items() if name not in reads.task}
+        return differing_files(read, {name: content_hash(todays / name) for name in read})
 
     def _todays_file(self) -> str | None:
         for path in set(watcher.paths()) - self._compared:
