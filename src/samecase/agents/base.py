@@ -4,7 +4,7 @@ from typing import Any, Protocol
 
 from msgspec import UNSET, Struct, UnsetType
 
-from samecase.model import Case, Conversation, Hashes, Reads, Score, Status, Trace, Trial
+from samecase.model import Case, Conversation, Hashes, Manifest, Reads, Score, Status, Trace, Trial
 from samecase.model.replies import TrialReplies
 from samecase.outages import RateLimited
 from samecase.scheduler import Displaced, Overran, Steps, failures
@@ -17,6 +17,14 @@ class LoadedCode(Struct, omit_defaults=True):
 
     state_readers: Hashes = {}
     unfit_evaluators: dict[str, str] = {}
+    replayed_code: Hashes = {}
+    shared_code: Hashes = {}
+
+    def add_to(self, run: Manifest) -> None:
+        if self.state_readers:
+            run.state_readers = (run.state_readers or {}) | self.state_readers
+        run.unfit_evaluators = self.unfit_evaluators | run.unfit_evaluators
+        run.replayed_code, run.shared_code = self.replayed_code, self.shared_code
 
 
 class Attempt(Struct, kw_only=True):

@@ -8,15 +8,16 @@ import msgspec
 from msgspec import Struct
 from msgspec.structs import replace
 
-from samecase.agents.base import Agent
+from samecase.agents.base import Agent, LoadedCode
 from samecase.agents.conversation import Harness, HarnessSpec
 from samecase.agents.function import FunctionAgent
 from samecase.agents.remote import RemoteAgent, TaskTable
 from samecase.evaluators import Custom, RunEvaluatorTable
-from samecase.model import Concern, Prompt, Table, Variant
+from samecase.model import Concern, Hashes, Prompt, Table, Variant
+from samecase.model.files import NOT_COMPARED, differing_files
 from samecase.project import Project, file_hash
 from samecase.replay import Exchange, Recording, Replay
-from samecase.tracing import prepare
+from samecase.tracing import known_tools, prepare
 
 
 class Checkout(Struct):
@@ -48,11 +49,15 @@ class TodaysEvaluator(Struct):
 
 
 class Beside(Struct, kw_only=True):
-    """The evaluators that run in the task's process."""
+    """The evaluators that run in the task's process, and what it must report about them."""
 
     evaluators: dict[str, Custom] = {}
     run_evaluators: dict[str, RunEvaluatorTable] = {}
     retries: int = 0
+    sharing: list[str] = []
+    """The functions of all evaluators that share a module with the task, wherever they run."""
+    shared: Hashes = {}
+    """See `Sharing.shared`."""
     todays: dict[str, TodaysEvaluator] | None = None
     """For a commit's task. Its process runs those that can reach state, today or in that commit."""
 
@@ -103,6 +108,28 @@ class AgentSpec(Struct, kw_only=True):
             Harness(self.harness, self.project, self.place, has_setup=bool(setup)),
             self.replay,
         )
+
+    def loaded_code(self) -> LoadedCode:
+        """Call it in the process that has loaded the task, before any attempt."""
+        code, beside = LoadedCode(), self.beside
+        names = self.replay.table.tools if self.replay and not self.remote else ()
+        if not (names or beside.shared):
+            return code
+        from samecase.project.sharing import Sharing, replayed_hashes  # Few suites need it.
+
+        if names:
+            tools = {name: known_tools.find(name) for name in names}
+            code.replayed_code = replayed_hashes(self.project, self.functions, tools)
+        if beside.shared:
+            sharing = Sharing(self.project, self.functions, beside.sharing)
+            sharing.import_modules_of(beside.shared)
+            folders = (self.checkout.tree, self.checkout.work_tree) if self.checkout else ()
+            code.shared_code = sharing.hashes(beside.shared, folders)
+            if beside.todays is None:
+                # Two imports of the same code differ in it, as in a time or a temporary folder.
+                varying = differing_files(beside.shared, code.shared_code)
+                code.shared_code |= dict.fromkeys(varying, NOT_COMPARED)
+        return code
 
     def with_prompt(self, param: str, text: Any, prompt: Prompt) -> Self:
         own = self.variant

@@ -10,7 +10,7 @@ from samecase.check.reach import sent_the_same_requests
 from samecase.compare.changes import differing_keys
 from samecase.compare.conditions import changed_files
 from samecase.content import as_text, digest
-from samecase.model import Check, Concern, Dataset, Manifest, Rule, Run
+from samecase.model import Check, Concern, Dataset, Hashes, Manifest, Rule, Run
 from samecase.model.files import differing_files
 from samecase.report import concerns
 from samecase.workspace import Workspace
@@ -43,10 +43,23 @@ def _untested_edits(baseline: Manifest, candidate: Manifest) -> Iterator[Concern
     if is_sent_to_a_server and (files := changed_files(baseline, candidate)):
         hashes = [(candidate.tracked or {}).get(name) for name in files]
         yield concerns.one_server(files, digest([files, hashes])[:12])
-    if edited := differing_files(baseline.replayed_code, candidate.replayed_code):
+    files = differing_files(baseline.variant.files, candidate.variant.files)
+    if edited := _edited_code(baseline.replayed_code, candidate.replayed_code, files):
         yield concerns.replayed_code(edited)
-    if edited := differing_files(baseline.shared_code, candidate.shared_code):
+    edited = _edited_code(baseline.shared_code, candidate.shared_code, files)
+    # With the same files, a value differs only by the time or the machine.
+    if edited and (files or changed_files(baseline, candidate)):
         yield concerns.shared_code(edited)
+
+
+def _edited_code(old: Hashes, new: Hashes, edited_files: list[str]) -> list[str]:
+    earlier, later = sorted((old, new), key=lambda hashes: any(":" in name for name in hashes))
+    if any(":" in name for name in later) and not any(":" in name for name in earlier):
+        # The hashes from before format 3 were made in another way, so only their files can tell.
+        modules = {name.rpartition(".")[0].replace(".", "/") for name in earlier}
+        stems = {file: file.removesuffix(".py").removesuffix("/__init__") for file in edited_files}
+        return [file for file, stem in stems.items() if stem in modules]
+    return [name.replace(":", ".").rstrip(".") for name in differing_files(old, new)]
 
 
 def _unknown_values(name: str, rule: Rule, cases: Dataset) -> Iterator[Concern]:

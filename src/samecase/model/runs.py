@@ -185,9 +185,9 @@ class Manifest(Struct, kw_only=True, omit_defaults=True):
     """The files that git tracked when it began. `None` without git, and in runs of format 1."""
     reads: Reads = msgspec.field(default_factory=Reads)
     replayed_code: Hashes = {}
-    """The definitions that its replayed tools would have run."""
+    """What its replayed tools would have run, by `module:name`. Before format 3: `module.name`."""
     shared_code: Hashes = {}
-    """Those that an evaluator uses too."""
+    """The same for what both the task and an evaluator use, as it was after import."""
     state_readers: Hashes | None = None
     """The version of each evaluator that could reach the task's state. Unknown before format 3."""
     unfit_evaluators: dict[str, str] = {}

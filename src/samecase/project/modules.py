@@ -9,7 +9,7 @@ from collections.abc import Callable, Iterator, Sequence
 from functools import lru_cache, reduce
 from importlib.util import resolve_name
 from pathlib import Path
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
 from samecase.errors import UsageError, describe, suggest
 from samecase.model import Reads
@@ -19,9 +19,6 @@ from samecase.project.reads import importing, watcher
 from samecase.project.source import Source, has_code, imports_by_name
 from samecase.project.stand_ins import patched_name
 from samecase.project.visit import Visit
-
-if TYPE_CHECKING:
-    from samecase.project.definitions import Definitions
 
 
 def _split(reference: str) -> tuple[str, str]:
@@ -118,13 +115,6 @@ class Project:
             self._parsed[path] = Source(path)
         return self._parsed[path]
 
-    def definitions(self, *references: str) -> "Definitions":
-        from samecase.project.definitions import Definitions  # Few suites need it.
-
-        return Definitions(
-            {name: found[1] for name, found in self.imports(*references).items() if found}
-        )
-
     def sources(self, *references: str) -> list[Path]:
         return [path for _, path in filter(None, self.imports(*references).values())]
 
@@ -187,12 +177,6 @@ class Project:
 def full_name(reference: str) -> str:
     """As `module:name`, also if it names the module by its file."""
     return ":".join(_split(reference))
-
-
-def top_name(reference: str) -> tuple[str, str]:
-    """The module, and the name at its top level that holds the function."""
-    module, name = _split(reference)
-    return module, name.partition(".")[0]
 
 
 def _package(reference: str) -> str:

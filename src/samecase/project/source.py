@@ -60,6 +60,14 @@ class Source:
                 found[name].append(statement)
         return dict(found)
 
+    def holding(self, function: str) -> list[str]:
+        """The names at its top level that are or contain a function with this name."""
+        return [
+            name
+            for name, statements in self.statements.items()
+            if any(function in _names_of(node) for each in statements for node in ast.walk(each))
+        ]
+
     def origins(self, name: str) -> list[tuple[str, str]]:
         """Where `from ... import` may have taken it from: a module, maybe relative, and a name."""
         return [*self._imported.get(name, ()), *((m, name) for m, _ in self._imported.get("*", ()))]
@@ -75,6 +83,16 @@ class Source:
         return dict(found)
 
 
+def mentions(tree: ast.AST) -> Iterator[str]:
+    """Every word by which this code could get at a value."""
+    for node in ast.walk(tree):
+        match node:
+            case ast.Name(id=word, ctx=ast.Load()) | ast.Attribute(attr=word):
+                yield word
+            case ast.alias(name=word) | ast.Constant(str(word)):
+                yield word
+
+
 def code_hash(node: Any) -> str:
     return digest(_structure(node))
 
@@ -83,6 +101,8 @@ def _structure(node: Any) -> Any:
     """Without empty fields, since each version of Python has some more of them."""
     if isinstance(node, list):
         return list(map(_structure, node))
+    if isinstance(node, ast.Constant):
+        return ascii(node.value)
     if not isinstance(node, ast.AST):
         return ascii(node)
     fields = {name: _structure(part) for name, part in ast.iter_fields(node) if part or part == 0}
@@ -108,6 +128,14 @@ def _set_by(statement: ast.stmt) -> Iterator[str]:
                 yield from _first_name(node)
             case ast.Expr(value=ast.Call(func=ast.Attribute() as method)):
                 yield from _first_name(method)
+
+
+def _names_of(node: ast.AST) -> list[object]:
+    """LangChain's `@tool("name")` gives a function another name."""
+    if not isinstance(node, _Function):
+        return []
+    given = (arg for call in node.decorator_list if isinstance(call, ast.Call) for arg in call.args)
+    return [node.name, *(arg.value for arg in given if isinstance(arg, ast.Constant))]
 
 
 def _first_name(node: ast.expr) -> list[str]:

@@ -342,7 +342,8 @@ def shared_code(names: Sequence[str]) -> Concern:
         f"{some(names)} changed, and an evaluator uses it too. So the evaluator would agree with "
         "a mistake in it"
     )
-    return Concern("shared code", "review", text, "Give the evaluator its own copy")
+    step = "Give the evaluator its own copy, in a module that the task does not import"
+    return Concern("shared code", "review", text, step)
 
 
 def params_without_effect(params: Sequence[str], *, are_unread: bool, in_a_sweep: bool) -> Concern:

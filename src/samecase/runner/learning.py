@@ -47,9 +47,7 @@ class ReadsKeeper:
             run.reads, self._unsaved[run.id] = merged, run
 
     def add_code(self, run: Manifest, code: LoadedCode) -> None:
-        if code.state_readers:
-            run.state_readers = (run.state_readers or {}) | code.state_readers
-        run.unfit_evaluators = code.unfit_evaluators | run.unfit_evaluators
+        code.add_to(run)
         self._unsaved[run.id] = run
 
     def add_own(self, run: Manifest, *, with_task: bool) -> None:

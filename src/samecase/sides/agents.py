@@ -20,13 +20,11 @@ from samecase.agents.process.agent import require_no_deadlock
 from samecase.agents.spec import Beside, TodaysEvaluator
 from samecase.errors import UsageError
 from samecase.evaluators import Custom
-from samecase.model import Concern, Hashes, Run
+from samecase.model import Concern, Run
 from samecase.model.runs import of_the_run
-from samecase.project.modules import top_name
 from samecase.replay import Replay
 from samecase.report import concerns
 from samecase.runner import Side
-from samecase.suite import LoadedSuite
 from samecase.workspace import Workspace
 
 if TYPE_CHECKING:
@@ -55,7 +53,7 @@ class Agents:
         )
         if spec.checkout:
             spec.environment = spec.checkout.variables
-        return Side(run, self._start(spec), spec, list(self._concerns(spec)))
+        return Side(run, self._start(run, spec), spec, list(self._concerns(spec)))
 
     def _beside(self, spec: AgentSpec) -> Beside:
         """Where it costs nothing, all that share a module go: a library may hold state too."""
@@ -63,7 +61,11 @@ class Agents:
         if spec.remote or not sharing:
             return Beside()
         readers, file = suite.state_readers, suite.file
-        beside = Beside(retries=self._workspace.settings.retries)
+        beside = Beside(
+            retries=self._workspace.settings.retries,
+            sharing=list(sharing.values()),
+            shared=suite.sharing.shared(sharing[name] for name in readers),
+        )
         for name, table in file.evaluators.items():
             goes = name in (readers if self._on_dask and not spec.checkout else sharing)
             if goes and isinstance(table, Custom) and name in suite.metrics:
@@ -79,7 +81,7 @@ class Agents:
             }
         return beside
 
-    def _start(self, spec: AgentSpec) -> Agent:
+    def _start(self, run: Run, spec: AgentSpec) -> Agent:
         if self._on_dask:
             if spec.remote and spec.remote.url:
                 raise UsageError("An HTTP task runs on its server already. Leave out --dask.")
@@ -90,7 +92,7 @@ class Agents:
             return self._cluster.agent(spec)
         is_here = not spec.checkout and (not self._isolate or self.why_only_here(spec))
         if spec.remote or is_here:
-            return spec.load()
+            return _load_here(run, spec)
         start = Start(spec, self._workspace.settings.timeout)
         agent = self._workspace.enter_context(closing(SeparateAgent(start)))
         if not self._isolate:
@@ -132,7 +134,7 @@ class Agents:
             for agent in own.values():
                 agent.close()
             for side, agent in own.items():
-                side.agent = agent.spec.load()
+                side.agent = _load_here(side.run, agent.spec)
                 side.concerns.append(concerns.cannot_load_twice(str(error)))
 
     def wait_until_ready(self, agent: SeparateAgent) -> None:
@@ -160,20 +162,7 @@ class Agents:
         return workspace.enter_context(cluster)
 
 
-def replayed_code(suite: LoadedSuite, spec: AgentSpec) -> Hashes:
-    """A replayed tool does not run."""
-    if not (suite.file.replay and suite.file.replay.tools):
-        return {}
-    code = spec.project.definitions(*spec.functions)
-    tools = [name for tool in suite.file.replay.tools for name in code.holding(tool)]
-    return code.hashes(code.reached(tools))
-
-
-def shared_code(suite: LoadedSuite, spec: AgentSpec) -> Hashes:
-    """What both the task and an evaluator use, so that a mistake in it is made by both."""
-    task, evaluators = spec.functions, suite.evaluator_functions
-    if not any(suite.project.share_state(evaluator, task) for evaluator in evaluators):
-        return {}
-    today = suite.project.definitions(*task, *evaluators)
-    shared = today.reached(map(top_name, task)) & today.reached(map(top_name, evaluators))
-    return spec.project.definitions(*task).hashes(shared)
+def _load_here(run: Run, spec: AgentSpec) -> Agent:
+    agent = spec.load()
+    spec.loaded_code().add_to(run.manifest)
+    return agent

@@ -19,7 +19,7 @@ from samecase.model.runs import PIN_IT
 from samecase.project import library_versions
 from samecase.report import concerns
 from samecase.runner import Side
-from samecase.sides.agents import Agents, replayed_code, shared_code
+from samecase.sides.agents import Agents
 from samecase.sides.approved import approved_run, latest_approval, only_approved, store_approved
 from samecase.sides.reference import (
     APPROVED,
@@ -75,8 +75,6 @@ class SideOpener:
             harness=suite.harness_version,
             libraries=library_versions(checkout.path if checkout and checkout.python else None),
             library_changes=checkout.library_changes if checkout else {},
-            replayed_code=replayed_code(suite, spec),
-            shared_code=shared_code(suite, spec),
             tracked=suite.tracked(checkout.commit if checkout else None),
             state_readers=suite.state_readers,
             concerns=list(checkout.concerns) if checkout else [],

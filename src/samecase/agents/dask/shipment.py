@@ -27,7 +27,7 @@ class Shipment(Struct):
 
     @classmethod
     def with_files(cls, spec: AgentSpec) -> Self:
-        others = spec.project.sources(*spec.harness.functions, *spec.beside.functions)
+        others = spec.project.sources(*spec.harness.functions, *spec.beside.sharing)
         paths = [*spec.paths().values(), *others]
         if sum(path.stat().st_size for path in paths) > _MOST_BYTES:
             raise UsageError(

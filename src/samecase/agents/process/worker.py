@@ -68,6 +68,8 @@ class _Worker:
             self._load_evaluators()
         except UsageError as error:
             return Reply(refusal=self._secrets.scrub(str(error)))
+        code = spec.loaded_code()
+        self._code.replayed_code, self._code.shared_code = code.replayed_code, code.shared_code
         install()
         excuse_retry_waits()
         if isinstance(self._agent, FunctionAgent):
