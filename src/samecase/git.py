@@ -1,8 +1,9 @@
-"""What samecase asks of git. Nothing here changes a repository or its work tree."""
+"""What samecase asks of git. Nothing here changes a branch, the index or the work tree."""
 
 import os
 import subprocess
 from collections.abc import Container, Mapping
+from contextlib import suppress
 from copy import copy
 from pathlib import Path
 from typing import NamedTuple, Self
@@ -35,7 +36,6 @@ class Entry(NamedTuple):
 
     name: str
     id: str
-    size: int
     is_submodule: bool
 
 
@@ -67,7 +67,7 @@ def _run(
         raise GitFailed(str(error)) from None
     if done.returncode not in good_codes:
         raise GitFailed(done.stderr.decode(errors="replace").strip())
-    return os.fsdecode(done.stdout).removesuffix("\n")
+    return os.fsdecode(done.stdout)
 
 
 def _git(
@@ -75,7 +75,7 @@ def _git(
 ) -> str | None:
     """What git prints, or `None` if it fails or is not installed."""
     try:
-        return _run(folder, *arguments, env=env, input=input)
+        return _run(folder, *arguments, env=env, input=input).removesuffix("\n")
     except GitFailed:
         return None
 
@@ -89,8 +89,26 @@ def user_name(folder: Path) -> str | None:
 
 
 def file_at(folder: Path, commit: str, name: str) -> bytes | None:
-    text = _git(folder, "show", f"{commit}:./{name}")
-    return None if text is None else os.fsencode(text)
+    try:
+        return os.fsencode(_run(folder, "show", f"{commit}:./{name}", env=None))
+    except GitFailed:
+        return None
+
+
+def commits_before_edits(folder: Path, names: list[str], most: int) -> list[str]:
+    """Along first parents, the last commit of each earlier version of these files, newest first."""
+    paths = [f":(literal){name}" for name in names]
+    listed = _git(folder, "log", "--first-parent", f"-{most}", "--format=%P", "--", *paths)
+    return [parents.split()[0] for parents in (listed or "").splitlines() if parents]
+
+
+def merged(ours: Path, base: Path, theirs: Path) -> bytes | None:
+    """`None` for a conflict."""
+    try:
+        paths = map(str, (ours, base, theirs))
+        return os.fsencode(_run(ours.parent, "merge-file", "--stdout", *paths, env=None))
+    except GitFailed:
+        return None
 
 
 def edits_since(path: Path, commit: str) -> str | None:
@@ -177,7 +195,8 @@ class Repository:
         self, *arguments: str, env: Mapping[str, str] | None = None, input: str = ""
     ) -> str:
         """Like `git`, but a failure raises `GitFailed`."""
-        return _run(self._folder, *arguments, env={**self._variables, **(env or {})}, input=input)
+        variables = {**self._variables, **(env or {})}
+        return _run(self._folder, *arguments, env=variables, input=input).removesuffix("\n")
 
     def has(self, commit: str) -> bool:
         return self._resolve(commit) is not None
@@ -185,7 +204,7 @@ class Repository:
     def commit(self, ref: str) -> str:
         if commit := self._resolve(ref) or self._resolve(f"origin/{ref}"):
             return commit
-        remedy = _DEEPEN if self._is_shallow else "Check the name, or run `git fetch`."
+        remedy = _DEEPEN if self.is_shallow else "Check the name, or run `git fetch`."
         raise UsageError(f"git:{ref}: this repository has no such commit. {remedy}")
 
     def merge_base(self) -> str:
@@ -194,24 +213,70 @@ class Repository:
             raise UsageError(
                 "The repository has no commit to compare with. Commit the agent first."
             )
-        targets = [name for variable in _TARGET_VARIABLES if (name := os.environ.get(variable))]
-        names = [f"origin/{name}" for name in (*targets, "HEAD", "main", "master")]
-        branch = next(filter(self._resolve, [*names, "main", "master", "trunk"]), None)
+        branch = self._default_branch()
         if branch and (base := self.git("merge-base", "HEAD", branch)):
             return base
         problem = (
             f"HEAD has no merge base with {branch}" if branch else "There is no default branch"
         )
         remedy = "Name the baseline: `samecase check git:REF candidate`."
-        raise UsageError(f"{problem} here. {_DEEPEN if self._is_shallow else remedy}")
+        raise UsageError(f"{problem} here. {_DEEPEN if self.is_shallow else remedy}")
+
+    def _default_branch(self) -> str | None:
+        targets = [name for variable in _TARGET_VARIABLES if (name := os.environ.get(variable))]
+        names = [f"origin/{name}" for name in (*targets, "HEAD", "main", "master")]
+        return next(filter(self._resolve, [*names, "main", "master", "trunk"]), None)
+
+    def is_on_default_branch(self) -> bool:
+        """A detached HEAD is on it if that branch has its commit, as in CI after a push."""
+        if self.merge_base() != self._resolve("HEAD"):
+            return False
+        own = self.git("symbolic-ref", "--quiet", "HEAD")
+        default = self.git("rev-parse", "--symbolic-full-name", self._default_branch() or "") or ""
+        return own in (None, default.replace("refs/remotes/origin/", "refs/heads/"))
+
+    def has_edits(self) -> bool:
+        """Of tracked files."""
+        return bool(self.git("--no-optional-locks", "status", "--porcelain", "-uno"))
+
+    def commit_before(self) -> str | None:
+        """HEAD's first parent. `None` for the first commit."""
+        header = (self.git("cat-file", "commit", "HEAD") or "").partition("\n\n")[0]
+        parents = (line.split()[1] for line in header.splitlines() if line.startswith("parent "))
+        if (parent := next(parents, None)) and not self.has(parent):
+            raise UsageError(
+                f"The baseline is the commit before, {parent[:8]}, which is not here. {_DEEPEN}"
+            )
+        return parent
 
     def entries(self, commit: str) -> list[Entry]:
         entries = []
-        for line in filter(None, (self.git("ls-tree", "-rlz", commit) or "").split("\0")):
+        for line in filter(None, (self.git("ls-tree", "-rz", commit) or "").split("\0")):
             facts, _, name = line.partition("\t")
-            _, kind, id, size = facts.split()
-            entries.append(Entry(name, id, int(size) if size.isdigit() else 0, kind == "commit"))
+            _, kind, id = facts.split()
+            entries.append(Entry(name, id, kind == "commit"))
         return entries
+
+    def left_out(self) -> set[str]:
+        """The files that a sparse checkout keeps out of the work tree."""
+        listed = (self.git("ls-files", "-zt") or "").split("\0")
+        skipped = (line[2:] for line in listed if line.startswith("S "))
+        return {name for name in skipped if not os.path.lexists(self.top / name)}
+
+    def fetch_missing(self, commit: str, entries: list[Entry]) -> None:
+        """All at once. A partial clone would fetch each file alone, when it is first read."""
+        promisors = self.git("config", "--get-regexp", r"^remote\..*\.promisor$", "true")
+        if not promisors:
+            return
+        remote = promisors.split()[0].removeprefix("remote.").removesuffix(".promisor")
+        objects = self.git("rev-list", "--objects", "--missing=print", f"{commit}^{{tree}}") or ""
+        missing = {line[1:] for line in objects.splitlines() if line.startswith("?")}
+        if wanted := missing & {entry.id for entry in entries}:
+            # As git does it by itself. After a failure, reading a file says what is wrong.
+            fetch = ["-c", "fetch.negotiationAlgorithm=noop", "fetch", remote, "--no-tags"]
+            fetch += ["--no-write-fetch-head", "--recurse-submodules=no", "--filter=blob:none"]
+            with suppress(GitFailed):
+                self.require(*fetch, "--stdin", input="".join(f"{id}\n" for id in wanted))
 
     def submodule(self, commit: str, path: str, spare_folder: Path) -> Self | None:
         """The one that the commit has at that path, if this machine has ever cloned it.
@@ -255,5 +320,5 @@ class Repository:
         return self.git("rev-parse", "--verify", "--quiet", "--end-of-options", f"{ref}^{{commit}}")
 
     @property
-    def _is_shallow(self) -> bool:
+    def is_shallow(self) -> bool:
         return self.git("rev-parse", "--is-shallow-repository") == "true"

@@ -2,11 +2,12 @@
 
 from pathlib import Path
 
+from samecase.check.merges import is_merge_of_records
 from samecase.content import digest_bytes
 from samecase.datasets import read_cases
 from samecase.errors import UsageError, count, some
 from samecase.git import Repository, commit_that_added, file_at, ignored_among, is_as_in, names_at
-from samecase.ledger import FOLDER, Approval, Record
+from samecase.ledger import FOLDER, Approval, Record, case_terms
 from samecase.ledger.contract import DATA
 from samecase.model import Amendment, Contract, Hashes, Manifest, Reads
 from samecase.model.files import ABSENT, NOT_COMPARED
@@ -23,7 +24,11 @@ _BEYOND_THE_SUITE_FILE = ("evaluator_code:", DATA, "recording:")
 
 def unrecorded(workspace: Workspace) -> list[Amendment]:
     suite = workspace.suite
-    return suite.ledger.explained(suite.ledger.contract(), suite.contract)
+    found = suite.ledger.explained(suite.ledger.contract(), suite.contract)
+    # A case is one line, so two edits of it never merge.
+    may_be_merged = [each for each in found if each.part != "case"]
+    merged = [a for a in may_be_merged if is_merge_of_records(suite, f"{a.part}:{a.name}")]
+    return [amendment for amendment in found if amendment not in merged]
 
 
 def require_recorded(workspace: Workspace) -> None:
@@ -98,6 +103,10 @@ def contract_at(workspace: Workspace, commit: str) -> Contract | None:
             written = written_contract(file, cases)
         except UsageError:
             return None
+    for case in filter(lambda case: case.files, suite.dataset):
+        key = f"case:{case.id}"  # Today's contract may have its question with other line ends.
+        if key in written and written[key]["question"] == case_terms(case)["question"]:
+            written[key]["question"] = suite.contract[key]["question"]
     known = suite.ledger.contract(names_at(suite.folder, commit, FOLDER)) or suite.contract
     return written | {
         k: terms for k, terms in known.items() if k.startswith(_BEYOND_THE_SUITE_FILE)

@@ -51,9 +51,11 @@ _BUILT = {
 def write_tree(repository: Repository, commit: str, tree: Path) -> list[Concern]:
     """Gives the concerns about what has changed since, and is empty on both sides."""
     tree.mkdir(exist_ok=True)
-    entries = repository.entries(commit)
+    left_out = repository.left_out()
+    entries = [entry for entry in repository.entries(commit) if entry.name not in left_out]
+    repository.fetch_missing(commit, entries)
     try:
-        _check_out(repository, commit, tree, _WITHOUT_LFS)
+        _check_out(repository, commit, tree, _WITHOUT_LFS, [entry.name for entry in entries])
     except GitFailed as error:
         raise UsageError(f"git could not check it out: {error}") from None
     found = list(_fill_large_files(repository, commit, tree, entries))
@@ -68,25 +70,23 @@ def _check_out(
     commit: str,
     tree: Path,
     settings: Mapping[str, str],
-    only: list[str] | None = None,
+    names: list[str],
 ) -> None:
     """Through an index of its own."""
-    settings = {**settings, "core.splitIndex": "false"}
+    settings = {**settings, "core.splitIndex": "false", "core.sparseCheckout": "false"}
     options = [word for key, value in settings.items() for word in ("-c", f"{key}={value}")]
-    write = ["checkout-index", "--force", f"--prefix={tree}/"]
-    write += ["-z", "--stdin"] if only else ["--all"]
+    write = ["checkout-index", "--force", f"--prefix={tree}/", "-z", "--stdin"]
     with scratch_folder() as scratch:
         env = {"GIT_INDEX_FILE": f"{scratch}/index", "GIT_LFS_SKIP_SMUDGE": "0"}
         repository.require(*options, "read-tree", commit, env=env)
-        repository.require(*options, *write, env=env, input="\0".join(only or ()))
+        repository.require(*options, *write, env=env, input="\0".join(names))
 
 
 def _fill_large_files(
     repository: Repository, commit: str, tree: Path, entries: list[Entry]
 ) -> Iterator[Concern]:
     """Git LFS is asked only for those that the work tree has in another version, or lacks."""
-    small = (entry.name for entry in entries if entry.size in _POINTER_SIZES)
-    pointers = {name: hash for name in small if (hash := _pointed_hash(tree / name))}
+    pointers = {e.name: hash for e in entries if (hash := _pointed_hash(tree / e.name))}
     wanted = []
     for name, hash in pointers.items():
         todays = repository.top / name
@@ -98,7 +98,7 @@ def _fill_large_files(
             wanted.append(name)
     try:
         if wanted:
-            _check_out(repository, commit, tree, _WITH_LFS, only=wanted)
+            _check_out(repository, commit, tree, _WITH_LFS, wanted)
     except GitFailed:
         raise UsageError(
             f"Git LFS could not get that commit's version of {some(wanted)}. Run `git lfs fetch "

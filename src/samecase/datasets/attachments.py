@@ -20,6 +20,14 @@ class FilesIn:
             self._hashes[name] = digest_bytes(self.read(name))
         return self._hashes[name]
 
+    def hashes_with_any_line_end(self, name: str) -> list[str]:
+        """Git checks a text file out with the line ends of the machine."""
+        if b"\0" in (data := self.read(name)):
+            return [digest_bytes(data)]
+        unix = data.replace(b"\r\n", b"\n")
+        forms = (data, unix, unix.replace(b"\n", b"\r\n"))
+        return [digest_bytes(form) for form in dict.fromkeys(forms)]
+
     def read(self, name: str) -> bytes:
         try:
             path = self._path(name)

@@ -9,7 +9,7 @@ from msgspec.structs import replace
 from samecase.compare.conditions import Condition, differing_conditions
 from samecase.datasets import read_text
 from samecase.errors import UsageError, count, some
-from samecase.ledger import Approval, ApprovedTrial, case_terms
+from samecase.ledger import Approval, ApprovedTrial
 from samecase.model import Dataset, Reads, Run, Score, Trace, Trial, Variant
 from samecase.sides.reference import APPROVED
 from samecase.sides.specs import edited_evaluator_data
@@ -50,7 +50,9 @@ def approved_run(workspace: Workspace, name: str, dataset: Dataset) -> Run:
         manifest.reads = Reads(task=old.reads.task)
     elif not _OF_THE_SCORES.intersection(differing_conditions(old, manifest)):
         for case in dataset:
-            holds = approval.contract.get(f"case:{case.id}") == case_terms(case)
+            holds = approval.contract.get(f"case:{case.id}") == suite.terms_of(
+                case, approval.contract
+            )
             trials = approval.trials.get(case.id, []) if holds else []
             # A task that failed under a shorter timeout might not fail now.
             if is_longer and any(kept.status == "task_error" for kept in trials):

@@ -1,8 +1,11 @@
 import os
 from collections.abc import Iterable
 from functools import cached_property
+from itertools import islice, product
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
+
+from msgspec.structs import replace
 
 from samecase.agents import AgentSpec
 from samecase.agents.conversation import HarnessSpec
@@ -20,9 +23,9 @@ from samecase.evaluators import (
 )
 from samecase.gate import default_rules, validate_rules
 from samecase.langfuse import Keys, LangfuseTable
-from samecase.ledger import FOLDER, Ledger
+from samecase.ledger import FOLDER, Ledger, case_terms
 from samecase.ledger.contract import DATA
-from samecase.model import Contract, Dataset, Hashes, Manifest, Metric, Prompt, Rule
+from samecase.model import Case, Contract, Dataset, Hashes, Manifest, Metric, Prompt, Rule, Terms
 from samecase.model.files import ABSENT
 from samecase.model.runs import of_the_run
 from samecase.privacy import Secrets
@@ -38,6 +41,8 @@ from samecase.suite.variants import combinations, is_from_file, is_on_server, re
 
 if TYPE_CHECKING:
     from samecase.project.sharing import Sharing
+
+_MOST_MIXED_LINE_ENDS = 256
 
 
 class LoadedSuite:
@@ -120,7 +125,9 @@ class LoadedSuite:
 
     @cached_property
     def contract(self) -> Contract:
-        contract = written_contract(self.file, self.dataset)
+        contract, recorded = written_contract(self.file, self.dataset), self.ledger.contract()
+        for case in filter(lambda case: case.files, self.dataset):
+            contract[f"case:{case.id}"] = self.terms_of(case, recorded)
         for name in self.file.evaluators:
             if files := self.evaluator_files(name):
                 hashes = {path: hash[:12] for path, hash in files.items()}
@@ -129,15 +136,26 @@ class LoadedSuite:
             contract["evaluator_code:[user] and final_state"] = {
                 path: hash[:12] for path, hash in files.items()
             }
-        recorded = (
-            key.removeprefix(DATA) for key in self.ledger.contract() if key.startswith(DATA)
-        )
-        contract |= self.data_terms(recorded)
+        contract |= self.data_terms(k.removeprefix(DATA) for k in recorded if k.startswith(DATA))
         if self.file.replay:
             contract[f"recording:{self.file.replay.file}"] = {
                 "version": self.recording.version[:12]
             }
         return contract
+
+    def terms_of(self, case: Case, known: Contract) -> Terms:
+        """With the question that is `known`, if only the line ends of the case's files differ."""
+        terms = case_terms(case)
+        question = known.get(f"case:{case.id}", terms)["question"]
+        if not case.files or question == terms["question"]:
+            return terms
+        forms = list(map(FilesIn(self.folder).hashes_with_any_line_end, case.files))
+        all_converted = [hashes[-1] for hashes in forms]
+        for hashes in (all_converted, *islice(product(*forms), _MOST_MIXED_LINE_ENDS)):
+            other = replace(case, files=dict(zip(case.files, hashes, strict=True)))
+            if other.question.startswith(question):
+                return case_terms(other)
+        return terms
 
     def data_terms(self, names: Iterable[str]) -> Contract:
         """The terms of files that an evaluator reads, such as a list of banned words."""

@@ -81,7 +81,7 @@ def case_versions(workspace: Workspace, id: str) -> list[Version]:
         if key in record.changes
     ]
     today = suite.dataset.cases.get(id)
-    if (today and case_terms(today)) != suite.ledger.contract().get(key):
+    if suite.contract.get(key) != suite.ledger.contract().get(key):
         versions.append(Version(None, today is None, today))
     if not versions:
         raise UsageError(f"There is no case {id!r}, and the ledger has never had one.")
