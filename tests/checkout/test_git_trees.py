@@ -217,3 +217,53 @@ def test_a_new_agent_is_never_taken_for_an_adapter(existing):
     (existing.folder / "shop.py").unlink()
     existing.write("agent.py", SHOP.replace("reply", "answer"))
     assert "holds the code of shop.py" in refusal(existing)
+
+
+def test_the_users_adapter_comes_with_the_one_that_init_writes(existing):
+    existing.write("gate.py", "import shop\ndef answer(message): return shop.reply(len(message))")
+    existing.write("log.jsonl", '{"message": "one"}\n{"message": "three"}\n')
+    assert existing.cli("init", "--task", "gate:answer", "--cases", "log.jsonl").code == 0
+    existing.write("limits.py", "MOST = 0")
+    with checkout(existing) as (tree, caveats):
+        assert (tree.read("gate.py"), tree.read("limits.py")) == (
+            existing.read("gate.py"),
+            "MOST = 99",
+        )
+        assert "as usual: shop.py, limits.py." in caveats[0]
+    existing.write("gate.py", "def answer(message): return message")
+    assert "imports none of that commit's code" in refusal(existing)
+
+
+def with_command(project, *command):
+    project.make(tables="[run]\ndeterministic = true", variants="")
+    project.edit("samecase.toml", '"agent:answer"', f"{{ command = {list(command)} }}")
+    (project.folder / "agent.py").unlink()
+
+
+def test_a_commands_new_script_runs_each_sides_own_agent(existing):
+    script = "import json, sys, shop\nprint(json.dumps(shop.reply(json.load(sys.stdin)['input'])))"
+    existing.write("gate", f"#!{sys.executable}\n{script} # shop.py").chmod(0o755)
+    with_command(existing, "./gate")
+    existing.write("limits.py", "MOST = 0")
+    decision = existing.suite.check()
+    assert decision.verdict == "block"
+    assert "gate is new since" in decision.caveats[0]
+
+
+def test_a_commands_new_agent_is_never_taken_for_an_adapter(existing):
+    bot = "const a = 1;\nconst b = 2;\nexports.run = (text) => text.toUpperCase();\n"
+    existing.write("lib/bot/index.js", bot)
+    existing.commit()
+    with_command(existing, "node", "gate.js")
+    existing.write("gate.js", "require('./lib/bot').run('a')")
+    with checkout(existing) as (_, caveats):
+        assert "as usual: lib/bot/index.js." in caveats[0]
+
+    existing.write("gate.js", "console.log(1)")
+    assert "names none of that commit's files" in refusal(existing)
+    existing.write("bot2.js", "")
+    existing.write("gate.js", "require('./lib/bot'); require('./bot2.js')")
+    assert "and so is bot2.js" in refusal(existing)
+    (existing.folder / "lib/bot/index.js").unlink()
+    existing.write("gate.js", f"{bot}// limits.py")
+    assert "holds the code of lib/bot/index.js" in refusal(existing)

@@ -10,12 +10,12 @@ from samecase.compare.summary import FirstPass
 from samecase.datasets import read_results
 from samecase.errors import UsageError
 from samecase.gate import Decision
-from samecase.model import Check
+from samecase.model import Check, Concern
 from samecase.model.checks import METHOD
 from samecase.model.concerns import as_notes
 from samecase.report import concerns
 from samecase.runner import Runner, Side
-from samecase.sides import Reference, Runnable, SideOpener, parse_side
+from samecase.sides import CommitRef, Reference, Runnable, SideOpener, default_baseline, parse_side
 from samecase.workspace import Workspace
 
 Names = tuple[str | None, str | None]
@@ -65,6 +65,9 @@ def _started(workspace: Workspace, opener: SideOpener, names: Names) -> OpenChec
     options = workspace.options
     baseline = _parsed(workspace, names[0] or "baseline")
     candidate = _parsed(workspace, names[1] or "candidate")
+    of_the_baseline: list[Concern] = []
+    if not any(names) or (baseline, candidate.text) == (CommitRef("baseline"), "candidate"):
+        baseline, of_the_baseline = default_baseline(workspace, opener)
     before = opener.open(baseline, beside=candidate)
     if options.reuse_baseline and not before.run.trials:
         before = opener.with_stored_trials(before)
@@ -76,6 +79,7 @@ def _started(workspace: Workspace, opener: SideOpener, names: Names) -> OpenChec
         candidate=after.run.id,
         names=(baseline.text, candidate.text),
         selection=options.selection,
+        concerns=of_the_baseline,
         common=options.common,
         locked=options.locked,
         method=METHOD if before.agent and after.agent else 1,

@@ -10,7 +10,7 @@ from pathlib import Path
 from msgspec.structs import replace
 
 from samecase.agents import AgentSpec, Checkout
-from samecase.checkout.adapter import copy_adapter, copy_evaluators, copy_harness
+from samecase.checkout.adapter import copy_adapter, copy_evaluators, copy_harness, copy_new_prompts
 from samecase.checkout.declared import Declared
 from samecase.checkout.environment import installed
 from samecase.checkout.libraries import with_own_libraries, with_todays_libraries
@@ -27,7 +27,7 @@ from samecase.workspace import Workspace
 def checked_out(
     workspace: Workspace, commit: str, *, name: str, variant: str
 ) -> Iterator[AgentSpec]:
-    """That commit's `variant`, under the name `name`."""
+    """That commit's `variant`, under the name `name`. Under its own name, it has today's params."""
     repository = Repository(workspace.suite.folder)
     place = f"{name} ({commit[:8]})"
     with ExitStack() as stack:
@@ -55,7 +55,7 @@ class _Copy:
     def spec(self, name: str, variant: str, place: str, stack: ExitStack) -> AgentSpec:
         today, project, repository, tree = self._today, self._project, self._repository, self._tree
         checkout = self._write()
-        suite = _suite_file(today, project, variant)
+        suite = _suite_file(today, project, variant, has_todays_params=name == variant)
         environment = None
         if table := today.file.install:
             # Before the links, through which an installer would write to the work tree.
@@ -142,10 +142,16 @@ class _Copy:
             raise UsageError(f"{program} would run with today's libraries. Write {program.name}.")
 
 
-def _suite_file(today: LoadedSuite, project: Project, variant: str) -> SuiteFile:
+def _suite_file(
+    today: LoadedSuite, project: Project, variant: str, *, has_todays_params: bool
+) -> SuiteFile:
     # The suite may be newer than the agent that it tests.
     path = project.roots[0] / today.path.name
     suite = read_suite_file(path) if path.exists() else today.file
+    if has_todays_params:
+        params = suite.variants.get(variant, {}) | today.variants[variant]
+        copy_new_prompts(suite.params | params, today.folder, project.roots[0])
+        return suite.model_copy(update={"variants": {variant: params}})
     if suite.variants and variant not in suite.variants:
         hint = suggest(variant, suite.variants)
         raise UsageError(f"it has no variant {variant!r}. {hint} Name one: git:REF:VARIANT.")

@@ -261,6 +261,22 @@ def adapter(files: str, commit: str, compared: Sequence[str]) -> Concern:
     return Concern("adapter", "caveat", text)
 
 
+def commit_before(commit: str) -> Concern:
+    text = f"The default branch has no edit, so the baseline is the commit before, {commit[:8]}"
+    return Concern("baseline commit", "note", text)
+
+
+def variant_with_earlier_code(commit: str) -> Concern:
+    text = f"The variant baseline ran with the code of commit {commit[:8]}"
+    step = "To compare only the variants, name them: `samecase check baseline candidate`"
+    return Concern("baseline commit", "note", text, step)
+
+
+def variants_share_code(why: str) -> Concern:
+    text = f"Both variants ran today's code, so no change of the code was tested: {why.rstrip('.')}"
+    return Concern("baseline commit", "caveat", text)
+
+
 def empty_large_files(files: Sequence[str]) -> Concern:
     text = (
         f"These Git LFS files have changed, but the baseline has no content for them: {some(files)}"

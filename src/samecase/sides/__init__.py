@@ -1,6 +1,7 @@
 """Parses a side, and opens it: a variant, a run, an approval, a commit or a results file."""
 
 from samecase.sides.approved import read_approved
+from samecase.sides.default_baseline import default_baseline
 from samecase.sides.opening import SideOpener
 from samecase.sides.reference import (
     ApprovalRef,
@@ -28,6 +29,7 @@ __all__ = [
     "Runnable",
     "SideOpener",
     "VariantRef",
+    "default_baseline",
     "find_manifest",
     "has_changed",
     "outdated",

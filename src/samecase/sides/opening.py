@@ -27,6 +27,7 @@ from samecase.sides.reference import (
     CommitRef,
     FileRef,
     Reference,
+    Runnable,
     VariantRef,
 )
 from samecase.sides.revising import revise
@@ -41,6 +42,7 @@ class SideOpener:
     ) -> None:
         self._workspace, self._suite, self._options = workspace, workspace.suite, workspace.options
         self.agents = Agents(workspace, isolate=isolate, is_recording=is_recording)
+        self._specs: dict[tuple[Reference, Reference], AgentSpec] = {}
 
     def open(self, reference: Reference, *, beside: Reference) -> Side:
         """One side of a new check. `beside` is the other."""
@@ -48,13 +50,19 @@ class SideOpener:
         dataset = self._suite.dataset.select(selection)
         match reference:
             case VariantRef() | CommitRef():
-                variant = beside.text if isinstance(beside, VariantRef) else "candidate"
-                return self.new(spec_of(workspace, reference, beside=variant), dataset, selection)
+                return self.new(self.spec(reference, beside=beside), dataset, selection)
             case ApprovalRef():
                 return self._approved(dataset)
             case FileRef(path):
                 return Side(read_results(Path(path), self._suite.metrics))
         return self.stored(find_manifest(workspace, reference))
+
+    def spec(self, reference: Runnable, *, beside: Reference) -> AgentSpec:
+        """A commit is written out only once, however often it is asked for."""
+        if (reference, beside) not in self._specs:
+            variant = beside.text if isinstance(beside, VariantRef) else "candidate"
+            self._specs[reference, beside] = spec_of(self._workspace, reference, beside=variant)
+        return self._specs[reference, beside]
 
     def new(self, spec: AgentSpec, dataset: Dataset, selection: Selection) -> Side:
         """Nothing is stored yet."""

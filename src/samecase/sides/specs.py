@@ -128,6 +128,10 @@ def _in_work_tree(workspace: Workspace, stored: Variant) -> AgentSpec | None:
 
 def _at_commit(workspace: Workspace, commit: str | None, stored: Variant) -> AgentSpec | None:
     origin = parse_side(stored.name, workspace.suite)
+    if isinstance(origin, VariantRef) and origin.text == "baseline":
+        found = spec_of(workspace, CommitRef("baseline", commit, "baseline"))
+        if found.variant.fingerprint == stored.fingerprint:
+            return found
     named = [origin.variant] if isinstance(origin, CommitRef) and origin.variant else []
     for name in named or workspace.suite.variant_names:
         found = spec_of(workspace, CommitRef(f"git:{commit}:{name}", commit, name))

@@ -95,7 +95,7 @@ def outdated(
 def has_changed(workspace: Workspace, run: Manifest) -> bool:
     """For the run of a variant: whether the work tree now has another version of it."""
     suite, name = workspace.suite, run.variant.name
-    if name not in suite.variants or suite.needs_server(name):
+    if run.is_checkout or name not in suite.variants or suite.needs_server(name):
         return False
     today = suite.spec(name, workspace.store.secrets)
     is_same = today.variant.fingerprint == run.variant.fingerprint

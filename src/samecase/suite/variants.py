@@ -9,7 +9,7 @@ from pathlib import Path, PurePath
 from typing import Any
 
 from samecase.agents import AgentSpec
-from samecase.agents.remote import TaskTable, variables
+from samecase.agents.remote import variables
 from samecase.content import as_text, digest, plain
 from samecase.datasets import read_text
 from samecase.errors import UsageError
@@ -18,6 +18,9 @@ from samecase.model import Prompt, Variant
 from samecase.privacy import Secrets
 from samecase.project import Project, file_hash, is_tool
 from samecase.suite.config import SuiteFile
+
+ADAPTER = "samecase_task"
+"""The module that `init` writes, to pass a case's input on to the user's function."""
 
 _NEVER_SOURCES = {".samecase", "samecase-ledger", "__pycache__", ".git"}
 _LONGEST_LABEL = 40
@@ -49,7 +52,7 @@ def read_variant(
         code = project.files(*filter(None, [task, suite.setup]))
     else:
         task, remote = suite.task.name, suite.task
-        code = {name: file_hash(root / name) for name in _scripts(remote, root)}
+        code = {name: file_hash(root / name) for name in named_files(remote.command or (), root)}
         for variable, value in variables(remote).items():
             secrets.add(variable, value)
     variant = Variant(
@@ -100,9 +103,9 @@ def _reference(param: str, value: dict[str, Any]) -> dict[str, Any]:
     return {"name" if key == "langfuse" else key: given for key, given in value.items()}
 
 
-def _scripts(remote: TaskTable, root: Path) -> list[str]:
+def named_files(command: Sequence[str], root: Path) -> list[str]:
     """The project's files that a command names."""
-    relative = [Path(word) for word in remote.command or () if not Path(word).is_absolute()]
+    relative = [Path(word) for word in command if not Path(word).is_absolute()]
     relative = [path for path in relative if not is_tool(path)]
     # Unlike `Path.is_file`, this takes a word that is too long for a name.
     return [path.as_posix() for path in relative if os.path.isfile(root / path)]  # noqa: PTH113

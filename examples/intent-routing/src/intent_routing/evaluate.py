@@ -63,7 +63,7 @@ def run(
 def check() -> None:
     """Gate intent-classifier.candidate.md against intent-classifier.md."""
     with _suite() as suite:
-        decision = suite.check()
+        decision = suite.check("baseline", "candidate")
     samecase.print_report(decision, suite=suite.path)
     raise typer.Exit(decision.exit_code)
 

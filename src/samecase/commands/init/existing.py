@@ -14,9 +14,9 @@ from samecase.model import Dataset
 from samecase.privacy import Secrets, read_env_files
 from samecase.project import Project, Visit
 from samecase.project.modules import module_of
+from samecase.suite.variants import ADAPTER
 
 MOST_CASES = 300
-_ADAPTER = "samecase_task"
 _SUITE = """\
 name = {name}
 dataset = {dataset}
@@ -91,7 +91,7 @@ def around(
         function = _function(folder, task)
         found = _cases_for(function, input, read)
         if adapter := _adapter(task, function, found.dataset):
-            contents[folder / f"{_ADAPTER}.py"], task = adapter.encode(), f"{_ADAPTER}:{_ADAPTER}"
+            contents[folder / f"{ADAPTER}.py"], task = adapter.encode(), f"{ADAPTER}:{ADAPTER}"
         table = _FUNCTION.format(task=as_json(task))
     cases = folder / (
         "samecase-cases.jsonl" if (folder / "cases.jsonl").exists() else "cases.jsonl"
