@@ -14,6 +14,7 @@ from support.project import flat, report
 import samecase
 from samecase import UsageError
 from samecase.checkout.declared import Declared
+from samecase.checkout.libraries import Imports, changed_libraries
 
 AGENT = "import somelib\ndef answer(input): return somelib.reply(input)"
 VERSIONS = {"1.0": "def reply(x): return x", "2.0": "def reply(x): return x or 'wrong'"}
@@ -159,7 +160,7 @@ def test_an_install_is_kept_until_the_commits_requirements_change(app, project):
     app.upgrade()
     assert (project.suite.check().verdict, app.installs) == ("block", 1)
     project.commit()
-    assert (libraries(project.suite.check()), app.installs) == ([], 2)
+    assert (libraries(project.suite.check("git:HEAD")), app.installs) == ([], 2)
 
 
 def test_an_editable_project_is_each_commits_own_and_is_not_kept(app, project, monkeypatch):
@@ -270,7 +271,7 @@ LOCK = '[[package]]\nname = "a"\nversion = "{}"\nsource = {{ {} }}\n'
         ("uv.lock", LOCK.format(1, 'git = "u#1"'), LOCK.format(1, 'git = "u#2"'), True),
         ("poetry.lock", LOCK.format(1, ""), LOCK.format(2, ""), True),
         ("uv.lock", "<<<<<<< ours", "package = 1", True),
-        ("package-lock.json", "{}", '{"a": 1}', False),
+        ("package-lock.json", "{}", '{"version": "2"}', False),
     ],
 )
 def test_only_a_change_of_libraries_counts(tmp_path, name, old, new, differs):
@@ -280,20 +281,184 @@ def test_only_a_change_of_libraries_counts(tmp_path, name, old, new, differs):
         )
         (tmp_path / name).parent.mkdir(exist_ok=True)
         (tmp_path / name).write_bytes(text.encode())
-        return Declared(tmp_path, [Path()], [], is_python=True)
+        return Declared(tmp_path, [Path()], [])
 
-    assert declared(old).files_unlike(declared(new)) == ([name] if differs else [])
+    assert list(declared(old).changes_since(declared(new))) == ([name] if differs else [])
 
 
 @pytest.mark.parametrize("encoding", ["utf-8", "utf-8-sig", "utf-16", "utf-16-be", "gb18030"])
 def test_requirements_are_read_in_any_encoding(tmp_path, encoding):
     def declared(text):
         (tmp_path / "requirements.txt").write_bytes(text.encode(encoding))
-        return Declared(tmp_path, [Path()], [], is_python=True)
+        return Declared(tmp_path, [Path()], [])
 
     before = declared("Shop_Tools==1.0\r\nhttpx==0.28\r\n")
-    assert before.files_unlike(declared("Shop_Tools==1.0  # 工具\r\nhttpx==0.28\r\n")) == []
+    assert not before.changes_since(declared("Shop_Tools==1.0  # 工具\r\nhttpx==0.28\r\n"))
     assert before.libraries_unlike(declared("Shop_Tools==2.0\r\nhttpx==0.28\r\n")) == ["shop-tools"]
-    assert list(before.unmet(["shop-tools"], {"shop-tools": "2.0"})) == [
+    assert list(before.unmet(["shop-tools"], {"shop-tools": "2.0"}).values()) == [
         "shop-tools 2.0 where requirements.txt asks for ==1.0"
     ]
+
+
+def verdict_after(project, file, old, new):
+    project.write(file, old)
+    project.commit()
+    project.write(file, new)
+    decision = project.suite.check()
+    assert decision.verdict != "pass" or not decision.caveats
+    return decision.verdict
+
+
+LAZY = "def answer(input):\n    if input == 3:\n        {}\n    return input"
+CHILD = "import subprocess, sys; subprocess.run([sys.executable, '-c', 'import somelib'])"
+SPAWN = "import multiprocessing as m; (p := m.get_context('spawn').Process()).start(); p.join()"
+
+
+@pytest.mark.parametrize(
+    ("step", "file", "library", "verdict"),
+    [
+        ("import platform; platform.processor()", "requirements.txt", "somelib", "pass"),
+        ("import somelib", "requirements.txt", "not-installed", "pass"),
+        ("import somelib", "requirements.txt", "msgspec", "pass"),
+        ("import msgspec", "requirements.txt", "msgspec", "review"),
+        (
+            "__import__('importlib').import_module('somelib')",
+            "dev-requirements.txt",
+            "somelib",
+            "review",
+        ),
+        (
+            "with __import__('contextlib').suppress(ImportError): import gone",
+            "requirements.txt",
+            "PyGone",
+            "review",
+        ),
+        (CHILD, "requirements.txt", "somelib", "review"),
+        (SPAWN, "requirements.txt", "somelib", "review"),
+        (CHILD, "requirements-dev.txt", "ruff", "pass"),
+    ],
+)
+def test_a_library_counts_if_the_task_may_have_loaded_it(
+    app, project, step, file, library, verdict
+):
+    project.code("agent.py", LAZY.format(step))
+    assert verdict_after(project, file, f"{library}==1", f"{library}==2") == verdict
+
+
+def test_a_library_that_only_the_baseline_loads_counts(app, project):
+    app.upgrade()
+    project.code("agent.py", "def answer(input): return input")
+    assert project.suite.check().verdict == "review"
+
+
+def test_a_linter_that_was_never_installed_does_not_hold_a_tested_upgrade(app, project):
+    app.installs_by_unpacking()
+    project.write("requirements-dev.txt", "ruff==0.0.1")
+    wheel(app.wheels, "somelib", "2.0", VERSIONS["1.0"])
+    app.upgrade()
+    project.write("requirements-dev.txt", "ruff==0.0.2")
+    assert project.suite.check().verdict == "pass"
+
+
+NPM = '{"packages": {"": {}, "node_modules/eslint": {"version": "DEV", "dev": true}, "node_modules/ai": {"version": "MAIN"}}}'
+
+
+@pytest.mark.parametrize(
+    ("is_command", "changed", "verdict"),
+    [(False, "MAIN", "pass"), (True, "DEV", "pass"), (True, "MAIN", "review")],
+)
+def test_packages_of_another_language(app, project, is_command, changed, verdict):
+    if is_command:
+        as_a_command(project, "somelib")
+    assert verdict_after(project, "package-lock.json", NPM, NPM.replace(changed, "2")) == verdict
+
+
+PACKAGE_JSON = {"package.json": '{"dependencies": {"ai": "1"}, "devDependencies": {"eslint": "1"}}'}
+POETRY = '[tool.poetry.dependencies]\nai = "*"\n[tool.poetry.group.dev.dependencies]\nruff = "*"'
+# In each, DEV is the version of a library for development, and MAIN that of one of the agent.
+FORMATS = [
+    {"uv.lock": """
+        [[package]]
+        name = "app"
+        source = { virtual = "." }
+        dependencies = [{ name = "ai" }]
+        dev-dependencies = { dev = [{ name = "ruff" }] }
+        [[package]]
+        name = "ai"
+        dependencies = [{ name = "both" }]
+        [[package]]
+        name = "ruff"
+        dependencies = [{ name = "both" }, { name = "inner" }]
+        [[package]]
+        name = "both"
+        version = "MAIN"
+        [[package]]
+        name = "inner"
+        version = "DEV"
+    """},
+    {"poetry.lock": 'package = [{name="ai", version="MAIN", groups=["main", "dev"]}, {name="ruff", version="DEV", groups=["dev"]}]'},
+    {"poetry.lock": 'package = [{name="ai", version="MAIN"}, {name="ruff", dependencies={inner="*"}}, {name="inner", version="DEV"}]', "pyproject.toml": POETRY},
+    {"pdm.lock": 'package = [{name="ai", version="MAIN", groups=["default"]}, {name="ruff", version="DEV", groups=["lint"]}]'},
+    {"pylock.toml": """packages = [{name="ai", version="MAIN"}, {name="ruff", version="DEV", marker="'dev' in dependency_groups"}]"""},
+    {"pyproject.toml": '[project.optional-dependencies]\nserver = ["ai==MAIN"]\ndev = ["ruff==DEV"]'},
+    {"requirements/test.txt": "-r base.txt\nruff==DEV\nai==MAIN", "requirements/base.txt": "ai"},
+    {"requirements-dev.lock": "ruff==DEV\nanyio==MAIN\nhttpx==1", "requirements.in": "httpx"},
+    {"Pipfile.lock": '{"_meta": {"hash": "DEV"}, "default": {"ai": {"version": "MAIN"}}, "develop": {"ruff": {"version": "DEV"}}}'},
+    {"environment.yml": "dependencies:\n  - libblas=MAIN\n  - pip:\n    - ruff==DEV"},
+    {"pixi.lock": "packages:\n- conda: c/linux-64/libblas-MAIN-h0.conda\n- pypi: p/ruff-DEV-py3-none-any.whl"},
+    {"package-lock.json": NPM},
+    {"package-lock.json": '{"dependencies": {"ai": {"dependencies": {"b": {"version": "MAIN"}}}, "eslint": {"version": "DEV", "dev": true}}}'},
+    {"yarn.lock": """
+        ai@^1:
+          version "MAIN"
+        "@a/inner@^1", "@a/inner@^1.1":
+          version "DEV"
+        eslint@^1:
+          version "1"
+          dependencies:
+            "@a/inner" "^1"
+            ai "^1"
+    """, **PACKAGE_JSON},
+    {"pnpm-lock.yaml": """
+        importers:
+          .:
+            dependencies:
+              ai:
+                version: MAIN
+            devDependencies:
+              eslint:
+                version: 1
+        packages:
+          ai@MAIN:
+            resolution: {integrity: x}
+          '@a/inner@DEV': {}
+        snapshots:
+          eslint@1:
+            dependencies:
+              '@a/inner': DEV
+    """},
+    {"bun.lock": '{"workspaces": {"": {"devDependencies": {"eslint": "1",},},}, "packages": {"ai": ["ai@MAIN", "", {}], "eslint": ["eslint@DEV", "", {}],}}'},
+    {"deno.lock": '{"npm": {"ai@MAIN": {}, "eslint@DEV": {}}}', **PACKAGE_JSON},
+    {"go.mod": "module m\ntool a.org/lint/cmd\nrequire (\n\ta.org/ai vMAIN\n\ta.org/lint vDEV // indirect\n)"},
+    {"Cargo.lock": 'package = [{name="app", dependencies=["ai", "insta"]}, {name="ai", version="MAIN", source="r"}, {name="insta", version="DEV", source="r"}]', "Cargo.toml": '[package]\nname = "app"\n[dev-dependencies]\ninsta = "1"'},
+    {"Gemfile.lock": "GEM\n  specs:\n    ai (MAIN)\n    ast (DEV)\n    rubocop (1)\n      ast (> 0)", "Gemfile": 'gem "ai"\ngroup :development, :test do\n  gem "rubocop"\nend'},
+    {"composer.lock": '{"packages": [{"name": "ai", "version": "MAIN"}], "packages-dev": [{"name": "stan", "version": "DEV"}]}'},
+    {"gradle.lockfile": "a:ai:MAIN=runtimeClasspath,testRuntimeClasspath\na:junit:DEV=testRuntimeClasspath"},
+    {"packages.lock.json": '{"dependencies": {"net8": {"Ai": {"resolved": "MAIN"}, "Cop": {"resolved": "DEV"}}}}', "a.csproj": '<PackageReference Include="Cop" PrivateAssets="all" />'},
+]  # fmt: skip
+
+
+@pytest.mark.parametrize("files", FORMATS, ids=lambda files: next(iter(files)))
+def test_every_format_tells_libraries_for_development_from_the_agents(project, files):
+    def declared(dev, main):
+        for name, text in files.items():
+            project.write(name, text.replace("DEV", dev).replace("MAIN", main))
+        return Declared(project.folder, [Path()], [])
+
+    def are_for_development(now):
+        changed = changed_libraries(declared("1.0", "1.0"), now, Imports(), [])
+        assert all(each.name for each in changed)
+        return {each.is_development for each in changed}
+
+    assert are_for_development(declared("2.0", "1.0")) == {True}
+    assert are_for_development(declared("1.0", "2.0")) == {False}

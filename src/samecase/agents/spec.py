@@ -13,7 +13,7 @@ from samecase.agents.conversation import Harness, HarnessSpec
 from samecase.agents.function import FunctionAgent
 from samecase.agents.remote import RemoteAgent, TaskTable
 from samecase.evaluators import Custom, RunEvaluatorTable
-from samecase.model import Concern, Hashes, Prompt, Table, Variant
+from samecase.model import ChangedLibrary, Concern, Hashes, Prompt, Table, Variant
 from samecase.model.files import NOT_COMPARED, differing_files
 from samecase.project import Project, file_hash
 from samecase.replay import Exchange, Recording, Replay
@@ -36,6 +36,7 @@ class Checkout(Struct):
     python: str | None = None
     """The interpreter with the commit's own libraries, if the suite installs them."""
     library_changes: dict[str, tuple[str | None, str | None]] = {}
+    changed_libraries: list[ChangedLibrary] = []
     concerns: list[Concern] = []
 
 

@@ -8,7 +8,7 @@ from samecase.check.context import calibrations
 from samecase.check.contract import unrecorded_data
 from samecase.check.reach import sent_the_same_requests
 from samecase.compare.changes import differing_keys
-from samecase.compare.conditions import changed_files
+from samecase.compare.conditions import changed_files, used_libraries
 from samecase.content import as_text, digest
 from samecase.model import Check, Concern, Dataset, Hashes, Manifest, Rule, Run
 from samecase.model.files import differing_files
@@ -20,7 +20,10 @@ def concerns_of(
     workspace: Workspace, check: Check, runs: tuple[Run, Run], rules: Mapping[str, Rule]
 ) -> Iterator[Concern]:
     baseline, candidate = runs
-    yield from (*baseline.manifest.concerns, *candidate.manifest.concerns, *check.concerns)
+    stored = (*baseline.manifest.concerns, *candidate.manifest.concerns, *check.concerns)
+    changed = [*baseline.manifest.changed_libraries, *candidate.manifest.changed_libraries]
+    are_harmless = changed and all(each.is_tested for each in used_libraries(runs))
+    yield from (each for each in stored if not (each.kind == "libraries" and are_harmless))
     yield from _untested_edits(baseline.manifest, candidate.manifest)
     for run in runs:
         if run.manifest.unfit_evaluators:

@@ -12,12 +12,18 @@ from msgspec.structs import replace
 from samecase.agents import AgentSpec, Checkout
 from samecase.checkout.adapter import copy_adapter, copy_evaluators, copy_harness, copy_new_prompts
 from samecase.checkout.declared import Declared
-from samecase.checkout.environment import installed
-from samecase.checkout.libraries import with_own_libraries, with_todays_libraries
+from samecase.checkout.environment import installed, search_path
+from samecase.checkout.libraries import (
+    Imports,
+    changed_libraries,
+    with_own_libraries,
+    with_todays_libraries,
+)
 from samecase.checkout.tree import link_ignored, write_tree
 from samecase.errors import UsageError, suggest
 from samecase.git import Repository, outside_hooks
 from samecase.project import Project, is_installed, is_tool
+from samecase.project.source import imports_by_name
 from samecase.scratch import scratch_folder
 from samecase.suite import LoadedSuite, SuiteFile, read_suite_file, read_variant
 from samecase.workspace import Workspace
@@ -82,6 +88,8 @@ class _Copy:
         of_the_harness = list(copy_harness(today, spec, repository.top, tree))
         copy_evaluators(today, spec, repository.top, tree)
         then, now = (self._declared(top, spec) for top in (tree, repository.top))
+        own_path = search_path(environment.python, self._variables) if environment else []
+        checkout.changed_libraries = changed_libraries(then, now, self._imports(spec), own_path)
         if environment:
             checkout = with_own_libraries(checkout, spec, environment, then, now)
         else:
@@ -108,6 +116,12 @@ class _Copy:
         is_ours = path.is_relative_to(top) and not is_installed(path)
         return self._tree / path.relative_to(top) if is_ours else path
 
+    def _imports(self, spec: AgentSpec) -> Imports:
+        sides = ((self._project, spec.functions), (self._today.project, self._today.task_functions))
+        names = {name for project, task in sides for name in project.imports(*task)}
+        sources = (path for project, task in sides for path in project.sources(*task))
+        return Imports(names, are_all=not any(map(imports_by_name, sources)))
+
     def _declared(self, top: Path, spec: AgentSpec | None = None) -> Declared:
         """From the folders of the suite and of the agent's files, and those above them."""
         tree, roots, file = self._tree, self._project.roots, self._today.file
@@ -119,7 +133,7 @@ class _Copy:
             words = re.findall(r"[\w./-]+", " ".join(file.install.command))
             paths = (Path(os.path.normpath(roots[0] / name)) for name in words + file.install.files)
             named = [str(path.relative_to(tree)) for path in paths if tree in path.parents]
-        return Declared(top, folders, named, is_python=isinstance(file.task, str))
+        return Declared(top, folders, named)
 
     def _for_command(self, checkout: Checkout) -> dict[str, str]:
         """A Python program must find the commit's code first, and `uv run` its own environment."""

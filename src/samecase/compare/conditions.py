@@ -3,9 +3,12 @@
 from enum import StrEnum
 
 from samecase.content import digest
-from samecase.model import Hashes, Manifest
+from samecase.model import ChangedLibrary, Hashes, Manifest, Run
 from samecase.model.concerns import at_level
-from samecase.model.files import ABSENT, NOT_COMPARED, differing_files
+from samecase.model.files import ABSENT, NOT_COMPARED, differing_files, is_among
+
+# Python and the SDKs ask these about the machine. They run none of a project's libraries.
+_SYSTEM_PROGRAMS = {"uname", "file", "git", "ldconfig", "lsb_release", "sw_vers", "sysctl"}
 
 
 class Condition(StrEnum):
@@ -57,6 +60,34 @@ def changed_files(old: Manifest, new: Manifest) -> list[str]:
         tracked = differing_files(every | old.tracked, every | new.tracked)
         changed |= set(tracked) - written - (read.evaluators.keys() - read.task.keys())
     return sorted(changed - old.variant.files.keys() - new.variant.files.keys())
+
+
+def used_libraries(runs: tuple[Run, Run]) -> list[ChangedLibrary]:
+    """The changed ones that either side loaded, or may have loaded unseen."""
+    old, new = (run.manifest for run in runs)
+    if not (changed := [*old.changed_libraries, *new.changed_libraries]):
+        return []
+    reads = old.reads | new.reads
+    programs = {*reads.programs} - _SYSTEM_PROGRAMS
+    is_remote = old.variant.is_remote or new.variant.is_remote
+    # A process that crashes does not say what it had loaded.
+    has_crashed = any(trial.crash for run in runs for trial in run.all_trials())
+    is_unseen = (
+        is_remote or programs or has_crashed or not (old.reads.packages and new.reads.packages)
+    )
+    has_other_language = is_remote or any(not name.startswith("python") for name in programs)
+
+    def is_used(library: ChangedLibrary) -> bool:
+        if library.name in programs or any(
+            is_among(m, reads.packages) for m in library.modules or ()
+        ):
+            return True
+        may_be_used = has_other_language
+        if library.is_python:
+            may_be_used = bool(is_unseen) or library.modules is None
+        return may_be_used and not library.is_development
+
+    return list(filter(is_used, changed))
 
 
 def unseen_reads(run: Manifest) -> Hashes:

@@ -6,7 +6,7 @@ from samecase.model.cases import Case, Dataset, Selection, Slice
 from samecase.model.checks import Check, CheckState
 from samecase.model.concerns import Concern
 from samecase.model.conversations import Conversation, Turn
-from samecase.model.files import Hashes, Reads
+from samecase.model.files import ChangedLibrary, Hashes, Reads
 from samecase.model.reviews import Amendment, Contract, How, Label, Review, Seen, SeenCase, Terms
 from samecase.model.rules import Rule, Tolerance, Verdict
 from samecase.model.runs import Manifest, Prompt, Requests, Run, Status, Trial, Variant
@@ -17,6 +17,7 @@ __all__ = [
     "MEASURES",
     "Amendment",
     "Case",
+    "ChangedLibrary",
     "Check",
     "CheckState",
     "Concern",

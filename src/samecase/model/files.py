@@ -1,6 +1,6 @@
 """The project's files beside a run's fingerprint, which covers only its modules and `sources`."""
 
-from collections.abc import Mapping
+from collections.abc import Iterable, Mapping
 
 from msgspec import Struct
 
@@ -18,12 +18,39 @@ class Reads(Struct, omit_defaults=True):
 
     task: Hashes = {}
     evaluators: Hashes = {}
+    packages: tuple[str, ...] = ()
+    """What the task's process imported, or tried to, beyond the standard library."""
+    programs: tuple[str, ...] = ()
+    """The names of those that it started."""
 
     def __bool__(self) -> bool:
-        return bool(self.task or self.evaluators)
+        return self != Reads()
 
     def __or__(self, later: "Reads") -> "Reads":
-        return Reads(_merged(self.task, later.task), _merged(self.evaluators, later.evaluators))
+        return Reads(
+            _merged(self.task, later.task),
+            _merged(self.evaluators, later.evaluators),
+            packages=tuple(sorted({*self.packages, *later.packages})),
+            programs=tuple(sorted({*self.programs, *later.programs})),
+        )
+
+
+class ChangedLibrary(Struct, frozen=True, omit_defaults=True):
+    """One that a commit's lock and requirement files have in another version than today's."""
+
+    name: str
+    """Empty for a change of no library in particular, such as of the index."""
+    is_python: bool = True
+    is_development: bool = False
+    modules: tuple[str, ...] | None = None
+    """A task that uses it loads one of these. `None` if its use cannot be seen."""
+    is_tested: bool = False
+    """Whether each side ran with the version that it asks for."""
+
+
+def is_among(module: str, names: Iterable[str]) -> bool:
+    """Or a package that holds it."""
+    return any(f"{module}.".startswith(f"{name}.") for name in names)
 
 
 def _merged(earlier: Hashes, later: Hashes) -> Hashes:

@@ -11,7 +11,7 @@ from samecase.content import digest
 from samecase.model.cases import Dataset, Selection
 from samecase.model.concerns import Concern
 from samecase.model.conversations import Conversation
-from samecase.model.files import Hashes, Reads
+from samecase.model.files import ChangedLibrary, Hashes, Reads
 from samecase.model.scores import Metric, Score
 
 # Changing what goes into a fingerprint voids every approval, so it takes a new number.
@@ -181,6 +181,8 @@ class Manifest(Struct, kw_only=True, omit_defaults=True):
     libraries: dict[str, str] = {}
     library_changes: dict[str, tuple[str | None, str | None]] = {}
     """For a commit with its own libraries: its version and the work tree's, where they differ."""
+    changed_libraries: list[ChangedLibrary] = []
+    """For a commit. Its concerns about libraries hold only if a side may have used one."""
     tracked: Hashes | None = None
     """The files that git tracked when it began. `None` without git, and in runs of format 1."""
     reads: Reads = msgspec.field(default_factory=Reads)

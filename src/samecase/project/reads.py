@@ -21,7 +21,8 @@ from samecase.model.files import NOT_COMPARED
 from samecase.project.files import content_hash, is_installed, is_tool
 from samecase.threads import carried
 
-_EVENTS = frozenset({"open", "os.listdir", "os.scandir", "sqlite3.connect", "subprocess.Popen"})
+_STARTING = {"subprocess.Popen", "os.posix_spawn", "os.exec", "os.system", "os.fork", "os.forkpty"}
+_EVENTS = frozenset({"open", "os.listdir", "os.scandir", "sqlite3.connect", "import", *_STARTING})
 _WRITING = os.O_WRONLY | os.O_RDWR
 _NEVER_READ = {".git", ".samecase", "samecase-ledger", "__pycache__"}
 _SAMECASE = Path(__file__).parent.parent
@@ -67,6 +68,9 @@ class _Watcher:
         self._roots: Sequence[Path] = ()
         self._tops: set[Path] = set()
         self._own_threads: set[int] = set()
+        self._imported: set[str] = set()
+        self._programs: set[str] = set()
+        self._modules_seen = 0
         self._since = 0
         self._is_hooked = False
 
@@ -91,6 +95,7 @@ class _Watcher:
 
     def forget(self) -> None:
         self._files, self._databases, self._tops = {}, set(), set()
+        self._imported, self._programs = set(), set()
 
     @property
     def is_stale(self) -> bool:
@@ -107,6 +112,8 @@ class _Watcher:
         """C code writes to a database unseen. Gives `changes`."""
         if self._databases:
             self._settle(list(self._databases))
+        if (modules := len(sys.modules)) != self._modules_seen:
+            self._modules_seen, self.changes = modules, self.changes + 1
         return self.changes
 
     def reads(
@@ -114,7 +121,7 @@ class _Watcher:
     ) -> Reads:
         """What a module of the task reads is the task's, even if an evaluator imported it."""
         self._settle([path for path, file in self._seen() if file.hash is None])
-        reads = Reads()
+        reads = Reads(packages=self._packages(), programs=tuple(sorted(self._programs.copy())))
         for path, file in self._seen():
             name = Path(os.path.relpath(path, folder)).as_posix() + "/" * path.is_dir()
             if file.hash is None or path in without:
@@ -128,7 +135,13 @@ class _Watcher:
         readers = _readers.get()
         if not self._since or (not readers and threading.get_ident() in self._own_threads):
             return
-        if event == "open":
+        if program := _program(event, arguments):
+            self.changes += program not in self._programs
+            self._programs.add(program)
+        if event == "import":
+            self.changes += arguments[0] not in self._imported
+            self._imported.add(arguments[0])
+        elif event == "open":
             self._add(arguments[0], readers, is_written=bool(arguments[2] & _WRITING))
         elif event == "sqlite3.connect":
             if path := self._add(_database_file(os.fsdecode(arguments[0])), readers):
@@ -138,8 +151,16 @@ class _Watcher:
             for word in (part for each in words for part in os.fsdecode(each).split()):
                 if (path := Path(os.fsdecode(cwd or ""), word)).is_file():
                     self._add(path, readers)
-        elif "importlib" not in sys._getframe(2).f_code.co_filename:
+        elif event not in _STARTING and "importlib" not in sys._getframe(2).f_code.co_filename:
             self._add(arguments[0], readers)
+
+    def _packages(self) -> tuple[str, ...]:
+        """A namespace such as `google` holds several libraries, so its packages stand for it."""
+        modules = sys.modules.copy()
+        names = self._imported.copy() | modules.keys()
+        namespaces = {"", *(name for name, module in modules.items() if _is_namespace(module))}
+        outermost = (name for name in names - namespaces if name.rpartition(".")[0] in namespaces)
+        return tuple(sorted(n for n in outermost if n not in sys.stdlib_module_names))
 
     def _seen(self) -> list[tuple[Path, _File]]:
         """A copy, since other threads add to them."""
@@ -194,6 +215,26 @@ def _audit(event: str, arguments: tuple[Any, ...]) -> None:
         # An exception here would become the agent's.
         with suppress(OSError, ValueError, TypeError):
             watcher.notice(event, arguments)
+
+
+def _program(event: str, arguments: tuple[Any, ...]) -> str | None:
+    if event == "import":
+        # `multiprocessing` starts Python with no event, through a module that it imports then.
+        return "python" if ".popen_" in arguments[0] else None
+    if event not in _STARTING:
+        return None
+    if event == "os.system":
+        return "sh"
+    # Only Windows leaves the program out, and a fork has no arguments.
+    return Path(os.fsdecode(arguments[0] or "cmd")).stem if arguments else "python"
+
+
+def _is_namespace(module: object) -> bool:
+    try:
+        names = object.__getattribute__(module, "__dict__")  # `vars` would load a lazy module.
+    except AttributeError:
+        return False
+    return "__path__" in names and not names.get("__file__")
 
 
 def _state(path: Path) -> tuple[int, int] | None:

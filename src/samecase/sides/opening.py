@@ -83,6 +83,7 @@ class SideOpener:
             harness=suite.harness_version,
             libraries=library_versions(checkout.path if checkout and checkout.python else None),
             library_changes=checkout.library_changes if checkout else {},
+            changed_libraries=checkout.changed_libraries if checkout else [],
             tracked=suite.tracked(checkout.commit if checkout else None),
             state_readers=suite.state_readers,
             concerns=list(checkout.concerns) if checkout else [],

@@ -5,7 +5,7 @@ from copy import copy
 from msgspec.structs import replace
 
 from samecase.errors import UsageError
-from samecase.model import Dataset, Hashes, Manifest, Reads, Run
+from samecase.model import Dataset, Hashes, Manifest, Run
 from samecase.model.files import differing_files
 from samecase.model.runs import of_the_run
 from samecase.report import concerns
@@ -64,7 +64,7 @@ def revise(
     )
     still_right = {name for name, metric in old.metrics.items() if metric == metrics.get(name)}
     if has_new_data:
-        manifest.reads = Reads(task=old.reads.task)
+        manifest.reads = replace(old.reads, evaluators={})
         still_right = {name for name in still_right if not metrics[name].is_function}
     updated = Run(manifest, dataset)
     for trial in run.all_trials():
