@@ -304,6 +304,33 @@ class Repository:
         """The commit's files that the work tree lacks."""
         return [e.name for e in self.entries(commit) if not (self.top / e.name).exists()]
 
+    def files(self) -> list[str]:
+        """The work tree's that git does not ignore, whether it tracks them yet or not."""
+        return list(dict.fromkeys(self._names("ls-files", "-z", "-co", "--exclude-standard")))
+
+    def changed(self, old: str, new: str | None) -> list[str]:
+        """The files that differ between two commits, or between one and the work tree."""
+        options = ("-z", "--name-only", "--no-renames", "--no-relative", "--ignore-submodules=none")
+        diff = ("--no-optional-locks", "diff", *options, old, *([new] if new else []), "--")
+        added = [] if new else self._names("ls-files", "-z", "--others", "--exclude-standard")
+        return sorted({*self._names(*diff), *added})
+
+    def clone_into(self, tree: Path, commit: str) -> None:
+        """Makes a copy of the files a repository of its own, which borrows this one's objects."""
+        self.require("clone", "--quiet", "--bare", "--shared", str(self.top), str(tree / ".git"))
+        _run(tree, "--git-dir=.git", "config", "core.bare", "false", env=None)
+        _run(tree, "update-ref", "--no-deref", "HEAD", commit, env=None)
+        _run(tree, "read-tree", "HEAD", env=None)
+        # Else git would read every file, and that would count as the build's doing.
+        names = _run(tree, "ls-files", "-z", env=None)
+        _run(tree, "update-index", "--assume-unchanged", "-z", "--stdin", env=None, input=names)
+
+    def _names(self, *arguments: str) -> list[str]:
+        try:
+            return [name.rstrip("/") for name in self.require(*arguments).split("\0") if name]
+        except GitFailed as error:
+            raise UsageError(f"git could not list the files of {self.top}: {error}") from None
+
     def ignored(self) -> list[str]:
         """Those in submodules too."""
         listed = self.git(

@@ -4,11 +4,14 @@ The owner holds a lock on a file in the folder. The system frees that lock howev
 """
 
 import os
+import re
 import shutil
 from collections.abc import Iterator
 from contextlib import AbstractContextManager, contextmanager, suppress
 from pathlib import Path
 from tempfile import TemporaryDirectory, gettempdir
+
+from msgspec import Struct
 
 _PREFIX = "samecase-"
 _LOCK = ".samecase-lock"
@@ -46,3 +49,44 @@ def _lock(folder: Path, seconds: float) -> AbstractContextManager[object]:
     from filelock import FileLock  # It is slow to import.
 
     return FileLock(folder / _LOCK, timeout=seconds, thread_local=False)
+
+
+class ScratchPaths(Struct):
+    """Keeps a side's temporary folder from showing as a difference between the sides.
+
+    A copy has the work tree's whole path below its folder. Without that folder, it reads the same.
+    """
+
+    own: str
+    original: str
+    """The folder of the copy that it was made from."""
+    work_tree: str
+    written_since: int | None = None
+    """If evaluators may open a file that the side writes: when it began, in nanoseconds."""
+
+    def hidden(self, data: bytes) -> bytes:
+        return data.replace(os.fsencode(self.own), b"").replace(os.fsencode(self.original), b"")
+
+    def shown(self, data: bytes) -> bytes:
+        """For a model's reply, whose paths must lead to this side's files."""
+        work_tree = re.escape(os.fsencode(self.work_tree))
+        pattern = rb"(?:(?<![\w.~-])|(?<=\\[nt]))%b(?![\w-])" % work_tree
+        return re.sub(pattern, lambda path: os.fsencode(self.own) + path[0], data)
+
+    def hidden_in_results(self, data: bytes) -> bytes:
+        """A file that the side wrote keeps its path, since the work tree has no such file."""
+
+        def for_evaluators(found: re.Match[bytes]) -> bytes:
+            path = Path(os.fsdecode(found[0]))
+            with suppress(OSError, ValueError):
+                if self.written_since and path.is_file():
+                    is_written = path.stat().st_mtime_ns >= self.written_since
+                    return found[0] if is_written else self.hidden(found[0])
+            return self.hidden(found[0])
+
+        folders = b"|".join(re.escape(os.fsencode(name)) for name in (self.own, self.original))
+        return re.sub(rb"""(?:%b)[^"'\\\s]*""" % folders, for_evaluators, data)
+
+
+scratch_paths: list[ScratchPaths] = []
+"""Those of this process, if it runs a task in a copy."""

@@ -139,10 +139,10 @@ def test_a_kill_leaves_no_process_and_the_next_command_removes_the_checkout(repo
     with repository.start("check") as process:
         wait_until(lambda: len(set(repository.calls)) == 2)
         repository.cli("runs")
-        copies = list(tmp_path.glob("tmp/*/tree/agent.py"))
+        copies = list(tmp_path.glob(f"tmp/*{repository.folder}/agent.py"))
         process.kill()
         process.communicate(timeout=60)  # Returns once the worker, too, has let go of the pipe.
-    assert len(copies) == 1, "the copy of a running command must stay"
+    assert len(copies) == 4, "the originals and copies of a running command must stay"
     assert repository.cli("runs").code == 0
     assert list((tmp_path / "tmp").iterdir()) == [users_own]
 
@@ -156,13 +156,13 @@ def test_the_edit_of_a_module_is_shown(repository, end):
     assert change.diff == "@@ -1,2 +1,2 @@\n # 上限\n-LIMIT = 99\n+LIMIT = 0"
 
 
-def test_an_ignored_package_is_todays_code(project):
+def test_an_ignored_package_is_a_review(project):
     project.make("from built import answer", variants="")
     project.commit()
     project.write(".gitignore", "built\ncalls.log\n")
-    project.write("built/__init__.py", "def answer(input): return -1")
-    with pytest.raises(UsageError, match="not that commit's copy"):
-        project.suite.check()
+    project.write("built/__init__.py", "def answer(input): return input")
+    project.edit("agent.py", "import answer", "import *")
+    assert "reads built/__init__.py, which git ignores" in project.suite.check().causes[0].reason
 
 
 def test_a_commits_process_that_ends_is_started_again(project):

@@ -12,16 +12,18 @@ from samecase.agents.base import Agent, LoadedCode
 from samecase.agents.conversation import Harness, HarnessSpec
 from samecase.agents.function import FunctionAgent
 from samecase.agents.remote import RemoteAgent, TaskTable
+from samecase.agents.world import InScratch, World
 from samecase.evaluators import Custom, RunEvaluatorTable
 from samecase.model import ChangedLibrary, Concern, Hashes, Prompt, Table, Variant
 from samecase.model.files import NOT_COMPARED, differing_files
 from samecase.project import Project, file_hash
 from samecase.replay import Exchange, Recording, Replay
+from samecase.scratch import ScratchPaths
 from samecase.tracing import known_tools, prepare
 
 
 class Checkout(Struct):
-    """Where another commit's agent runs."""
+    """Another commit's files and libraries. Its agent runs in a copy of them: see `World`."""
 
     commit: str
     work_tree: str
@@ -38,6 +40,15 @@ class Checkout(Struct):
     library_changes: dict[str, tuple[str | None, str | None]] = {}
     changed_libraries: list[ChangedLibrary] = []
     concerns: list[Concern] = []
+    ignored: list[str] = []
+    """See `World.ignored`."""
+    unrelated: list[str] = []
+    """The entries in that commit's own suite."""
+
+
+class Build(Struct):
+    command: list[str]
+    timeout: float
 
 
 class TodaysEvaluator(Struct):
@@ -86,6 +97,11 @@ class AgentSpec(Struct, kw_only=True):
     """For a commit's endpoint or command: today's project, from which the harness comes."""
     checkout: Checkout | None = None
     """`None` for the work tree's agent."""
+    build: Build | None = None
+    world: World | None = None
+    """`None` in the command's own process, and on another machine."""
+    scratch: ScratchPaths | None = None
+    """If it runs in a temporary folder."""
     environment: dict[str, str] | None = None
     """The variables for a process that runs it. `None` passes on those of this process."""
 
@@ -99,7 +115,8 @@ class AgentSpec(Struct, kw_only=True):
         if self.remote:
             folder, place = self.project.roots[0], f"{self.place}: task"
             harness = Harness(self.harness, self.home or self.project, self.place, has_setup=False)
-            return RemoteAgent(self.remote, self.params, folder, place, self.environment, harness)
+            agent = RemoteAgent(self.remote, self.params, folder, place, self.environment, harness)
+            return InScratch(agent, self.scratch) if self.scratch else agent
         prepare()
         task, setup = self.variant.task, self.variant.setup
         return FunctionAgent(
@@ -109,6 +126,14 @@ class AgentSpec(Struct, kw_only=True):
             Harness(self.harness, self.project, self.place, has_setup=bool(setup)),
             self.replay,
         )
+
+    def in_its_world(self) -> Self:
+        """With the files that it has there. Its build may have changed some."""
+        if not (self.world and self.world.is_copy):
+            return self
+        roots = [Path(self.world.moved(str(root))) for root in self.project.roots]
+        moved = replace(self, project=Project(roots))
+        return replace(moved, variant=moved._variant_on_disk()) if self.build else moved
 
     def loaded_code(self) -> LoadedCode:
         """Call it in the process that has loaded the task, before any attempt."""
@@ -124,7 +149,8 @@ class AgentSpec(Struct, kw_only=True):
         if beside.shared:
             sharing = Sharing(self.project, self.functions, beside.sharing)
             sharing.import_modules_of(beside.shared)
-            folders = (self.checkout.tree, self.checkout.work_tree) if self.checkout else ()
+            world = self.world
+            folders = (world.tree, world.work_tree) if world and world.is_copy else ()
             code.shared_code = sharing.hashes(beside.shared, folders)
             if beside.todays is None:
                 # Two imports of the same code differ in it, as in a time or a temporary folder.
@@ -162,8 +188,11 @@ class AgentSpec(Struct, kw_only=True):
         return {name: path for name, path in found.items() if path}
 
     def fingerprint_on_disk(self) -> str:
+        return self._variant_on_disk().fingerprint
+
+    def _variant_on_disk(self) -> Variant:
         files = {name: file_hash(path) for name, path in self.paths().items()}
-        return replace(self.variant, files=files).fingerprinted(self.hashed_params).fingerprint
+        return replace(self.variant, files=files).fingerprinted(self.hashed_params)
 
 
 def to_wire(value: Any) -> Any:

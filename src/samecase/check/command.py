@@ -1,8 +1,11 @@
 """`samecase check`: it opens a new check or a stored one, and takes it through its life cycle."""
 
+from dataclasses import replace
 from datetime import UTC, datetime
 from pathlib import Path
 
+from samecase.agents import AgentSpec
+from samecase.check.files import unrelated_change
 from samecase.check.life_cycle import Checker, OpenCheck
 from samecase.check.records import check_to_resume, new_check_id
 from samecase.check.verdict import require_whole
@@ -16,6 +19,7 @@ from samecase.model.concerns import as_notes
 from samecase.report import concerns
 from samecase.runner import Runner, Side
 from samecase.sides import CommitRef, Reference, Runnable, SideOpener, default_baseline, parse_side
+from samecase.sides.default_baseline import commit_before_change
 from samecase.workspace import Workspace
 
 Names = tuple[str | None, str | None]
@@ -23,7 +27,10 @@ Names = tuple[str | None, str | None]
 
 
 def check(workspace: Workspace, names: Names) -> Decision:
-    checker, opened, runner = _begin(workspace, names)
+    checker, opened = _open(workspace, names)
+    if opened.check.unrelated:
+        return checker.pass_unrelated(opened)
+    runner = _begin(checker, opened)
     require_whole(*opened.runs)
     checker.first_pass(opened, runner)
     decision = checker.conclude(opened, runner)
@@ -39,7 +46,13 @@ def check_shard(workspace: Workspace, names: Names) -> FirstPass:
             "A shard runs both of its sides. Against stored results, shard the candidate alone "
             "with `samecase run --shard I/N`, merge, and then check."
         )
-    checker, opened, runner = _begin(workspace, names)
+    checker, opened = _open(workspace, names)
+    if opened.check.unrelated:
+        decision = checker.pass_unrelated(opened)
+        decision.baseline.planned = decision.candidate.planned = 0
+        decision.candidate.notes = decision.notes
+        return FirstPass(runs=[decision.baseline, decision.candidate], is_check=True)
+    runner = _begin(checker, opened)
     summaries = checker.first_pass(opened, runner)
     opened.add(concerns.of_the_work(runner.take_observations()))
     summaries[1].stopped = runner.stopped
@@ -48,30 +61,53 @@ def check_shard(workspace: Workspace, names: Names) -> FirstPass:
     return FirstPass(runs=summaries, is_check=True)
 
 
-def _begin(workspace: Workspace, names: Names) -> tuple[Checker, OpenCheck, Runner]:
+def _open(workspace: Workspace, names: Names) -> tuple[Checker, OpenCheck]:
     options = workspace.options
     stored = check_to_resume(workspace, *names) if options.resume else None
     checker = Checker(workspace, locked=options.locked or bool(stored and stored.locked))
-    if stored:
-        opened = _resumed(workspace, checker.opener, stored, names)
-    else:
-        opened = _started(workspace, checker.opener, names)
+    if stored and not stored.unrelated:
+        return checker, _resumed(workspace, checker.opener, stored, names)
+    # A check with no trials has nothing to go on with, and the files may have changed since.
+    opened = _started(
+        workspace, checker.opener, names if any(names) or not stored else _named(stored)
+    )
+    opened.check.locked |= bool(stored and stored.locked)
+    if options.resume and not stored:
+        opened = replace(opened, of_the_command=[concerns.nothing_to_resume("check")])
+    return checker, opened
+
+
+def _named(check: Check) -> Names:
+    return (None, None) if check.names == ("baseline", "candidate") else check.names
+
+
+def _begin(checker: Checker, opened: OpenCheck) -> Runner:
     checker.prepare(opened)
     planned = sum(run.planned for run in opened.runs if not run.is_file)
-    return checker, opened, checker.runner(opened.check.id, opened.sides, planned)
+    return checker.runner(opened.check.id, opened.sides, planned)
 
 
 def _started(workspace: Workspace, opener: SideOpener, names: Names) -> OpenCheck:
     options = workspace.options
     baseline = _parsed(workspace, names[0] or "baseline")
     candidate = _parsed(workspace, names[1] or "candidate")
+    is_default = not any(names) or (baseline, candidate.text) == (
+        CommitRef("baseline"),
+        "candidate",
+    )
     of_the_baseline: list[Concern] = []
-    if not any(names) or (baseline, candidate.text) == (CommitRef("baseline"), "candidate"):
+    if is_default:
         baseline, of_the_baseline = default_baseline(workspace, opener)
-    before = opener.open(baseline, beside=candidate)
-    if options.reuse_baseline and not before.run.trials:
-        before = opener.with_stored_trials(before)
-    after = opener.open(candidate, beside=baseline)
+    versions = _versions(workspace, opener, baseline, candidate, is_default=is_default)
+    unrelated = unrelated_change(workspace.suite, *versions) if versions else []
+    if versions and unrelated:
+        dataset = workspace.suite.dataset.select(options.selection)
+        before, after = (Side(opener.new_run(s, dataset, options.selection)) for s in versions)
+    else:
+        before = opener.open(baseline, beside=candidate)
+        if options.reuse_baseline and not before.run.trials:
+            before = opener.with_stored_trials(before)
+        after = opener.open(candidate, beside=baseline)
     new = Check(
         id=new_check_id(),
         created=datetime.now(UTC),
@@ -82,11 +118,35 @@ def _started(workspace: Workspace, opener: SideOpener, names: Names) -> OpenChec
         concerns=of_the_baseline,
         common=options.common,
         locked=options.locked,
+        unrelated=unrelated,
         method=METHOD if before.agent and after.agent else 1,
         has_stored_baseline=bool(before.run.trials) and not after.run.trials,
     )
-    said = [concerns.nothing_to_resume("check")] if options.resume else []
-    return OpenCheck(new, before, after, said)
+    return OpenCheck(new, before, after)
+
+
+def _versions(
+    workspace: Workspace,
+    opener: SideOpener,
+    baseline: Reference,
+    candidate: Reference,
+    *,
+    is_default: bool,
+) -> tuple[AgentSpec, AgentSpec] | None:
+    """The agent before the change and after it, if `unrelated` may spare their attempts."""
+    suite = workspace.suite
+    if not (
+        suite.file.unrelated and isinstance(baseline, Runnable) and isinstance(candidate, Runnable)
+    ):
+        return None
+    if is_default and "baseline" in suite.variants:
+        # That the two variants differ is no part of this change.
+        try:
+            before = CommitRef("baseline", commit_before_change(suite), "candidate")
+            return opener.spec(before, beside=candidate), opener.spec(candidate, beside=baseline)
+        except UsageError:
+            return None
+    return opener.spec(baseline, beside=candidate), opener.spec(candidate, beside=baseline)
 
 
 def _parsed(workspace: Workspace, name: str) -> Reference:

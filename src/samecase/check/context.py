@@ -37,6 +37,7 @@ def gate_context(
         distrusted=_distrusted(judges, locked=check.locked),
         reviews=list(_reviews(workspace.suite.ledger, candidate)),
         breaches=_breaches(workspace.store, check, candidate, rules),
+        is_unrelated=bool(check.unrelated),
         concerns=at_level("review", concerns),
     )
 

@@ -5,6 +5,7 @@ from collections.abc import Callable, Iterator, Sequence
 from contextlib import closing
 from functools import partial
 
+from samecase.check.files import note_reads
 from samecase.compare.summary import Summary, keep_means, summarize
 from samecase.model import Concern, Manifest, Score
 from samecase.model.runs import STATE_IS_GONE, of_the_run
@@ -130,6 +131,7 @@ def finish(workspace: Workspace, runner: Runner, side: Side) -> Summary:
     """Records how the run's first pass ended."""
     if side.run.is_file:
         return summarize(side.run)
+    note_reads(workspace, side)
     manifest = side.run.manifest
     was_complete = manifest.finished and all(s.status != "error" for s in manifest.scores.values())
     earlier = manifest.scores

@@ -4,6 +4,7 @@ from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import dataclass, field
 
 from samecase.check.contract import require_appended, require_recorded
+from samecase.check.files import of_ignored_files
 from samecase.check.first_pass import (
     finish,
     first_pass,
@@ -27,7 +28,7 @@ from samecase.runner import Job, Runner, Side
 from samecase.sides import SideOpener
 from samecase.workspace import Workspace
 
-_OF_THE_SUITE = ("judges left out", "rubric not shown")
+_OF_THE_SUITE = ("judges left out", "rubric not shown", "ignored files")
 
 
 @dataclass(frozen=True)
@@ -109,7 +110,21 @@ class Checker:
         is_known = any(each.kind == "shared files" for each in opened.check.concerns)
         if not is_known and (strays := workspace.store.files.strays(candidate.dataset)):
             opened.add([concerns.shared_files([path.name for path in strays])])
-        return [finish(workspace, runner, side) for side in sides]
+        summaries = [finish(workspace, runner, side) for side in sides]
+        opened.add(of_ignored_files(workspace.suite, *opened.sides))
+        return summaries
+
+    def pass_unrelated(self, opened: OpenCheck) -> Decision:
+        """For a change of only `unrelated` files. Its runs have no trials."""
+        workspace, check = self._workspace, opened.check
+        if check.locked:
+            require_appended(workspace, opened.baseline.run.manifest)
+        check.comparers = workspace.suite.evaluators.comparers
+        store_runs(workspace, opened.sides)
+        decision = self._loaded(opened).decision(opened.of_the_command)
+        check.state, check.verdict = "finished", decision.verdict
+        workspace.store.save_check(check, decision)
+        return decision
 
     def conclude(self, opened: OpenCheck, runner: Runner) -> Decision:
         """Runs what the gate still wants, and stores the verdict."""

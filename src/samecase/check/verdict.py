@@ -26,7 +26,7 @@ from samecase.gate.guards.judges import disputed
 from samecase.gate.rules import clusters_of, mark_tolerances
 from samecase.model import Check, Concern, Dataset, Rule, Run, Verdict
 from samecase.report import concerns
-from samecase.report.conditions import certainty, conditions
+from samecase.report.conditions import certainty, conditions, unrelated_conditions
 from samecase.workspace import Workspace
 
 _MOST_DEPARTURES = 200
@@ -87,7 +87,10 @@ class LoadedCheck:
         check.ledger = ledger_state(workspace)
         found = [*self._of_its_history(*ruling.paired.runs), *self._concerns, *of_the_command]
         found += [*decision.concerns, *_of_a_pass(decision, self.rules, candidate.dataset)]
-        if not (baseline.is_file or candidate.is_file):
+        if check.unrelated:
+            decision.conditions = unrelated_conditions(baseline.manifest, candidate.manifest)
+            decision.unrelated, found = check.unrelated, [concerns.only_unrelated(check.unrelated)]
+        elif not (baseline.is_file or candidate.is_file):
             parted = departures(decision, *ruling.paired.runs, workspace.store)
             decision.departures = list(islice(parted, _MOST_DEPARTURES))
             add_file_diffs(workspace, decision, baseline.manifest)

@@ -11,6 +11,7 @@ from msgspec.structs import replace
 
 from samecase.agents import AgentSpec, Checkout
 from samecase.checkout.adapter import copy_adapter, copy_evaluators, copy_harness, copy_new_prompts
+from samecase.checkout.copying import new_tree
 from samecase.checkout.declared import Declared
 from samecase.checkout.environment import installed, search_path
 from samecase.checkout.libraries import (
@@ -19,13 +20,15 @@ from samecase.checkout.libraries import (
     with_own_libraries,
     with_todays_libraries,
 )
-from samecase.checkout.tree import link_ignored, write_tree
+from samecase.checkout.tree import write_tree
+from samecase.checkout.worlds import add_ignored
 from samecase.errors import UsageError, suggest
 from samecase.git import Repository, outside_hooks
 from samecase.project import Project, is_installed, is_tool
 from samecase.project.source import imports_by_name
 from samecase.scratch import scratch_folder
 from samecase.suite import LoadedSuite, SuiteFile, read_suite_file, read_variant
+from samecase.suite.variants import named_files
 from samecase.workspace import Workspace
 
 
@@ -37,7 +40,7 @@ def checked_out(
     repository = Repository(workspace.suite.folder)
     place = f"{name} ({commit[:8]})"
     with ExitStack() as stack:
-        tree = stack.enter_context(scratch_folder()) / "tree"
+        tree = new_tree(stack.enter_context(scratch_folder()), repository.top)
         try:
             copy = _Copy(workspace, repository, commit, tree)
             spec = copy.spec(name, variant, place, stack)
@@ -75,8 +78,10 @@ class _Copy:
                 variables=self._variables,
             )
             environment = stack.enter_context(installing)
-        for_command = not isinstance(today.file.task, str)
-        link_ignored(repository, tree, for_command=for_command, has_libraries=bool(table))
+        if (project.roots[0] / today.path.name).exists():
+            checkout.unrelated = suite.unrelated
+        is_built = bool(suite.build)
+        checkout.ignored = add_ignored(today, repository, tree, is_built=is_built, is_commit=True)
         checkout.concerns += copy_adapter(
             suite, today.project, project, repository, self._commit, tree
         )
@@ -84,7 +89,6 @@ class _Copy:
         spec = read_variant(name, params, suite, project, self._secrets, place)
         if spec.remote:
             self._require_own_agent(spec, variant)
-            checkout.variables = self._for_command(checkout)
         of_the_harness = list(copy_harness(today, spec, repository.top, tree))
         copy_evaluators(today, spec, repository.top, tree)
         then, now = (self._declared(top, spec) for top in (tree, repository.top))
@@ -135,15 +139,6 @@ class _Copy:
             named = [str(path.relative_to(tree)) for path in paths if tree in path.parents]
         return Declared(top, folders, named)
 
-    def _for_command(self, checkout: Checkout) -> dict[str, str]:
-        """A Python program must find the commit's code first, and `uv run` its own environment."""
-        code = [entry for entry in checkout.path if Path(entry).is_relative_to(self._tree)]
-        variables = dict(checkout.variables)
-        variables.pop("UV_PROJECT_ENVIRONMENT", None)
-        if path := list(filter(None, [*code, variables.get("PYTHONPATH")])):
-            variables["PYTHONPATH"] = os.pathsep.join(path)
-        return variables
-
     def _require_own_agent(self, then: AgentSpec, variant: str) -> None:
         assert then.remote
         names, folder = self._today.variant_names, self._project.roots[0]
@@ -162,6 +157,12 @@ def _suite_file(
     # The suite may be newer than the agent that it tests.
     path = project.roots[0] / today.path.name
     suite = read_suite_file(path) if path.exists() else today.file
+    if today.file.build and (suite is today.file or not suite.build):
+        # So may its [build] be. A commit that lacks the script has nothing to build.
+        named = named_files(today.file.build.command, today.project.roots[0])
+        scripts = {*named} - {*today.ignored(named)}
+        has_scripts = all((project.roots[0] / name).exists() for name in scripts)
+        suite = suite.model_copy(update={"build": today.file.build if has_scripts else None})
     if has_todays_params:
         params = suite.variants.get(variant, {}) | today.variants[variant]
         copy_new_prompts(suite.params | params, today.folder, project.roots[0])
@@ -181,12 +182,12 @@ def _why_todays(then: AgentSpec, now: AgentSpec, folder: Path, tree: Path, top: 
         is_ours = path.is_file() and path.resolve().is_relative_to(tree)
         if is_absolute:
             return f"{word} would be today's. Write the path from the suite's folder."
-        if Path(word).as_posix() in now.variant.files and not is_ours:
+        if Path(word).as_posix() in now.variant.files and not (is_ours or then.build):
             return (
-                f"{word} is not among that commit's files. Have the command build it, as in "
-                'command = ["sh", "-c", "npm run -s build && node dist/agent.js"].'
+                f"{word} is not among that commit's files. Have the suite build it, with a table "
+                '[build] and a line such as command = ["npm", "run", "build"].'
             )
-    if then.remote.command and then.variant.files:
+    if then.remote.command and (then.variant.files or then.build):
         return None
     # A checkout brings back no server and no installed program, only what is sent to them.
     versions = [(spec.variant.files, spec.params.get("version")) for spec in (then, now)]

@@ -12,6 +12,7 @@ from contextlib import ExitStack, contextmanager, suppress
 from importlib.metadata import distributions
 from pathlib import Path
 from tempfile import TemporaryFile, mkdtemp
+from typing import Literal
 
 from samecase.agents.process_group import ProcessGroup
 from samecase.agents.remote.exchange import ending
@@ -98,8 +99,12 @@ def _install(
     # Adding pip takes seconds, and any pip on the PATH will do unless it is called as a module.
     needs_pip = "-m pip" in " ".join(table.command)
     create = [sys.executable, "-m", "venv", *([] if needs_pip else ["--without-pip"])]
-    _run([*create, str(environment.folder)], environment.folder, variables, timeout=None)
-    _run(table.command, cwd, variables, table.timeout)
+    try:
+        folder = environment.folder
+        run_to_its_end([*create, str(folder)], folder, variables, timeout=None, table="install")
+        run_to_its_end(table.command, cwd, variables, table.timeout, table="install")
+    except UsageError as error:
+        raise UsageError(f"its libraries were not installed. {error}") from None
     if installed_versions(sys.path) != before:
         raise UsageError(
             "install.command changed the environment that samecase runs in. Install today's "
@@ -107,10 +112,17 @@ def _install(
         )
 
 
-def _run(
-    command: Sequence[str], cwd: Path, variables: Mapping[str, str], timeout: float | None
+def run_to_its_end(
+    command: Sequence[str],
+    cwd: Path,
+    variables: Mapping[str, str],
+    timeout: float | None,
+    *,
+    table: Literal["install", "build"],
 ) -> None:
-    shown = f"its libraries were not installed. `{shlex.join(command)}`"
+    """`table` is the suite's that has the command."""
+    shown = f"`{shlex.join(command)}`"
+    example = '["uv", "sync", "--frozen"]' if table == "install" else '["python", "build.py"]'
     with TemporaryFile() as output, ExitStack() as cleanup:
         try:
             group = ProcessGroup(
@@ -125,14 +137,14 @@ def _run(
         except OSError as error:
             raise UsageError(
                 f"{shown} could not start: {error.strerror}. Install the program, and give each "
-                'argument its own item: command = ["uv", "sync", "--frozen"].'
+                f"argument its own item: command = {example}."
             ) from None
         try:
             if not (code := group.process.wait(timeout)):
                 return
-            problem = f"ended with exit code {code}. Check install.command. Its last words"
+            problem = f"ended with exit code {code}. Check {table}.command. Its last words"
         except subprocess.TimeoutExpired:
-            problem = f"did not end within {timeout:g} s. Raise install.timeout. Its last words"
+            problem = f"did not end within {timeout:g} s. Raise {table}.timeout. Its last words"
         finally:
             group.end()
             group.process.wait()

@@ -162,7 +162,7 @@ def _inside(checkout: Checkout, spec: AgentSpec, environment: Environment) -> Ch
     if spec.remote:
         variables["PYTHONPATH"] = os.pathsep.join(code)
     else:
-        linked = Path(checkout.tree).with_name("linked")
+        linked = Path(checkout.tree).with_name(".samecase-libraries")
         _link_samecase(linked, installed_versions(libraries))
         variables["PYTHONPATH"] = str(linked)
         libraries = _workers_path(environment, variables)

@@ -45,14 +45,17 @@ def merge(workspace: Workspace, files: Sequence[Path]) -> FirstPass:
     workspace.suite.validate()
     sides = _sides([workspace.enter_context(opened(file)) for file in files])
     ids = {part.manifest.id: _merged_id(side) for side in sides for part in side}
+    is_unrelated = all(part.check and part.check.unrelated for part in sides[-1])
     for side in sides:
         _require_alike(side)
         _require_all_once(side)
-        for part in side:
+        for part in [] if is_unrelated else side:
             _require_complete(workspace, part)
     runner = new_runner(workspace, planned=0)
     runs = [Side(workspace.store.run(_stored(workspace, side, ids))) for side in sides]
     summaries = [finish(workspace, runner, side) for side in runs]
+    for summary in summaries if is_unrelated else ():
+        summary.planned = 0
     candidates = [side for side in sides if side[0].check]
     by_id = {side.run.id: side.run for side in runs}
     for side in candidates:

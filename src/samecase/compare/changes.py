@@ -22,7 +22,7 @@ class Change(Result):
 def variant_changes(old: Variant, new: Variant) -> Iterator[Change]:
     for name in differing_keys(old.params, new.params):
         yield _param_change(name, old, new)
-    entry_points = [{"task": variant.task, "setup": variant.setup} for variant in (old, new)]
+    entry_points = [{"task": v.task, "setup": v.setup, "build": v.build} for v in (old, new)]
     for name in differing_keys(*entry_points):
         before, after = (points[name] or ABSENT for points in entry_points)
         yield Change(name=name, kind="task", baseline=before, candidate=after)

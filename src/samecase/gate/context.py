@@ -36,6 +36,8 @@ class GateContext(NamedTuple):
     """By metric and case: an earlier run in which this same agent failed."""
     concerns: Sequence[Concern] = ()
     """Those that need a review."""
+    is_unrelated: bool = False
+    """Whether only files that the agent cannot use have changed."""
     method: int = METHOD
     check: str | None = None
     """Its id, which the replies that it got from a provider carry."""

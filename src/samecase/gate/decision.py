@@ -35,6 +35,8 @@ class Decision(Comparison, kw_only=True):
     """The id of its record in the store. Two results files have none."""
     caveats: list[str] = []
     """Those of the notes that limit what the verdict means. Reports give them first."""
+    unrelated: list[str] = []
+    """The changed files, if all are `unrelated`. No case was then run."""
     locked: bool = False
     calls: int = 0
     """The attempts that this command made, retries and reruns included."""

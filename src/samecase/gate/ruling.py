@@ -69,6 +69,11 @@ def decide(
     """Applies valid rules to aligned runs. `rerun` says that wanted trials are to be supplied."""
     context = context or GateContext()
     facts = _facts(Paired(baseline, candidate), rules, context, deterministic, rerun)
+    if context.is_unrelated:
+        reason = "only unrelated files have changed"
+        passed = [Finding(clause, Verdict.PASS, reason) for clause in facts.whole_clauses]
+        results = list(map(rule_result, deciding(passed)))
+        return Ruling(Verdict.PASS, results, frozenset(), facts, passed)
     open = facts.findings()
     for guard in GUARDS:
         open = guard(open, facts)

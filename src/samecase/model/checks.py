@@ -37,6 +37,8 @@ class Check(Struct, kw_only=True, omit_defaults=True):
     locked: bool = False
     has_stored_baseline: bool = False
     """Whether the baseline's first pass was run before the candidate's, and not beside it."""
+    unrelated: list[str] = []
+    """The changed files, if all are `unrelated`. It then has no trials."""
     method: int = 1
     """The first is also for checks that cannot add trials, which the second needs."""
     state: CheckState = "started"

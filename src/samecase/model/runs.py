@@ -62,12 +62,15 @@ class Variant(Struct, frozen=True, omit_defaults=True):
     """The hash of each project module that the task imports, and of each file in `sources`."""
     snapshot: str | None = None
     """A hash of the files in `sources` alone."""
+    build: str | None = None
+    """A hash of the command under `[build]`."""
     fingerprint: str = ""
     """A hash of the task, its setup, params and files. Results files have none."""
 
     def fingerprinted(self, params: Mapping[str, Any]) -> "Variant":
         """With its fingerprint. `params` are its own, but with only declared secrets masked."""
         content = [_FINGERPRINT_RECIPE, self.task, self.setup, params, self.files]
+        content += [self.build] if self.build else []
         return replace(self, fingerprint=digest(content))
 
     @property

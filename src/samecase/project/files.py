@@ -2,12 +2,17 @@
 
 import sys
 from collections.abc import Sequence
+from fnmatch import fnmatch
 from pathlib import Path
 
 from samecase.content import digest, digest_bytes
 from samecase.model.files import ABSENT
 
 _LARGEST_HASHED = 100_000_000
+_SETTINGS = (
+    *(".env*", "*.env", "*.local.*", "local_settings.py", ".python-version", ".npmrc", ".netrc"),
+    *("secrets.*", ".secrets*", "credentials*", "*.pem", "*.key"),
+)
 
 
 def file_hash(path: Path) -> str:
@@ -40,6 +45,11 @@ _ENVIRONMENTS = {".venv", "venv", "node_modules"}
 def is_tool(path: Path) -> bool:
     """Whether it was installed for the project, and is none of its code."""
     return not _ENVIRONMENTS.isdisjoint(path.parts)
+
+
+def is_setting(path: Path) -> bool:
+    """For a file that git ignores: whether it belongs to the machine, and not to a version."""
+    return any(fnmatch(path.name, pattern) for pattern in _SETTINGS)
 
 
 def locate(module: str, roots: Sequence[Path]) -> tuple[str, Path] | None:

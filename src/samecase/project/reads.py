@@ -1,6 +1,6 @@
 """Notices which of the project's files this process reads, through Python's audit events.
 
-It misses reads by C code and by other programs. Git's list of tracked files covers those.
+It misses reads by C code and by other programs. See `agents/world.py` for those.
 """
 
 import os

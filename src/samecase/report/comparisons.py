@@ -115,6 +115,8 @@ def rule_name(rule: RuleResult | Pending) -> str:
 def headline(decision: Decision) -> str:
     """The cause of the verdict."""
     causes = decision.causes
+    if decision.unrelated:
+        return "Only unrelated files have changed."
     if decision.stopped and decision.verdict is not Verdict.BLOCK:
         return f"The check stopped early: {decision.stopped}."
     if causes:

@@ -1,10 +1,11 @@
 """Every kind of concern, in words. Other code finds the facts, and calls one of these."""
 
+import json
 from collections.abc import Iterator, Mapping, Sequence
 from datetime import datetime
 
 from samecase.compare.comparison import Comparison, Difference
-from samecase.content import as_text, excerpt
+from samecase.content import as_text, digest, excerpt
 from samecase.errors import age, count, some
 from samecase.gate import Flip
 from samecase.ledger import Approval
@@ -345,6 +346,33 @@ def one_server(files: Sequence[str], change: str) -> Concern:
     text = f"{some(files)} changed, and a side from git cannot bring back the server of that commit"
     step = "If the server uses these files, check against `approved`"
     return Concern("server", "review", text, step, subject=change)
+
+
+def ignored_files(files: Sequence[str], shared: Sequence[str]) -> Concern:
+    text = (
+        f"the task reads {some(files)}, which git ignores. So both sides got today's, and it may "
+        "have been built from either version"
+    )
+    step = (
+        f"If no change rebuilds it, add this line at the top of the suite: `{_shared(shared)}`. "
+        'Otherwise add a table `[build]` with a line like `command = ["python", "build.py"]`'
+    )
+    return Concern("ignored files", "review", text, step, subject=digest(list(files))[:12])
+
+
+def ignored_files_left_out(files: Sequence[str], shared: Sequence[str]) -> Concern:
+    text = f"the task looked for {some(files)}, which git ignores and the build did not make"
+    step = f"Have the build make it, or add this line at the top of the suite: `{_shared(shared)}`"
+    return Concern("ignored files", "review", text, step, subject=digest(list(files))[:12])
+
+
+def _shared(entries: Sequence[str]) -> str:
+    return f"shared = {json.dumps(list(entries), ensure_ascii=False)}"
+
+
+def only_unrelated(files: Sequence[str]) -> Concern:
+    text = f"No case was run, since only files under `unrelated` have changed: {some(files)}"
+    return Concern("unrelated", "caveat", text)
 
 
 def replayed_code(names: Sequence[str]) -> Concern:

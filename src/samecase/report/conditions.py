@@ -42,6 +42,11 @@ def conditions(decision: Decision, baseline: Manifest, candidate: Manifest) -> s
     )
 
 
+def unrelated_conditions(baseline: Manifest, candidate: Manifest) -> str:
+    sides = f"From {_named(baseline)} to {_named(candidate)}"
+    return f"{sides}, only unrelated files changed; so the verdict is pass."
+
+
 def _versions(baseline: Manifest, candidate: Manifest) -> Iterator[str]:
     yield f"dataset {candidate.dataset[:8]}"
     snapshots = (manifest.variant.snapshot for manifest in (baseline, candidate))

@@ -29,6 +29,7 @@ from samecase.workspace import Workspace
 
 if TYPE_CHECKING:
     from samecase.agents.dask import Cluster
+    from samecase.checkout.worlds import Worlds
 
 
 class Agents:
@@ -53,7 +54,30 @@ class Agents:
         )
         if spec.checkout:
             spec.environment = spec.checkout.variables
+        spec = self._with_a_world(spec)
         return Side(run, self._start(run, spec), spec, list(self._concerns(spec)))
+
+    def _with_a_world(self, spec: AgentSpec) -> AgentSpec:
+        if spec.build and (why := self.why_only_here(spec)):
+            raise UsageError(
+                f"{spec.place}: with [build], the task runs in another process, but {why}. Call "
+                "samecase before you import the task, or from the command line."
+            )
+        if (spec.remote and spec.remote.url) or self._is_here(spec):
+            return spec
+        return self._worlds.enter(spec, apart=self._isolate)
+
+    def _is_here(self, spec: AgentSpec) -> bool:
+        """Whether it is a Python task that runs in the command's own process."""
+        if spec.remote or spec.checkout or spec.build or self._on_dask:
+            return False
+        return not self._isolate or bool(self.why_only_here(spec))
+
+    @cached_property
+    def _worlds(self) -> "Worlds":
+        from samecase.checkout.worlds import Worlds  # It is slow to import.
+
+        return Worlds(self._workspace)
 
     def _beside(self, spec: AgentSpec) -> Beside:
         """Where it costs nothing, all that share a module go: a library may hold state too."""
@@ -82,6 +106,7 @@ class Agents:
         return beside
 
     def _start(self, run: Run, spec: AgentSpec) -> Agent:
+        spec = spec.in_its_world()
         if self._on_dask:
             if spec.remote and spec.remote.url:
                 raise UsageError("An HTTP task runs on its server already. Leave out --dask.")
@@ -90,8 +115,7 @@ class Agents:
                     "Dask's workers cannot use a commit's libraries. Leave out --dask."
                 )
             return self._cluster.agent(spec)
-        is_here = not spec.checkout and (not self._isolate or self.why_only_here(spec))
-        if spec.remote or is_here:
+        if spec.remote or not spec.world:
             return _load_here(run, spec)
         start = Start(spec, self._workspace.settings.timeout)
         agent = self._workspace.enter_context(closing(SeparateAgent(start)))
@@ -122,9 +146,14 @@ class Agents:
         separate = {side: side.agent for side in sides if isinstance(side.agent, SeparateAgent)}
         for agent in separate.values():
             self._workspace.callback(agent.dismiss)  # So that they end at the same time.
-            if agent.spec.checkout:
+        own = {
+            side: agent
+            for side, agent in separate.items()
+            if not (agent.spec.checkout or agent.spec.build)
+        }
+        for side, agent in separate.items():
+            if side not in own:
                 self.wait_until_ready(agent)
-        own = {side: agent for side, agent in separate.items() if not agent.spec.checkout}
         try:
             require_no_deadlock(list(own.values()))
             for agent in own.values():
@@ -133,8 +162,10 @@ class Agents:
             # A task that locks a file or a port when it is imported can be loaded only once.
             for agent in own.values():
                 agent.close()
-            for side, agent in own.items():
-                side.agent = _load_here(side.run, agent.spec)
+            for side in own:
+                assert side.spec
+                side.spec = replace(side.spec, world=None, scratch=None)
+                side.agent = _load_here(side.run, side.spec)
                 side.concerns.append(concerns.cannot_load_twice(str(error)))
 
     def wait_until_ready(self, agent: SeparateAgent) -> None:
@@ -143,6 +174,9 @@ class Agents:
         except ImportFailed as error:
             if agent.spec.checkout and "ModuleNotFoundError" in str(error):
                 remedy = "Install what that commit needs with [install], or name another baseline."
+                raise UsageError(f"{str(error).rstrip('.')}. {remedy}") from None
+            if agent.spec.build and "ModuleNotFoundError" in str(error):
+                remedy = "If git ignores it, have the build make it, or list it in `shared`."
                 raise UsageError(f"{str(error).rstrip('.')}. {remedy}") from None
             raise
         self._workspace.store.secrets.read_variables(variables)

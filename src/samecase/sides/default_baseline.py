@@ -25,7 +25,7 @@ def default_baseline(workspace: Workspace, opener: SideOpener) -> Choice:
     if "baseline" in workspace.suite.variants:
         return _of_variants(workspace, opener)
     suite = workspace.suite
-    commit, base = _commit_before_change(suite), Repository(suite.folder).merge_base()
+    commit, base = commit_before_change(suite), Repository(suite.folder).merge_base()
     if commit != base:
         try:
             opener.spec(before := CommitRef("baseline", commit), beside=_CANDIDATE)
@@ -44,7 +44,7 @@ def _of_variants(workspace: Workspace, opener: SideOpener) -> Choice:
     if is_endpoint or not head_commit(suite.folder):
         return todays, []
     try:
-        commit = _commit_before_change(suite)
+        commit = commit_before_change(suite)
     except UsageError as error:
         return todays, [concerns.variants_share_code(str(error))]
     has_other_code = _has_other_code(suite, commit)
@@ -64,7 +64,7 @@ def _of_variants(workspace: Workspace, opener: SideOpener) -> Choice:
     return before, [concerns.variant_with_earlier_code(commit)]
 
 
-def _commit_before_change(suite: LoadedSuite) -> str:
+def commit_before_change(suite: LoadedSuite) -> str:
     repository = Repository(suite.folder)
     base = repository.merge_base()
     if not repository.is_on_default_branch() or repository.has_edits():

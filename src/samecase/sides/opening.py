@@ -66,6 +66,9 @@ class SideOpener:
 
     def new(self, spec: AgentSpec, dataset: Dataset, selection: Selection) -> Side:
         """Nothing is stored yet."""
+        return self.agents.side(self.new_run(spec, dataset, selection), spec)
+
+    def new_run(self, spec: AgentSpec, dataset: Dataset, selection: Selection) -> Run:
         suite, settings, checkout = self._suite, self._workspace.settings, spec.checkout
         manifest = Manifest(
             id=os.urandom(4).hex(),
@@ -88,7 +91,7 @@ class SideOpener:
             state_readers=suite.state_readers,
             concerns=list(checkout.concerns) if checkout else [],
         )
-        return self.agents.side(Run(manifest, dataset), spec)
+        return Run(manifest, dataset)
 
     def stored(self, manifest: Manifest) -> Side:
         """The run as it is, with its own cases."""

@@ -82,6 +82,22 @@ class InstallTable(Table):
         return files
 
 
+class BuildTable(Table):
+    """What makes the files that git ignores and that the agent needs, such as an index."""
+
+    command: list[str] = Field(
+        min_length=1, description="It runs for each side, in that side's copy of this folder."
+    )
+    timeout: float = Field(600, gt=0, le=86_400, description="Seconds for the command.")
+
+    @field_validator("command", mode="before")
+    @classmethod
+    def _is_a_list(cls, command: Any) -> Any:
+        if isinstance(command, str):
+            raise ValueError('give each argument its own item, as in ["python", "build.py"]')
+        return command
+
+
 class SuiteFile(Table):
     """A dataset, a task, variants, evaluators and rules. Paths are relative to this file."""
 
@@ -98,6 +114,12 @@ class SuiteFile(Table):
     files: bool = Field(False, description='Whether {"$file": PATH} in a case stands for a file.')
     user: UserTable | None = None
     sources: list[str] = Field([], description="Further files that the agent depends on, as globs.")
+    shared: list[str] = Field(
+        [], description="Files and folders that git ignores, and that no change rebuilds."
+    )
+    unrelated: list[str] = Field(
+        [], description="Tracked files and folders that the agent cannot use, as globs."
+    )
     params: dict[str, Any] = Field(
         {}, description='Shared by every variant. { file = "PATH" } stands for the text of a file.'
     )
@@ -106,6 +128,7 @@ class SuiteFile(Table):
         {}, description="For `sweep`: the values to try for each param."
     )
     install: InstallTable | None = None
+    build: BuildTable | None = None
     run: RunSettings = Field(default_factory=RunSettings)
     evaluators: dict[str, EvaluatorTable] = Field(
         {}, description="Left out: outputs are compared with the baseline's, and with expectations."
@@ -123,7 +146,15 @@ class SuiteFile(Table):
             raise ValueError("it works inside a Python task, and this task is elsewhere. Remove it")
         return value
 
-    @field_validator("install")
+    @field_validator("shared", "unrelated")
+    @classmethod
+    def _are_relative(cls, entries: list[str]) -> list[str]:
+        for entry in entries:
+            if not entry.strip() or entry.startswith(("/", "!")) or Path(entry).is_absolute():
+                raise ValueError(f'{entry!r} is no path from this folder. Write one like "docs/"')
+        return entries
+
+    @field_validator("install", "build")
     @classmethod
     def _has_an_agent_to_start(cls, value: Any, info: ValidationInfo) -> Any:
         if isinstance(task := info.data.get("task"), TaskTable) and task.url:

@@ -19,6 +19,8 @@ def written_contract(file: SuiteFile, dataset: Dataset) -> Contract:
         "replay": _terms(file.replay) if file.replay else {},
         "user": _terms(file.user) if file.user else {},
         "final_state": {"use": file.final_state} if file.final_state else {},
+        "shared": {"files": sorted(set(file.shared))} if file.shared else {},
+        "unrelated": {"files": sorted(set(file.unrelated))} if file.unrelated else {},
     }
     return {
         **{f"settings:{name}": terms for name, terms in settings.items() if terms},

@@ -1,5 +1,6 @@
 import os
 from collections.abc import Iterable
+from contextlib import suppress
 from functools import cached_property
 from itertools import islice, product
 from pathlib import Path
@@ -22,6 +23,7 @@ from samecase.evaluators import (
     RunEvaluatorTable,
 )
 from samecase.gate import default_rules, validate_rules
+from samecase.git import Repository
 from samecase.langfuse import Keys, LangfuseTable
 from samecase.ledger import FOLDER, Ledger, case_terms
 from samecase.ledger.contract import DATA
@@ -36,6 +38,7 @@ from samecase.store.files import FILES
 from samecase.suite.config import read_suite_file, suite_path
 from samecase.suite.contract import written_contract
 from samecase.suite.evaluators import Evaluators
+from samecase.suite.patterns import Patterns
 from samecase.suite.tracked import tracked
 from samecase.suite.variants import combinations, is_from_file, is_on_server, read_variant
 
@@ -239,8 +242,49 @@ class LoadedSuite:
     def spec(self, name: str, secrets: Secrets) -> AgentSpec:
         if name not in self.variants:
             raise UsageError(f"{self.path} has no variant {name!r}. {suggest(name, self.variants)}")
-        params = self.variants[name]
-        return read_variant(name, params, self.file, self.project, secrets, str(self.path))
+        params, place, built = self.variants[name], str(self.path), self._built_among
+        spec = read_variant(name, params, self.file, self.project, secrets, place, built)
+        prompts = (each.path for each in spec.variant.prompts.values() if not each.origin)
+        self.require_related([*spec.paths().values(), *prompts], "the agent uses")
+        return spec
+
+    @cached_property
+    def shared(self) -> Patterns:
+        return Patterns(self.file.shared, self.folder)
+
+    @cached_property
+    def unrelated(self) -> Patterns:
+        return Patterns(self.file.unrelated, self.folder)
+
+    def require_related(self, paths: Iterable[str | Path], who_uses: str) -> None:
+        for path in paths if self.file.unrelated else ():
+            if entry := self.unrelated.entry_for(path):
+                root = self.project.roots[0]
+                raise UsageError(
+                    f'{self.path}: unrelated: "{entry}" covers '
+                    f"{Path(os.path.relpath(root / path, root)).as_posix()}, which {who_uses}. A "
+                    "change of it would pass untested. Remove that entry, or make it narrower."
+                )
+
+    def ignored(self, names: Iterable[str]) -> list[str]:
+        """Those that the work tree has, and that git ignores."""
+        paths = {name: Path(os.path.normpath(self.project.roots[0] / name)) for name in names}
+        return sorted(
+            name
+            for name, path in paths.items()
+            if not self._ignored.isdisjoint([path, *path.parents]) and os.path.lexists(path)
+        )
+
+    @cached_property
+    def _ignored(self) -> set[Path]:
+        with suppress(UsageError):  # It is in no repository.
+            repository = Repository(self.folder)
+            return {repository.top / name for name in repository.ignored()}
+        return set()
+
+    def _built_among(self, paths: Iterable[Path]) -> set[Path]:
+        ignored = self.ignored(str(path) for path in paths if path not in self.shared)
+        return set(map(Path, ignored))
 
     def prompt_texts(self) -> dict[str, str]:
         """Each text among the params of any variant, by its file or else its name."""
@@ -310,6 +354,12 @@ class LoadedSuite:
     def validate(self) -> dict[str, Rule]:
         """Finds every mistake that can be found before a call, and gives the rules."""
         _ = self.run_evaluators
+        if self.file.unrelated:
+            ledger = [FOLDER, *(f"{FOLDER}/{entry}" for entry in self.ledger.entries)]
+            self.require_related(sorted(self._versioned), "the suite uses")
+            self.require_related(ledger, "is the ledger")
+            data = (key.removeprefix(DATA) for key in self.contract if key.startswith(DATA))
+            self.require_related(data, "an evaluator reads")
         if not isinstance(task := self.file.task, str):
             task.require_fit(self.dataset, str(self.path))
         require_playable(self.dataset, self.file.user, str(self.path))

@@ -1,7 +1,7 @@
 """A variant's params, files and fingerprint, and the variants that a `[matrix]` makes."""
 
 import os
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Callable, Container, Iterable, Iterator, Mapping, Sequence
 from contextlib import closing
 from glob import glob
 from itertools import product
@@ -10,6 +10,7 @@ from typing import Any
 
 from samecase.agents import AgentSpec
 from samecase.agents.remote import variables
+from samecase.agents.spec import Build
 from samecase.content import as_text, digest, plain
 from samecase.datasets import read_text
 from samecase.errors import UsageError
@@ -33,7 +34,9 @@ def read_variant(
     project: Project,
     secrets: Secrets,
     place: str,
+    built_among: Callable[[Iterable[Path]], Container[Path]] = lambda _: (),
 ) -> AgentSpec:
+    """What a build makes is no part of the fingerprint: it may not be there, or be out of date."""
     root = project.roots[0]
     params: dict[str, Any] = plain({**suite.params, **own_params})
     prompts = {}
@@ -55,6 +58,14 @@ def read_variant(
         code = {name: file_hash(root / name) for name in named_files(remote.command or (), root)}
         for variable, value in variables(remote).items():
             secrets.add(variable, value)
+    build = None
+    if suite.build:
+        build = Build(suite.build.command, suite.build.timeout)
+        code |= {name: file_hash(root / name) for name in named_files(build.command, root)}
+        paths = {name: project.find(name) or root / name for name in code | sources}
+        built = built_among(paths.values())
+        code = {name: hash for name, hash in code.items() if paths[name] not in built}
+        sources = {name: hash for name, hash in sources.items() if paths[name] not in built}
     variant = Variant(
         name,
         task=task,
@@ -64,6 +75,7 @@ def read_variant(
         prompts=prompts,
         files=code | sources,
         snapshot=digest(sources) if sources else None,
+        build=digest(build.command)[:12] if build else None,
     )
     hashed = secrets.scrub_declared(params)
     return AgentSpec(
@@ -73,6 +85,7 @@ def read_variant(
         place=place,
         project=project,
         remote=remote,
+        build=build,
     )
 
 
@@ -117,7 +130,7 @@ def _sources(suite: SuiteFile, root: Path) -> Iterator[str]:
         # pathlib's glob refuses patterns that leave the folder.
         found = (Path(n) for p in patterns for n in glob(p, root_dir=root, recursive=True))  # noqa: PTH207
         files = [p for p in found if (root / p).is_file() and _NEVER_SOURCES.isdisjoint(p.parts)]
-        if not files:
+        if not files and not suite.build:
             raise UsageError(
                 f"sources: no file in {root} matches {pattern!r}. Correct or remove it."
             )

@@ -10,6 +10,7 @@ from msgspec.structs import replace
 from samecase.agents.spec import AgentSpec
 from samecase.errors import UsageError
 from samecase.project import Project, library_versions
+from samecase.scratch import ScratchPaths
 
 _MOST_BYTES = 200_000_000
 
@@ -18,7 +19,7 @@ class Shipment(Struct):
     spec: AgentSpec
     libraries: dict[str, str]
     files: dict[str, bytes] | None = None
-    """By their paths below a common folder, like `roots`. A local cluster needs none."""
+    """By their paths from the root, as the work tree has them. A local cluster needs none."""
     roots: list[str] = []
 
     @classmethod
@@ -28,16 +29,17 @@ class Shipment(Struct):
     @classmethod
     def with_files(cls, spec: AgentSpec) -> Self:
         others = spec.project.sources(*spec.harness.functions, *spec.beside.sharing)
-        paths = [*spec.paths().values(), *others]
+        built = spec.world.built if spec.world else []
+        paths = [*spec.paths().values(), *others, *filter(None, map(spec.project.find, built))]
         if sum(path.stat().st_size for path in paths) > _MOST_BYTES:
             raise UsageError(
                 f"{spec.place}: its code and sources are over {_MOST_BYTES // 10**6} MB, too much "
                 "to send. Put the data where workers can read it, and its version into a param."
             )
-        top = Path(os.path.commonpath([*spec.project.roots, *paths]))
-        roots = [root.relative_to(top).as_posix() for root in spec.project.roots]
-        files = {path.relative_to(top).as_posix(): path.read_bytes() for path in paths}
-        moved = replace(spec, checkout=None, environment=None, home=None)
+        scratch = Path(spec.scratch.own if spec.scratch else spec.project.roots[0].anchor)
+        roots = [root.relative_to(scratch).as_posix() for root in spec.project.roots]
+        files = {path.relative_to(scratch).as_posix(): path.read_bytes() for path in paths}
+        moved = replace(spec, checkout=None, world=None, environment=None, home=None)
         return cls(moved, library_versions(), files, roots)
 
     def unpack(self, scratch: Path) -> AgentSpec:
@@ -49,7 +51,9 @@ class Shipment(Struct):
         for name, data in self.files.items():
             (scratch / name).write_bytes(data)
         harness = replace(self.spec.harness, files=str(scratch / ".samecase" / "files"))
-        return replace(self.spec, project=Project(roots), harness=harness)
+        top = os.path.commonpath([f"/{root}" for root in self.roots])
+        paths = ScratchPaths(str(scratch), str(scratch), work_tree=top)
+        return replace(self.spec, project=Project(roots), harness=harness, scratch=paths)
 
     def require_same(self, spec: AgentSpec) -> None:
         """On a worker: that what it is about to run is what the run says it is."""

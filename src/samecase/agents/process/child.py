@@ -23,6 +23,7 @@ from samecase.agents.process.messages import (
     Start,
 )
 from samecase.agents.spec import to_wire
+from samecase.agents.world import with_hash_seed
 from samecase.content import as_json
 from samecase.model.runs import timed_out
 
@@ -53,14 +54,15 @@ class Child:
     """Its methods do not block, and any thread may call them."""
 
     def __init__(self, start: Start, cwd: Path | None) -> None:
-        checkout = start.spec.checkout
-        path = checkout.path if checkout else [os.path.realpath(entry) for entry in sys.path]
+        checkout, world = start.spec.checkout, start.spec.world
+        path = world.path if world else [os.path.realpath(entry) for entry in sys.path]
+        variables = with_hash_seed(start.spec.environment or os.environ)
         self._process = subprocess.Popen(
             [(checkout and checkout.python) or sys.executable, "-P", "-c", _PROGRAM, as_json(path)],
             stdin=subprocess.PIPE,
             stdout=subprocess.PIPE,
-            cwd=checkout.cwd if checkout else cwd,
-            env=start.spec.environment,
+            cwd=world.cwd if world else cwd,
+            env=variables | ({"SAMECASE_WORKER": "1"} if world else {}),
         )
         self.ending: Ending | None = None
         self._timeout = start.timeout

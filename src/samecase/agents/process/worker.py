@@ -21,7 +21,8 @@ import msgspec
 from samecase.agents.base import LoadedCode
 from samecase.agents.function import FunctionAgent
 from samecase.agents.process.messages import EXIT_SECONDS, GOODBYE, Reply, RunCase, ScoreRun, Start
-from samecase.agents.spec import Checkout, from_wire
+from samecase.agents.spec import from_wire
+from samecase.agents.world import World
 from samecase.errors import UsageError, some
 from samecase.evaluators import FunctionEvaluator, RunEvaluator
 from samecase.evaluators.base import NOT_APPLICABLE
@@ -36,6 +37,7 @@ from samecase.project.reads import watcher
 from samecase.scheduler import Scheduler, Steps
 from samecase.scheduler.clock import excuse_retry_waits
 from samecase.scheduler.throttle import Throttle
+from samecase.scratch import scratch_paths
 from samecase.tracing import install
 
 # Code in C, such as a regular expression, can keep the scheduler itself from running.
@@ -54,15 +56,18 @@ class _Worker:
         self._run_evaluators: dict[str, RunEvaluator] = {}
         self._code, self._code_sent = LoadedCode(), LoadedCode()
         spec = start.spec
-        self._guard = spec.checkout and CommitGuard(spec.place, spec.checkout)
+        self._guard = None
+        if spec.world and (spec.checkout or spec.build):
+            self._guard = WorkTreeGuard(spec.place, spec.world, is_commit=bool(spec.checkout))
 
     def load(self) -> Reply:
         spec, before = self._start.spec, dict(os.environ)
         project = spec.project
         read_env_files([*project.roots, Path.cwd()])
         finder.serve(project.roots)
-        if spec.checkout:
-            watcher.also_watch(Path(spec.checkout.tree), Path(spec.checkout.work_tree))
+        if spec.world and spec.world.is_copy:
+            watcher.also_watch(Path(spec.world.tree), Path(spec.world.work_tree))
+        scratch_paths.extend(filter(None, [spec.scratch]))
         try:
             self._agent = spec.load()
             self._load_evaluators()
@@ -105,8 +110,8 @@ class _Worker:
             reason = f"it has no {some(lacking)}"
         except UsageError as error:
             reason = str(error).removeprefix(f"{spec.place}: ").rstrip(". ")
-        if spec.checkout:
-            reason = reason.replace(f"{spec.checkout.tree}/", "")
+        if spec.world:
+            reason = reason.replace(f"{spec.world.tree}/", "")
         self._code.unfit_evaluators[name] = self._secrets.scrub(reason)
         return None
 
@@ -129,6 +134,8 @@ class _Worker:
             line = msgspec.json.encode(reply)
         elif reply.score:
             line = self._secrets.scrub_json(line)
+        if paths := self._start.spec.scratch:
+            line = paths.hidden_in_results(line)
         self._replies.write(line + b"\n")
         self._replies.flush()
 
@@ -172,6 +179,7 @@ class _Worker:
         self._changes_sent, spec = watcher.changes, self._start.spec
         others = [*spec.beside.functions, *spec.harness.functions]
         reads = spec.project.reads(spec.functions, others)
+        reads = spec.world.comparable(reads) if spec.world else reads
         if self._guard and self._code.state_readers:
             for name in self._guard.not_todays(reads, spec.project.roots[0]):
                 del reads.evaluators[name]
@@ -247,16 +255,19 @@ def main() -> None:
         os._exit(0)
 
 
-class CommitGuard:
-    def __init__(self, place: str, checkout: Checkout) -> None:
-        self._place, self._work_tree, self._tree = place, Path(checkout.work_tree), checkout.tree
+class WorkTreeGuard:
+    """For a side whose files are not the work tree's: a commit's, or newly built ones."""
+
+    def __init__(self, place: str, world: World, *, is_commit: bool) -> None:
+        self._place, self._work_tree, self._tree = place, Path(world.work_tree), world.tree
+        self._world, self._is_commit, self._ignored = world, is_commit, set(world.ignored)
         self._copies = _installed_copies(self._work_tree)
         self._compared: set[Path] = set()
         self._checked: set[str] = set()
 
     def refusal(self) -> str | None:
         """About the modules that were imported, and the files that were read, since last time."""
-        return self._todays_module() or self._todays_file()
+        return (self._todays_module() if self._is_commit else None) or self._todays_file()
 
     def not_todays(self, reads: Reads, folder: Path) -> list[str]:
         """The files that only evaluators read, and that are different in the work tree."""
@@ -268,9 +279,11 @@ class CommitGuard:
         for path in set(watcher.paths()) - self._compared:
             if path.is_relative_to(self._work_tree):
                 own = self._tree / path.relative_to(self._work_tree)
-                if own.is_file() and content_hash(own) != content_hash(path):
+                is_own = own.is_file() and self._world.name(own) not in self._ignored
+                if is_own and content_hash(own) != content_hash(path):
+                    whose = "that commit's" if self._is_commit else "its build's"
                     return (
-                        f"{self._place}: the agent read today's {path}, and not that commit's, so "
+                        f"{self._place}: the agent read today's {path}, and not {whose}, so "
                         "both sides would use the same file. Give the agent a relative path, or "
                         "one that starts from `__file__`."
                     )
@@ -291,7 +304,7 @@ class CommitGuard:
         return None
 
     def _is_todays(self, file: Path) -> bool:
-        path = file.resolve()  # What git ignores is linked to today's.
+        path = file.resolve()  # It may be a link to today's.
         is_in_work_tree = path.is_relative_to(self._work_tree) and not is_installed(path)
         return is_in_work_tree or file in self._copies
 
