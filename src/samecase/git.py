@@ -317,11 +317,13 @@ class Repository:
 
     def clone_into(self, tree: Path, commit: str) -> None:
         """Makes a copy of the files a repository of its own, which borrows this one's objects."""
-        self.require("clone", "--quiet", "--bare", "--shared", str(self.top), str(tree / ".git"))
+        options = ("--quiet", "--bare", "--shared", "--template=")
+        self.require("clone", *options, str(self.top), str(tree / ".git"))
         _run(tree, "--git-dir=.git", "config", "core.bare", "false", env=None)
+        _run(tree, "config", "--remove-section", "remote.origin", env=None)  # No push may reach it.
         _run(tree, "update-ref", "--no-deref", "HEAD", commit, env=None)
         _run(tree, "read-tree", "HEAD", env=None)
-        # Else git would read every file, and that would count as the build's doing.
+        # Else git would read every file, and that would count as a read by the side.
         names = _run(tree, "ls-files", "-z", env=None)
         _run(tree, "update-index", "--assume-unchanged", "-z", "--stdin", env=None, input=names)
 

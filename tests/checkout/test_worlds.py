@@ -275,7 +275,33 @@ def test_the_neighbours_of_the_repository_are_still_there(project):
     assert outputs(project, suite.check()) == ["near", "near"]
 
 
+def test_a_side_has_a_repository_of_its_own(project):
+    agent = """
+import subprocess
+def answer():
+    subprocess.run(["git", "tag", "mine"])
+    subprocess.run(["git", "push", "origin", "--tags"])
+    return subprocess.check_output(["git", "tag"], text=True).split()
+"""
+    suite = project.make(agent, 1, DETERMINISTIC, variants="")
+    project.commit()
+    assert outputs(project, suite.check()) == [["mine"], ["mine"]]
+    assert project.git("tag") == ""
+
+
 # The programs that a side starts
+
+
+def test_a_program_can_open_the_file_of_a_case(project):
+    agent = """
+import subprocess
+def answer(input): return subprocess.check_output(["cat", input.path], text=True)
+"""
+    cases = [{"id": "c0", "input": {"$file": "note.txt"}, "expected_output": "text"}]
+    suite = project.make(agent, cases, DETERMINISTIC, keys="files = true", variants="")
+    project.write("note.txt", "text")
+    project.commit()
+    assert outputs(project, suite.check()) == ["text", "text"]
 
 
 @pytest.fixture(scope="module")

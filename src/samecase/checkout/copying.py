@@ -55,9 +55,13 @@ def new_tree(scratch: Path, top: Path) -> Path:
 
 def copy_work_tree(repository: Repository, tree: Path) -> None:
     """All that git does not ignore, as it is now."""
-    for name in repository.files():
+    names = repository.files()
+    for marker in (Path(name) for name in names if name.endswith("/pyvenv.cfg")):
+        (tree / marker.parent).parent.mkdir(parents=True, exist_ok=True)
+        (tree / marker.parent).symlink_to(repository.top / marker.parent)
+    for name in names:
         source, copy = repository.top / name, tree / name
-        is_inside = copy.parent.resolve().is_relative_to(tree)  # Its folder may be a link by now.
+        is_inside = copy.parent.resolve().is_relative_to(tree)  # Its folder may be a link.
         if is_inside and _NEVER_COPIED.isdisjoint(Path(name).parts) and os.path.lexists(source):
             copy.parent.mkdir(parents=True, exist_ok=True)
             if source.is_dir() and not source.is_symlink():

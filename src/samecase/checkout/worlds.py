@@ -103,6 +103,9 @@ class Worlds:
         variables = self._variables(spec, world, scratch)
         paths = None
         if world.is_copy:
+            if self._suite.file.files:  # Its programs are given these under the copy's path.
+                (files := Path(world.moved(spec.harness.files))).parent.mkdir(exist_ok=True)
+                files.symlink_to(spec.harness.files)
             paths = ScratchPaths(
                 own=str(scratch),
                 original=str(original.tree).removesuffix(world.tree.removeprefix(str(scratch))),
@@ -166,6 +169,7 @@ class Worlds:
                 original = _Original(self._top, Path(checkout.tree), checkout.ignored)
             else:
                 original = self._copy_of_the_work_tree(is_built=bool(spec.build))
+            self._add_history(spec, original.tree)
             if spec.build:
                 self._build(spec, spec.build, original)
             self._originals[key] = original
@@ -184,7 +188,6 @@ class Worlds:
 
     def _build(self, spec: AgentSpec, build: Build, original: _Original) -> None:
         scratch, tree = self._workspace.enter_context(scratch_folder()), original.tree
-        self._add_history(spec, tree)
         before = forget_reads(tree)
         world = self._world(spec, original, tree, scratch / "reads")
         variables = self._variables(spec, world, scratch)
@@ -212,10 +215,10 @@ class Worlds:
         original.build_reads = Reads(hashes, programs=(Path(command[0]).stem,))
 
     def _add_history(self, spec: AgentSpec, tree: Path) -> None:
-        """A build may ask git for its version."""
+        """A build or an agent may ask git for its version, or for the top folder."""
         commit = spec.checkout.commit if spec.checkout else head_commit(self._suite.folder)
-        if self._repository and commit:
-            with suppress(GitFailed):  # If the build needs it, its own error says so.
+        if self._repository and self._is_in_git and commit:
+            with suppress(GitFailed):  # Whatever needs it says so in its own error.
                 self._repository.clone_into(tree, commit)
 
     def _failure(self, spec: AgentSpec, world: World, problem: str) -> UsageError:

@@ -135,7 +135,7 @@ class _World:
             if part in _LIBRARIES:
                 return
             with self._lock:
-                if os.path.islink(place) and os.path.exists(place):
+                if os.path.islink(place) and (os.path.isfile(place) or os.path.isdir(place)):
                     self._replace_link(place, os.path.realpath(place))
 
     def _replace_link(self, link: str, source: str) -> None:
