@@ -148,7 +148,8 @@ def test_a_replayed_tool_and_what_it_uses(project):
         assert name in flat(report(decision))
 
 
-def test_a_run_with_the_earlier_kind_of_hashes_is_compared_by_its_files(project):
+def test_a_run_with_the_earlier_kind_of_hashes_is_compared_by_its_files(project, monkeypatch):
+    monkeypatch.setattr("samecase.store.packing._WORTH_PACKING", 10**9)  # So that SQL can edit it.
     suite = project.make(TOOLS, 2, f'{EXACT}[replay]\ntools = ["fee", "stock"]', variants="")
     project.write("rates.py", "def rate(): return 22")
     assert project.cli("replay", "record").code == 0
@@ -156,7 +157,7 @@ def test_a_run_with_the_earlier_kind_of_hashes_is_compared_by_its_files(project)
     with closing(sqlite3.connect(project.folder / ".samecase/store.sqlite")) as db, db:
         hashes = """json('{"agent.fee": "ac5951869bc0"}')"""
         as_before = f"json_set(CAST(manifest AS TEXT), '$.replayed_code', {hashes})"
-        db.execute(f"UPDATE runs SET manifest = CAST({as_before} AS BLOB)")
+        db.execute(f"UPDATE runs SET manifest = CAST({as_before} AS BLOB) WHERE id = ?", [old])
     assert suite.gate(old, suite.run().run).verdict == "pass"
     project.edit("agent.py", "= 11", "= 12")
     assert "agent.py changed, and did not run" in flat(report(suite.gate(old, suite.run().run)))

@@ -6,7 +6,8 @@ a link with a copy before a Python program writes to it.
 
 import os
 import shutil
-from collections import deque
+import stat
+from collections import defaultdict, deque
 from collections.abc import Callable, Iterable, Iterator
 from contextlib import suppress
 from pathlib import Path
@@ -59,18 +60,37 @@ def copy_work_tree(repository: Repository, tree: Path) -> None:
     for marker in (Path(name) for name in names if name.endswith("/pyvenv.cfg")):
         (tree / marker.parent).parent.mkdir(parents=True, exist_ok=True)
         (tree / marker.parent).symlink_to(repository.top / marker.parent)
-    for name in names:
-        source, copy = repository.top / name, tree / name
-        is_inside = copy.parent.resolve().is_relative_to(tree)  # Its folder may be a link.
-        if is_inside and _NEVER_COPIED.isdisjoint(Path(name).parts) and os.path.lexists(source):
-            copy.parent.mkdir(parents=True, exist_ok=True)
-            if source.is_dir() and not source.is_symlink():
-                copy.mkdir(exist_ok=True)
-                if (source / ".git").exists():
-                    copy_work_tree(Repository(source), copy)
-            else:
-                with suppress(PermissionError):  # The agent could not read it either.
-                    shutil.copy2(source, copy, follow_symlinks=False)
+    folders: dict[str, list[str]] = defaultdict(list)
+    for folder, _, name in (name.rpartition("/") for name in names):
+        folders[folder].append(name)
+    for folder, inside in folders.items():
+        source, copy = repository.top / folder, tree / folder
+        is_ours = not _NEVER_COPIED.isdisjoint(folder.split("/"))
+        if is_ours or not source.is_dir() or not copy.resolve().is_relative_to(tree):
+            continue
+        copy.mkdir(parents=True, exist_ok=True)
+        for name in inside:
+            _copy_entry(source / name, copy / name)
+
+
+def _copy_entry(source: Path, copy: Path) -> None:
+    # What was deleted is still in git's list, and the agent could not read the other either.
+    with suppress(FileNotFoundError, PermissionError):
+        status = source.lstat()
+        if stat.S_ISREG(status.st_mode):
+            _copy_file(source, copy, status)
+        elif stat.S_ISLNK(status.st_mode):
+            copy.symlink_to(source.readlink())
+        elif (source / ".git").exists():
+            copy.mkdir(exist_ok=True)
+            copy_work_tree(Repository(source), copy)
+
+
+def _copy_file(source: Path, copy: Path, status: os.stat_result) -> None:
+    """With no time of access, for `World.was_read`."""
+    shutil.copyfile(source, copy)
+    copy.chmod(stat.S_IMODE(status.st_mode))
+    os.utime(copy, ns=(0, status.st_mtime_ns))
 
 
 def copy_ignored(
@@ -133,14 +153,15 @@ def clone(original: Path, tree: Path) -> None:
     """Libraries that a build or an install put into the original stay there."""
     folders = [original]
     for folder in folders:
+        place = tree / folder.relative_to(original)
         for source in folder.iterdir():
-            copy = tree / source.relative_to(original)
-            if source.is_symlink():
+            copy, status = place / source.name, source.lstat()
+            if stat.S_ISLNK(status.st_mode):
                 target = source.readlink()
                 is_ours = target.is_relative_to(original)
                 copy.symlink_to(tree / target.relative_to(original) if is_ours else target)
-            elif source.is_file():
-                shutil.copy2(source, copy)
+            elif stat.S_ISREG(status.st_mode):
+                _copy_file(source, copy, status)
             elif is_library(source):
                 _link(source, copy, original, tree)
             elif source.is_dir() and source.name != "__pycache__":

@@ -94,12 +94,13 @@ class Worlds:
             original = self._original(spec)
             tree = new_tree(scratch, original.work_tree)
             clone(original.tree, tree)
-            files = forget_reads(tree)
         else:
-            original, tree, files = _Original(self._top, self._top), self._top, {}
+            original, tree = _Original(self._top, self._top), self._top
         world = self._world(spec, original, tree, scratch / ".samecase-reads")
-        if self._suite.file.unrelated:
-            world.unrelated = [n for n in map(world.name, files) if n in self._suite.unrelated]
+        if self._suite.file.unrelated and world.is_copy and not spec.checkout:
+            world.unrelated = [
+                n for n in map(world.name, files_in(tree)) if n in self._suite.unrelated
+            ]
         variables = self._variables(spec, world, scratch)
         paths = None
         if world.is_copy:
