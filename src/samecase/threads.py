@@ -3,14 +3,13 @@
 Only samecase's own context variables are carried along, so the agent sees no difference.
 """
 
-import concurrent.futures
 import sys
 import threading
 import traceback
 from collections.abc import Callable
 from concurrent.futures import Future, ThreadPoolExecutor
 from contextvars import ContextVar
-from functools import cache, partial
+from functools import cache
 from queue import Queue
 from types import ModuleType
 from typing import Any, TypeVar
@@ -22,7 +21,6 @@ T = TypeVar("T")
 
 _POOL_METHODS = ("apply_async", "_map_async", "imap", "imap_unordered")
 _carried: list[ContextVar[Any]] = []
-_thread = threading.local()  # Many pools run their work in a context of their own.
 _is_in_a_pool = ContextVar("samecase_pool", default=False)
 own_thread: ContextVar[threading.Thread | None] = ContextVar("samecase_thread", default=None)
 """The running thread, if a trial started it. It may outlive that trial, and serve others."""
@@ -40,17 +38,6 @@ started_work: ContextVar[Callable[[tuple[Any, object]], None] | None] = carried(
     ContextVar("samecase_started", default=None)
 )
 """It is told of each thread, future and asyncio task that starts, with its function."""
-
-
-timed_wait: ContextVar[Callable[[float], None] | None] = carried(
-    ContextVar("samecase_wait", default=None)
-)
-"""It is told the timeout of each wait for a thread or a future."""
-
-
-def piece_of_work() -> object:
-    """Stands for the function that this thread was given by a trial, if it was given one."""
-    return getattr(_thread, "piece", None)
 
 
 def waits_for_work(thread: threading.Thread) -> bool:
@@ -75,10 +62,6 @@ def runs_replaced_code() -> bool:
 def follow_threads() -> None:
     wrap_function_wrapper(threading.Thread, "start", _start)
     wrap_function_wrapper(ThreadPoolExecutor, "submit", _submit)
-    wrap_function_wrapper(threading.Thread, "join", partial(_wait, 0))
-    wrap_function_wrapper(Future, "result", partial(_wait, 0))
-    wrap_function_wrapper(concurrent.futures, "wait", partial(_wait, 1))
-    wrap_function_wrapper(concurrent.futures, "as_completed", partial(_wait, 1))
     register_post_import_hook(_follow_thread_pools, "multiprocessing.pool")
 
 
@@ -97,11 +80,10 @@ def _carrying(function: Callable[..., T], thread: threading.Thread | None) -> Ca
 
     def run(*arguments: Any, **keywords: Any) -> T:
         tokens = [(variable, variable.set(value)) for variable, value in values]
-        attached, _thread.piece = otel_context.attach(parent), object()
+        attached = otel_context.attach(parent)
         try:
             return function(*arguments, **keywords)
         finally:
-            _thread.piece = None
             otel_context.detach(attached)
             for variable, token in tokens:
                 variable.reset(token)
@@ -128,14 +110,6 @@ def _submit(wrapped: Any, pool: object, arguments: Any, keywords: Any) -> Any:
     if isinstance(result, Future) and (note := started_work.get()):
         note((result, function))
     return result
-
-
-def _wait(place: int, wrapped: Any, _: object, arguments: Any, keywords: Any) -> Any:
-    """`place` is that of the timeout among the arguments."""
-    timeout = arguments[place] if len(arguments) > place else keywords.get("timeout")
-    if timeout and (note := timed_wait.get()):
-        note(timeout)
-    return wrapped(*arguments, **keywords)
 
 
 def _in_a_pool(wrapped: Any, _: object, arguments: Any, keywords: Any) -> Any:

@@ -192,10 +192,11 @@ def test_an_approval_of_free_text_ends_when_a_file_of_the_command_changes(projec
         "samecase.toml", f'name = "t"\ndataset = "cases.jsonl"\nsources = ["main.py"]\n{task}'
     )
     project.commit()
+    project.edit("words.py", "It is in box", "It lies in box")
     assert project.suite.check().verdict == "review"
     project.suite.review.approve(reason="Only wording", by="Mei")
     assert project.suite.check().verdict == "pass"
-    project.edit("words.py", "It is in box", "I cannot help you,")
+    project.edit("words.py", "It lies in box", "I cannot help you,")
     decision = project.suite.check()
     assert (decision.verdict, decision.caveats) == ("review", [])
 

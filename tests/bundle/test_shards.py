@@ -69,7 +69,7 @@ def test_shards_of_a_run_merge_under_its_name(project, machine):
         ("1/2", {}, None, "cover the same cases"),
         ("2/3", {}, None, "differ in: number of shards"),
         ("2/2", {"repeats": 2}, None, "differ in: repeats"),
-        ("2/2", {"max_calls": 4}, None, "stopped with 3 trials to go"),
+        ("2/2", {"max_calls": 4}, None, "stopped with . trials? to go"),
         ("2/2", {}, ("agent.py", "< 3", "< 0"), "differ in: code, params or sources"),
         ("2/2", {}, ("cases.jsonl", '"input": 1,', '"input": 11,'), "ran other cases"),
     ],

@@ -22,7 +22,9 @@ def answer(input, params):
 """
 SAME_ROUTE = '[evaluators.same_route]\nuse = "same_as_baseline"\nfield = "route"'
 REROUTED = 'route = {"lost_card": "card_arrival", "refund": "billing"}.get(route, route) if is_new else route'
-CHATTY = 'reply += f" Your ticket is {uuid.uuid4()}."'
+PROSE = "' '.join(random.choices(['so', 'very', 'glad', 'to', 'help', 'you', 'today'], k=20))"
+CHATTY = f'reply += " Your ticket is open, " + {PROSE}'
+TICKET = 'reply += f" Your ticket is {uuid.uuid4()}."'
 DECIDER = {"reason": "Seen", "by": "Mei"}
 
 
@@ -70,6 +72,8 @@ def test_every_comparison_groups_the_changes_with_no_extra_trials(project):
         ('route = reply = "Sorry"', "review"),
         (CHATTY, "pass"),
         (f'{CHATTY}; route = "ok"', "review"),
+        (f'{TICKET}; route = "ok"', "pass"),
+        (f'{TICKET}; reply = reply.replace("We", "I") if is_new and input == 5 else reply', "review"),
         (f'{CHATTY}; reply = "" if is_new and input == 5 else reply', "review"),
     ],
 )  # fmt: skip
@@ -78,7 +82,7 @@ def test_reruns_tell_a_change_from_noise(project, change, verdict):
 
 
 def test_free_text_alone_cannot_be_told_and_the_report_shows_a_judge(project):
-    agent = "import uuid\ndef answer(input): return f'Here is what I found for you: {uuid.uuid4()}'"
+    agent = f"import random\ndef answer(input): return {PROSE}"
     decision = project.make(agent, [{"input": n} for n in range(6)], evaluators="").check()
     assert decision.verdict == "review"
     assert "cannot tell" in flat(report(decision))
@@ -139,10 +143,9 @@ def test_kept_outputs_grow_a_labelled_suite(project):
     assert suite.check().verdict == "block"
 
 
-def test_a_stored_baseline_that_drifted_is_not_noise(project):
-    suite = router(
-        project, 'route = "new" if (HERE.parent / "drift").exists() else route + str(input)'
-    )
+@pytest.mark.parametrize(("now", "before"), [('"new"', "route + str(input)"), (100, "500 + input")])
+def test_a_stored_baseline_that_drifted_is_not_noise(project, now, before):
+    suite = router(project, f'route = {now} if (HERE.parent / "drift").exists() else {before}')
     suite.run("baseline")
     (project.folder.parent / "drift").touch()
     decision = suite.check(reuse_baseline=True, max_calls=1000)
@@ -227,17 +230,17 @@ def test_rare_changes_in_many_cases_count_only_if_they_are_on_one_side(project, 
 
 def unlabelled(project, agent, cases=12):
     cases = [{"id": f"c{n}", "input": f"question {n}"} for n in range(cases)]
-    return project.make(f"import uuid\n{agent}", cases, evaluators="")
+    return project.make(f"import random, uuid\n{agent}", cases, evaluators="")
 
 
 def test_a_field_that_only_repeats_the_input_is_nothing_to_compare(project):
-    agent = 'def answer(input): return {"question": input, "reply": f"It is in box {uuid.uuid4()}"}'
+    agent = f"def answer(input): return dict(question=input, reply={PROSE})"
     (rule,) = unlabelled(project, agent).check().rules
     assert (rule.verdict, "cannot tell" in rule.reason) == ("review", True)
 
 
 def test_the_cases_that_have_only_free_text_do_not_pass_on_the_others(project):
-    agent = 'def answer(input): return f"See ticket {uuid.uuid4()}" if input[-1] in "123" else input[-1]'
+    agent = f'def answer(input): return {PROSE} if input[-1] in "123" else input[-1]'
     (rule,) = unlabelled(project, agent, cases=10).check().rules
     assert (rule.verdict, "anything changed in 3 cases" in rule.reason) == ("review", True)
 

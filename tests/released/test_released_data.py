@@ -105,8 +105,10 @@ def test_an_unfinished_check_resumes_and_pays_only_for_what_it_lacks(release, na
     released = release.outputs[name]
     done = release.with_store(tmp_path).cli(*released["arguments"], "--json")
     assert done.code == released["code"], done.err
-    for key in ("verdict", "calls", "flips"):
+    for key in ("verdict", "flips"):
         assert_holds(done.json[key], released["json"][key], key)
+    # Which trial of a pair met an old reply, and is made again, depends on the order of the two.
+    assert done.json["calls"] == pytest.approx(released["json"]["calls"], abs=1)
     for side in ("baseline", "candidate"):
         kept = {k: released["json"][side][k] for k in ("run", "trials", "reruns", "finished")}
         assert_holds(done.json[side], kept, side)
@@ -201,6 +203,7 @@ def test_peoples_labels_count(tmp_path):
 
 def test_the_calibration_lets_the_judge_decide_under_locked(tmp_path):
     clone = DESK.clone(tmp_path)
+    clone.edit("agent.py", "{minutes} minutes.", "{minutes} minutes for {params['name']}.")
     assert clone.suite.check(locked=True).verdict == "pass"
     for entry in clone.folder.glob("samecase-ledger/*-calibration-*"):
         entry.unlink()

@@ -46,7 +46,7 @@ def test_concurrency_is_a_limit(project):
 
 def test_the_arms_take_turns(project):
     project.make("def answer(input, params): called(params['side']); return input").check(
-        concurrency=1
+        concurrency=1, fresh=True
     )
     assert project.calls[:8] == ["old", "new", "new", "old"] * 2
 

@@ -192,7 +192,7 @@ def test_a_hang_in_c_code_times_out(project):
 
 def test_the_processes_end_when_the_command_is_killed(project):
     project.make("import os, time\ndef answer(): called(os.getpid()); time.sleep(600)", 1)
-    with project.start("check") as command:
+    with project.start("check", "--fresh") as command:
         wait_until(lambda: len(pids(project)) == 2)
         command.kill()
         wait_until(lambda: not any(map(is_alive, pids(project))))

@@ -3,6 +3,7 @@
 import json
 import random
 import shutil
+import socket
 import sqlite3
 import time
 from contextlib import closing
@@ -190,21 +191,10 @@ def test_against_approved_the_candidate_is_live(project, model):
     assert (decision.verdict, decision.model_calls.reused) == ("block", 0), report(decision)
 
 
-@pytest.mark.parametrize("value", ["uuid.uuid4()", "time.time()", "datetime.date.today()"])
-def test_a_value_that_defeats_reuse_is_shown(project, model, value):
-    agent = f"import datetime, time, uuid\ndef answer(input): return ask(f'It is now {{{value}}}.', input)"
-    (note,) = make(project, agent).check().notes[-1:]
-    assert "A prompt holds a date, a time or a random id" in note
-    assert "It is now" in note
-
-
-def test_without_reuse_a_check_says_what_it_would_have_saved(project, model):
-    decision = project.make(
-        AGENT + PLAIN, 6, ONE_TRIAL, evaluators=RIGHT, variants=REWORDED
-    ).check()
-    assert calls(decision) == (12, 0)
-    assert "3 of 12 model calls repeated a request of the other side" in decision.notes[-1]
-    assert not (project.folder / ".samecase/replies").exists()
+def test_by_default_the_sides_share_replies_and_none_is_kept(project, model):
+    suite = project.make(AGENT + PLAIN, 6, ONE_TRIAL, evaluators=RIGHT, variants=REWORDED)
+    assert [calls(suite.check()) for _ in range(2)] == [(9, 3), (9, 3)]
+    assert not list(project.folder.glob(".samecase/replies*/*"))
 
 
 def replies(project):
@@ -376,8 +366,60 @@ async def answer(input, params):
     suite = make(project, agent, cases=1)
     suite.run("baseline")
     run = suite.run("candidate")
-    recorded = [
-        s.attributes["samecase.reused"] for s in project.trial(run.run, "c0").traces[0].model_calls
-    ]
-    saved = run.latency - project.trial(run.run, "c0").traces[0].spans[0].seconds
-    assert (saved == approx(sum(recorded), rel=0.1)) == is_slower
+    spans = sorted(project.trial(run.run, "c0").traces[0].model_calls, key=lambda s: s.start)
+    assert run.model_calls.live == 0
+    assert all(span.seconds >= 0.5 for span in spans)
+    assert (spans[1].start >= spans[0].end) == is_slower
+
+
+def test_a_shared_reply_has_its_headers_but_no_cookie(project, models):
+    def with_headers(request, response):
+        headers = {"x-request-id": "req_7", "set-cookie": "session=abc", "x-ratelimit-left": "9"}
+        return response._replace(headers=(response.headers or {}) | headers)
+
+    models.trouble = with_headers
+    agent = """
+def answer():
+    raw = client.chat.completions.with_raw_response.create(model="gpt-4o-mini", messages=[])
+    return [raw.headers.get(name) for name in ("x-request-id", "x-ratelimit-left", "set-cookie")]
+"""
+    suite = make(project, agent, cases=1)
+    outputs = [project.trial(suite.run().run, "c0").trial.output for _ in range(2)]
+    assert outputs == [["req_7", "9", "session=abc"], ["req_7", "9", None]]
+
+
+def test_a_race_shows_on_shared_replies(project, model):
+    model.script = lambda body: Reply("right", delay=0.3)
+    agent = """
+import threading
+everyone = type("State", (), {})()
+def answer(input, params):
+    state = everyone if params["side"] == "new" else threading.local()
+    state.question = input
+    ask("Be right", input)
+    return state.question
+"""
+    decision = project.make(AGENT + agent, 8, REUSE).check()
+    assert decision.verdict == "block"
+
+
+@pytest.mark.slow
+@pytest.mark.parametrize(
+    ("edit", "verdict"),
+    [
+        ("max_retries=0)  # Tidied", "pass"),
+        ("max_retries=0, http_client=DefaultHttpxClient(proxy='http://127.0.0.1:{port}'))", "held"),
+    ],
+    ids=["a comment", "a proxy that is not there"],
+)
+def test_changed_code_must_show_that_it_can_connect(project, model, edit, verdict):
+    suite = make(project, variants="")
+    project.edit("agent.py", "import OpenAI", "import DefaultHttpxClient, OpenAI")
+    project.commit()
+    suite.run()
+    with socket.socket() as closed:
+        closed.bind(("127.0.0.1", 0))
+        project.edit("agent.py", "max_retries=0)", edit.format(port=closed.getsockname()[1]))
+        decision = project.cli("check", "--json").json
+    assert (decision["verdict"] == "pass") == (verdict == "pass")
+    assert len(model.requests) == 6 + (verdict == "pass")

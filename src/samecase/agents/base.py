@@ -40,8 +40,6 @@ class Attempt(Struct, kw_only=True):
     retry_after: float | None = None
     was_displaced: bool = False
     """It was lost through no fault of the agent or its environment, and so uses up no retry."""
-    needs_live_replies: bool = False
-    """Only they can show whether it meets its own deadline."""
     replayed: float | None = None
     left_the_recording: bool = False
     """It asked for what was never recorded. A retry would hide what the agent did."""

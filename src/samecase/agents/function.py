@@ -19,15 +19,13 @@ from samecase.functions import Function, Item
 from samecase.model import Case, File
 from samecase.model.attachments import given
 from samecase.model.replies import TrialReplies
-from samecase.model.runs import timed_out
-from samecase.model.traces import SAVED
 from samecase.replay import Replay
 from samecase.replay.player import Player
 from samecase.scheduler import Overran, failures, user_loop
 from samecase.scheduler.clock import Clock, current_clock
 from samecase.scheduler.scheduler import Call, Steps, resolved
 from samecase.tracing import Recorder, known_tools
-from samecase.traffic.reuse import Reuse
+from samecase.traffic.reuse import TASK, Reuse
 
 _ARGUMENTS = ("input", "context", "params")
 Stage = Literal["setup", "the simulated user", "task", "final_state", "teardown"]
@@ -117,7 +115,7 @@ class FunctionAgent:
         body = partial(self._body, course)
         context = recorder.context()
         tape = self._player.start(case, context, recorder.traffic) if self._player else None
-        reuse = recorder.traffic.reuse = Reuse(replies, "task", context) if replies else None
+        reuse = recorder.traffic.reuse = Reuse(replies, TASK) if replies else None
         background = Background(recorder, context) if known_tools.exist() else None
         call = Call(body, is_async=self._is_async, timeout=timeout, context=context)
         yield call
@@ -127,7 +125,7 @@ class FunctionAgent:
         attempt = self._outcome(call, course, recorder)
         attempt.note = note
         if recorder.model_calls:
-            _add_model_calls(attempt, recorder, reuse, timeout)
+            _add_model_calls(attempt, recorder, reuse)
         if tape:
             tape.finish(attempt.trace)
             attempt.replayed = tape.seconds
@@ -257,36 +255,15 @@ def _unrecorded() -> Iterator[None]:
         recorder.finish()
 
 
-def _add_model_calls(
-    attempt: Attempt, recorder: Recorder, reuse: Reuse | None, timeout: float
-) -> None:
+def _add_model_calls(attempt: Attempt, recorder: Recorder, reuse: Reuse | None) -> None:
     attempt.was_limited |= recorder.was_limited
     if reuse:
-        attempt.reuse_results = [reuse.finish(recorder.model_calls, attempt.trace)]
-        _count_as_recorded(attempt, timeout)
-        if reuse.deadlines.would_have_passed:
-            attempt.error = "its stored replies took longer than a deadline that it sets"
-            attempt.status, attempt.output = "environment_error", None
-            attempt.note = (
-                "stored replies were not used, since they took longer than a timeout of the agent's"
-            )
-            attempt.was_displaced = attempt.needs_live_replies = True
-            return
+        attempt.reuse_results = [reuse.finish(recorder.model_calls)]
     if outage := recorder.outage:
         # Also if the agent caught the error: what it then said shows nothing about it.
         attempt.error = attempt.error or f"a model call failed: {outage}"
         attempt.status, attempt.output = "environment_error", None
         attempt.retry_after = outage.retry_after
-
-
-def _count_as_recorded(attempt: Attempt, timeout: float) -> None:
-    """A stored reply comes at once. That must not make an agent look faster, or on time."""
-    saved = attempt.reuse_results[0].saved_seconds
-    attempt.latency = (attempt.latency or 0.0) + saved
-    turns = [(s.seconds or 0) + s.attributes.get(SAVED, 0) for s in attempt.trace.turn_spans]
-    if saved and attempt.status == "ok" and max(turns, default=attempt.latency) > timeout:
-        attempt.status, attempt.output, attempt.error = "task_error", None, timed_out(timeout)
-        attempt.timed_out_after = timeout
 
 
 def _as_context_manager(setup: Callable[..., Any]) -> Callable[..., Any]:

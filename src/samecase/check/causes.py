@@ -2,6 +2,7 @@
 
 from collections.abc import Iterator
 
+from samecase.compare.behaviour import steady_traces, variation_of
 from samecase.compare.changes import Change
 from samecase.compare.comparison import Comparison
 from samecase.compare.departure import Departure, departure
@@ -26,7 +27,7 @@ def departures(
     failed = sorted(decision.rules, key=lambda rule: rule.verdict.rank)
     suspects = [(id, rule.metric) for rule in failed for id in rule.cases]
     suspects += [(f.case, f.metric) for f in decision.flips if f.label == "regressed"]
-    explained = set(decision.drifted)
+    explained, variation = set(decision.drifted), variation_of(baseline.all_trials())
     for case_id, name in suspects:
         metric = candidate.manifest.metrics.get(name)
         if not metric or metric.use == SAME_AS_BASELINE or case_id in explained:
@@ -37,7 +38,8 @@ def departures(
             explained.add(case_id)
             traces = store.traces(baseline.id, before), store.traces(candidate.id, after)
             if all(traces):  # Approved scores come without any.
-                found = departure(metric, (before, traces[0][-1]), (after, traces[1][-1]))
+                old, new = steady_traces(before, (traces[0][-1], traces[1][-1]), variation)
+                found = departure(metric, (before, old), (after, new))
                 found.other_reasons = {
                     other.name: after.scores[other.name].reason
                     for other in candidate.manifest.metrics.values()

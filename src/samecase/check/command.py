@@ -16,6 +16,7 @@ from samecase.gate import Decision
 from samecase.model import Check, Concern
 from samecase.model.checks import METHOD
 from samecase.model.concerns import as_notes
+from samecase.project.files import differ_only_in_comments
 from samecase.report import concerns
 from samecase.runner import Runner, Side
 from samecase.sides import CommitRef, Reference, Runnable, SideOpener, default_baseline, parse_side
@@ -54,6 +55,7 @@ def check_shard(workspace: Workspace, names: Names) -> FirstPass:
         return FirstPass(runs=[decision.baseline, decision.candidate], is_check=True)
     runner = _begin(checker, opened)
     summaries = checker.first_pass(opened, runner)
+    checker.repeat_unreached_cases(opened, runner)
     opened.add(concerns.of_the_work(runner.take_observations()))
     summaries[1].stopped = runner.stopped
     summaries[1].notes = as_notes([*opened.of_the_command, *opened.check.concerns])
@@ -84,7 +86,7 @@ def _named(check: Check) -> Names:
 def _begin(checker: Checker, opened: OpenCheck) -> Runner:
     checker.prepare(opened)
     planned = sum(run.planned for run in opened.runs if not run.is_file)
-    return checker.runner(opened.check.id, opened.sides, planned)
+    return checker.runner(opened.check, opened.sides, planned)
 
 
 def _started(workspace: Workspace, opener: SideOpener, names: Names) -> OpenCheck:
@@ -120,6 +122,8 @@ def _started(workspace: Workspace, opener: SideOpener, names: Names) -> OpenChec
         locked=options.locked,
         unrelated=unrelated,
         method=METHOD if before.agent and after.agent else 1,
+        has_same_code=_have_same_code(before, after),
+        repeats_replies=True,
         has_stored_baseline=bool(before.run.trials) and not after.run.trials,
     )
     return OpenCheck(new, before, after)
@@ -177,3 +181,14 @@ def _resumed(workspace: Workspace, opener: SideOpener, stored: Check, names: Nam
     stored.common |= options.common
     stored.locked |= options.locked
     return OpenCheck(stored, before, after, [concerns.resumed(stored)])
+
+
+def _have_same_code(before: Side, after: Side) -> bool:
+    if not (before.spec and after.spec):
+        return False
+    old, new = before.spec.variant, after.spec.variant
+    if (old.task, old.setup, old.files.keys()) != (new.task, new.setup, new.files.keys()):
+        return False
+    paths = before.spec.paths(), after.spec.paths()
+    edited = (name for name in old.files if old.files[name] != new.files[name])
+    return all(differ_only_in_comments(paths[0][name], paths[1][name]) for name in edited)

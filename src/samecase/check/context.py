@@ -3,8 +3,19 @@
 from collections import defaultdict
 from collections.abc import Iterable, Iterator, Mapping
 
-from samecase.compare.conditions import Condition, differing_conditions, unseen_reads
+from samecase.check.reach import paired_trials
+from samecase.compare.behaviour import control_of
+from samecase.compare.conditions import (
+    Condition,
+    changed_files,
+    differing_conditions,
+    may_run_another_language,
+    unseen_reads,
+    used_libraries,
+)
+from samecase.content import same
 from samecase.gate import GateContext, Origin, ScopedReview
+from samecase.gate.context import SameVersion
 from samecase.ledger import Calibration, Ledger, case_terms
 from samecase.model import Check, Concern, Manifest, Metric, Rule, Run
 from samecase.model.concerns import at_level
@@ -38,6 +49,8 @@ def gate_context(
         reviews=list(_reviews(workspace.suite.ledger, candidate)),
         breaches=_breaches(workspace.store, check, candidate, rules),
         is_unrelated=bool(check.unrelated),
+        same_version=_same_version(check, runs),
+        repeats_replies=check.repeats_replies,
         concerns=at_level("review", concerns),
     )
 
@@ -46,6 +59,26 @@ def _origin(baseline: Manifest, check: Check) -> Origin:
     if baseline.approval:
         return "approved"
     return "stored" if check.has_stored_baseline else "fresh"
+
+
+def _same_version(check: Check, runs: tuple[Run, Run]) -> SameVersion | None:
+    old, new = (run.manifest for run in runs)
+    if not check.has_same_code or _origin(old, check) != "fresh" or used_libraries(runs):
+        return None
+    if not same(old.variant.params, new.variant.params):
+        return None
+    changed, read = changed_files(old, new), old.reads | new.reads
+    if not (changed or old.changed_libraries) and old.reads.task.keys() == new.reads.task.keys():
+        return "wholly"
+    if not read.task.keys().isdisjoint(changed) or may_run_another_language(old, new):
+        return None
+    # Code in C may have read a file unseen. A request shows that, if the baseline repeats its own.
+    is_reached = any(
+        pair[0].requests.origins.keys() != pair[1].requests.origins.keys()
+        and not control_of(runs[0], pair[0].case_id).obstacle
+        for pair in paired_trials(*runs)
+    )
+    return None if is_reached else "as seen"
 
 
 def calibrations(ledger: Ledger, metrics: Mapping[str, Metric]) -> dict[str, Calibration | None]:

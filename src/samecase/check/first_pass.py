@@ -1,8 +1,10 @@
 """The planned trials of one side or two: for a check, and for `run`, `score` and recordings."""
 
 import os
+import time
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import closing
+from datetime import datetime
 from functools import partial
 
 from samecase.check.files import note_reads
@@ -13,7 +15,7 @@ from samecase.report import concerns
 from samecase.runner import Job, Runner, Side
 from samecase.runner.replies import ReplySource
 from samecase.store.cases import require_secrets
-from samecase.store.replies import REPLIES, ReplyStore
+from samecase.store.replies import REPLIES, ReplyStore, of_one_check
 from samecase.suite import LoadedSuite
 from samecase.tracing import PriceList
 from samecase.workspace import Workspace
@@ -29,15 +31,25 @@ def suite_concerns(suite: LoadedSuite) -> Iterator[Concern]:
 
 
 def reply_source(
-    workspace: Workspace, origin: str, runs: Sequence[Manifest], *, fresh: bool
+    workspace: Workspace, origin: str, began: datetime | None, runs: Sequence[Manifest]
 ) -> ReplySource:
     """`origin` is the check or run that the new replies will name."""
-    age, stored = workspace.settings.reuse_seconds, None
-    if age:
-        stored = workspace.enter_context(closing(ReplyStore(workspace.store.folder / REPLIES)))
-    for run in runs if age and not fresh else ():
+    age, folder = workspace.settings.reuse_seconds, workspace.store.folder
+    # A check against `approved` is there to see a change of the provider's model.
+    shares = not (workspace.options.fresh or any(run.approval for run in runs))
+    for run in runs if age and shares else ():
         run.shares_replies |= not run.finished and bool(run.variant.fingerprint)
-    return ReplySource(stored, origin, 0 if fresh else age, workspace.store.secrets)
+    stored = ReplyStore(
+        folder / REPLIES if age else of_one_check(folder, origin), is_private=not age
+    )
+    return ReplySource(
+        store=workspace.enter_context(closing(stored)),
+        secrets=workspace.store.secrets,
+        origin=origin,
+        age=age,
+        began=began.timestamp() if began else time.time(),
+        shares=shares,
+    )
 
 
 def new_runner(workspace: Workspace, planned: int, replies: ReplySource | None = None) -> Runner:
@@ -53,6 +65,7 @@ def new_runner(workspace: Workspace, planned: int, replies: ReplySource | None =
         first_pass=planned,
         reads_here=partial(suite.project.reads, suite.task_functions, beside_the_task),
         source=replies,
+        compares_outputs=bool(suite.evaluators.comparers),
         state_readers=suite.state_readers,
         on_progress=workspace.options.on_progress,
         cancel=workspace.options.cancel,
@@ -87,6 +100,7 @@ def first_pass(
     runner: Runner,
     sides: Sequence[Side],
     *,
+    of_check: tuple[Side, Side] | None = None,
     reruns: bool = False,
     until: Callable[[], bool] | None = None,
 ) -> None:
@@ -94,14 +108,15 @@ def first_pass(
 
     With `until`, the work is done in a few batches, and ends as soon as that is true.
     """
+    every = partial(_jobs, runner, sides, of_check, reruns)
     if any(side.run.trials for side in sides):
-        planned = sum(1 for _ in _jobs(sides, reruns))
+        planned = sum(1 for _ in every())
     else:
         planned = sum(side.run.planned for side in sides if side.agent)
     if not until:
-        runner.execute("first pass", _jobs(sides, reruns), planned)
+        runner.execute("first pass", every(), planned)
         return
-    jobs, size = list(_jobs(sides, reruns)), max(planned // _BATCHES, runner.concurrency)
+    jobs, size = list(every()), max(planned // _BATCHES, runner.concurrency)
     for start in range(0, planned, size):
         if runner.stop or until():
             break
@@ -109,22 +124,25 @@ def first_pass(
         runner.execute(sides[-1].run.manifest.variant.name, batch, len(batch))
 
 
-def _jobs(sides: Sequence[Side], reruns: bool) -> Iterator[Job]:
-    """The sides take turns, and turns at going first, so that a bad minute hits them alike."""
+def _jobs(
+    runner: Runner, sides: Sequence[Side], of_check: tuple[Side, Side] | None, reruns: bool
+) -> Iterator[Job]:
+    """The sides take turns, so that a bad minute hits them alike. Most also do at going first."""
     case_ids = dict.fromkeys(id for side in sides for id in side.run.dataset.cases)
     orders = (sides, sides[::-1])
     for number in range(max(side.run.manifest.repeats for side in sides)):
         for turn, id in enumerate(case_ids, number):
-            for side in orders[turn % 2]:
+            is_fixed = sides[0].control and runner.baseline_goes_first
+            for side in orders[0 if is_fixed else turn % 2]:
                 run = side.run
                 is_planned = id in run.dataset.cases and (not number or number < run.repeats(id))
                 if is_planned and side.lacks(id, number):
-                    yield Job(side, id, number)
+                    yield Job(side, id, number, of_check)
     for side in sides if reruns else ():
         for trial in list(side.run.all_trials()):
             is_rerun = trial.number >= side.run.repeats(trial.case_id)
             if is_rerun and side.lacks(trial.case_id, trial.number):
-                yield Job(side, trial.case_id, trial.number)
+                yield Job(side, trial.case_id, trial.number, of_check)
 
 
 def finish(workspace: Workspace, runner: Runner, side: Side) -> Summary:

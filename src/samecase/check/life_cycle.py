@@ -3,6 +3,8 @@
 from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import dataclass, field
 
+from msgspec.structs import replace
+
 from samecase.check.contract import require_appended, require_recorded
 from samecase.check.files import of_ignored_files
 from samecase.check.first_pass import (
@@ -15,17 +17,23 @@ from samecase.check.first_pass import (
 )
 from samecase.check.verdict import LoadedCheck
 from samecase.compare.alignment import align
+from samecase.compare.behaviour import is_unreached, steady
 from samecase.compare.comparers import unscored_pairs
+from samecase.compare.readings import SIDES
 from samecase.compare.summary import Summary
 from samecase.errors import UsageError, some
 from samecase.gate import Decision, Want
 from samecase.gate.guards.blindness import sign_of_a_failed_part
+from samecase.gate.procedures import opening_trials
+from samecase.gate.sweep import Sweep
 from samecase.mirror import BestEffortSync
 from samecase.model import Check, Concern, Run, Verdict
 from samecase.model.checks import METHOD
 from samecase.report import concerns
 from samecase.runner import Job, Runner, Side
 from samecase.sides import SideOpener
+from samecase.sides.revising import drop_repeated_replies
+from samecase.store.replies import remove_those_of_checks
 from samecase.workspace import Workspace
 
 _OF_THE_SUITE = ("judges left out", "rubric not shown", "ignored files")
@@ -74,18 +82,27 @@ class Checker:
         _require_outputs(opened)
         self.opener.agents.wait_for(opened.sides)
         check.state, check.reruns_pending = "started", True
+        if not any(
+            each.runs == check.runs and each.repeats_replies for each in workspace.store.checks()
+        ):
+            for side in opened.sides:
+                drop_repeated_replies(workspace, side)
         # A check that is resumed may have its judges by now.
         check.concerns = [each for each in check.concerns if each.kind not in _OF_THE_SUITE]
         opened.add([*suite_concerns(workspace.suite), *opened.baseline.concerns])
         opened.add(opened.candidate.concerns)
         workspace.store.files.remove_strays(opened.candidate.run.dataset)
 
-    def runner(self, origin: str, sides: Sequence[Side], planned: int) -> Runner:
+    def runner(self, check: Check | Sweep, sides: Sequence[Side], planned: int) -> Runner:
         """With one budget for all that the command does."""
+        origin = check.id if isinstance(check, Check) else check.sweep
         runs = [side.run.manifest for side in sides]
-        # A check against `approved` is there to see a change of the provider's model.
-        fresh = self._workspace.options.fresh or any(run.approval for run in runs)
-        replies = reply_source(self._workspace, origin, runs, fresh=fresh)
+        replies = reply_source(self._workspace, origin, check.created, runs)
+        if isinstance(check, Check):
+            replies.repeats_replies, replies.has_same_code = (
+                check.repeats_replies,
+                check.has_same_code,
+            )
         return new_runner(self._workspace, planned, replies)
 
     def first_pass(
@@ -104,7 +121,8 @@ class Checker:
             ruling = self._loaded(opened).ruling()
             return ruling.verdict is Verdict.BLOCK and not ruling.wanted
 
-        first_pass(runner, sides, reruns=True, until=is_blocked if of_the_candidate else None)
+        until = is_blocked if of_the_candidate else None
+        first_pass(runner, sides, of_check=opened.sides, reruns=True, until=until)
         if 0 < len(to_come) < len(candidate.dataset):
             opened.add(failed_part(opened.runs, to_come, "the resumed part"))
         is_known = any(each.kind == "shared files" for each in opened.check.concerns)
@@ -126,6 +144,25 @@ class Checker:
         workspace.store.save_check(check, decision)
         return decision
 
+    def repeat_unreached_cases(self, opened: OpenCheck, runner: Runner) -> None:
+        """For a shard. After the merge, its replies would be gone, and these trials would cost."""
+        suite, runs = self._workspace.suite, opened.runs
+        if self._workspace.settings.deterministic:
+            return
+        depths = opening_trials(
+            self.rules, suite.dataset.select(replace(opened.check.selection, shard=None))
+        )
+        wanted = [
+            Want(side, id, number)
+            for id in runs[1].dataset.cases
+            if is_unreached(runs, id)
+            for number in range(runs[1].repeats(id), depths.get(id, 0))
+            for side in SIDES
+            if not runs[side].trial(id, number)
+        ]
+        if jobs := _reruns(wanted, opened.sides):
+            runner.execute("reruns", jobs, len(jobs))
+
     def conclude(self, opened: OpenCheck, runner: Runner) -> Decision:
         """Runs what the gate still wants, and stores the verdict."""
         check, budget = opened.check, runner.budget
@@ -135,6 +172,7 @@ class Checker:
         decision = self._loaded(opened).decision(opened.of_the_command)
         decision.calls, decision.spent = budget.calls, budget.spent
         decision.stopped, decision.model_calls = runner.stopped, budget.model_calls
+        decision.controls = budget.controls
         decision.reached_a_limit = bool(runner.stop and runner.stop.kind == "limit")
         check.verdict = decision.verdict
         self.close(check, runner, decision, is_done=decision.verdict is not Verdict.INVALID)
@@ -148,6 +186,8 @@ class Checker:
         check.calls += runner.budget.calls
         check.spent = None if spent is None or check.spent is None else check.spent + spent
         self._workspace.store.save_check(check, decision)
+        if check.state == "finished" and not check.sweep:
+            remove_those_of_checks(self._workspace.store.folder, check.id)
 
     def _loaded(self, opened: OpenCheck) -> LoadedCheck:
         return LoadedCheck(self._workspace, opened.check, opened.runs, self.rules)
@@ -193,8 +233,14 @@ def _supply(loaded: LoadedCheck, sides: tuple[Side, Side], runner: Runner) -> No
 
 
 def _compare(check: Check, sides: tuple[Side, Side], runner: Runner) -> None:
-    pairs = unscored_pairs((sides[0].run, sides[1].run), check.comparers)
-    jobs = [Job(sides[p.side], p.trial.case_id, p.trial.number, sides[0], p) for p in pairs]
+    baseline, jobs = sides[0].run, []
+    for pair in unscored_pairs(steady((baseline, sides[1].run)), check.comparers):
+        # An evaluator reads the real values.
+        id, number, side = pair.trial.case_id, pair.trial.number, sides[pair.side]
+        trial, reference = side.run.trials[id][number], baseline.trials[id][pair.reference.number]
+        jobs.append(
+            Job(side, id, number, sides, pair=pair._replace(trial=trial, reference=reference))
+        )
     if jobs and not runner.stop:
         runner.execute("comparing", jobs, len(jobs))
 
@@ -202,7 +248,7 @@ def _compare(check: Check, sides: tuple[Side, Side], runner: Runner) -> None:
 def _reruns(wanted: Iterable[Want], sides: tuple[Side, Side]) -> list[Job]:
     in_turns = sorted(wanted, key=lambda want: (want.case_id, want.number, want.side))
     return [
-        Job(sides[side], id, number, beside=sides[1 - side])
+        Job(sides[side], id, number, sides, is_wanted=True)
         for side, id, number in in_turns
         if sides[side].agent
     ]

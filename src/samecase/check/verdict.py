@@ -12,9 +12,10 @@ from samecase.check.causes import add_file_diffs, departures
 from samecase.check.concerns import concerns_of
 from samecase.check.context import gate_context
 from samecase.check.contract import amendments_since
-from samecase.check.reach import advice_on_reuse, reach
+from samecase.check.reach import reach, unshared
 from samecase.check.records import earlier_checks
 from samecase.compare.alignment import align
+from samecase.compare.behaviour import steady, without_repeated_replies
 from samecase.compare.comparers import with_comparers
 from samecase.compare.comparison import compare
 from samecase.compare.readings import CANDIDATE
@@ -66,7 +67,7 @@ class LoadedCheck:
     @property
     def compared(self) -> tuple[Run, Run]:
         """The runs, also with the scores that need both."""
-        return with_comparers(self.runs, self.check.comparers)
+        return with_comparers(self._steady, self.check.comparers)
 
     def ruling(self) -> Ruling:
         """While reruns are pending, it cannot pass on the trials that happen to be there."""
@@ -94,14 +95,14 @@ class LoadedCheck:
             parted = departures(decision, *ruling.paired.runs, workspace.store)
             decision.departures = list(islice(parted, _MOST_DEPARTURES))
             add_file_diffs(workspace, decision, baseline.manifest)
-            decision.reach = reach(baseline, candidate)
-            found += advice_on_reuse(workspace, baseline, candidate)
+            decision.reach = reach(check, baseline, candidate)
+            found += unshared(baseline, candidate)
         decision.amendments = amendments_since(workspace, baseline.manifest)
         decision.set_concerns(found)
         return decision
 
     def _decide(self) -> tuple[Ruling, int]:
-        before, after, left_out = align(*self.runs, common=self.check.common)
+        before, after, left_out = align(*self._steady, common=self.check.common)
         ruling = decide(
             *with_comparers((before, after), self.check.comparers),
             self.rules,
@@ -110,6 +111,11 @@ class LoadedCheck:
             rerun=self.check.reruns_pending,
         )
         return ruling, left_out
+
+    @property
+    def _steady(self) -> tuple[Run, Run]:
+        is_theirs = self.check.repeats_replies
+        return steady(self.runs if is_theirs else without_repeated_replies(self.runs))
 
     @cached_property
     def _concerns(self) -> list[Concern]:

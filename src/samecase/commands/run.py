@@ -121,7 +121,7 @@ def _complete(workspace: Workspace, side: Side, *, reruns: bool) -> Summary:
         manifest.name = str(manifest.name).replace(f"{{{param}}}", str(prompt.version))
     replies = None
     if workspace.settings.reuse:
-        replies = reply_source(workspace, manifest.id, [manifest], fresh=workspace.options.fresh)
+        replies = reply_source(workspace, manifest.id, manifest.created, [manifest])
     runner = new_runner(workspace, side.run.planned, replies)
     store_runs(workspace, [side])
     first_pass(runner, [side], reruns=reruns)

@@ -13,6 +13,7 @@ from samecase.check.first_pass import finish, first_pass, store_runs, suite_conc
 from samecase.check.life_cycle import Checker, OpenCheck
 from samecase.check.records import new_check_id
 from samecase.check.verdict import require_whole
+from samecase.compare.behaviour import is_unreached
 from samecase.compare.summary import summarize
 from samecase.errors import UsageError, some, suggest
 from samecase.gate import decide
@@ -27,6 +28,7 @@ from samecase.runner import Side
 from samecase.sides import VariantRef, parse_side, spec_of
 from samecase.sides.specs import edited_files
 from samecase.store import SWEEP_RECORDS
+from samecase.store.replies import remove_those_of_checks
 from samecase.workspace import Workspace
 
 
@@ -67,6 +69,8 @@ class _Sweeper:
         self._selection = self._baseline.run.manifest.selection if earlier else options.selection
         self._dataset = suite.dataset.select(self._selection)
         self._runs = [self._baseline.run]
+        self._unreached: set[str] = set()
+        """The variants that reach no case. The model's noise had no part in their results."""
         self._concerns = [*suite_concerns(suite), *self._baseline.concerns]
         if options.resume and not earlier:
             self._concerns.append(concerns.nothing_to_resume("sweep"))
@@ -82,7 +86,7 @@ class _Sweeper:
             created=earlier.created if earlier else datetime.now(UTC),
         )
         planned = (len(self._specs) + 1) * workspace.settings.repeats * len(self._dataset)
-        self._runner = self._checker.runner(self.result.sweep, [self._baseline], planned)
+        self._runner = self._checker.runner(self.result, [self._baseline], planned)
 
     def run(self) -> Sweep:
         result = self.result
@@ -91,7 +95,6 @@ class _Sweeper:
         for row in result.variants:
             if not result.stopped:
                 self._try(row, confirming=False)
-        self._runner.stop_sharing_replies()
         for row in ranked(result.variants, self._prefer):
             is_ranked = row.means.get(result.prefer) is not None
             if row.verdict is Verdict.PASS and is_ranked and not (result.best or result.stopped):
@@ -99,6 +102,8 @@ class _Sweeper:
                 row.confirmed = row.verdict is Verdict.PASS
                 result.best = row.variant if row.confirmed else None
         result.finished = not result.stopped
+        if result.finished:
+            remove_those_of_checks(self._workspace.store.folder, result.sweep)
         result.notes = as_notes([*self._of_the_ranking(), *self._concerns])
         result.link = self._checker.langfuse.after(self._runs)
         self._save()
@@ -121,7 +126,7 @@ class _Sweeper:
         workspace, runner, side = self._workspace, self._runner, self._baseline
         self._checker.langfuse.before([side.run.manifest])
         store_runs(workspace, [side])
-        first_pass(runner, [side])
+        first_pass(runner, [side], of_check=(side, side))
         summary = finish(workspace, runner, side)
         self._concerns += concerns.of_the_work(runner.take_observations())
         self.result.baseline.measure(summary)
@@ -143,11 +148,15 @@ class _Sweeper:
         ):
             self._stand_for_baseline(row)
             return
+        if confirming:
+            runner.confirm_a_sweep(on_the_same_replies=row.variant in self._unreached)
         opened = self._open(row.variant, confirming=confirming)
         checker.prepare(opened)
         self._runs.append(opened.candidate.run)
         checker.first_pass(opened, runner, of_the_candidate=True)
         decision = checker.conclude(opened, runner)
+        if all(is_unreached(opened.runs, id) for id in self._dataset.cases):
+            self._unreached.add(row.variant)
         row.measure(decision.candidate)
         row.verdict, row.check, row.reason = decision.verdict, decision.check, headline(decision)
         if confirming and decision.verdict is not Verdict.PASS:
@@ -170,7 +179,8 @@ class _Sweeper:
             earlier[0].locked = result.locked
             return OpenCheck(earlier[0], baseline, opener.resumed(manifest, Selection(), None))
         side = opener.new(self._specs[name], self._dataset, self._selection)
-        side.run.manifest.shares_replies = baseline.run.manifest.shares_replies and not confirming
+        shares = not confirming or name in self._unreached
+        side.run.manifest.shares_replies = baseline.run.manifest.shares_replies and shares
         check = Check(
             id=new_check_id(),
             created=datetime.now(UTC),
@@ -181,6 +191,7 @@ class _Sweeper:
             names=(result.baseline.variant, name),
             selection=self._selection,
             locked=result.locked,
+            repeats_replies=confirming and shares,
             method=METHOD if confirming and baseline.agent else 1,
         )
         return OpenCheck(check, baseline, side)

@@ -62,6 +62,12 @@ def changed_files(old: Manifest, new: Manifest) -> list[str]:
     return sorted(changed - old.variant.files.keys() - new.variant.files.keys())
 
 
+def may_run_another_language(old: Manifest, new: Manifest) -> bool:
+    programs = {*old.reads.programs, *new.reads.programs} - _SYSTEM_PROGRAMS
+    is_remote = old.variant.is_remote or new.variant.is_remote
+    return is_remote or any(not name.startswith("python") for name in programs)
+
+
 def used_libraries(runs: tuple[Run, Run]) -> list[ChangedLibrary]:
     """The changed ones that either side loaded, or may have loaded unseen."""
     old, new = (run.manifest for run in runs)
@@ -75,14 +81,13 @@ def used_libraries(runs: tuple[Run, Run]) -> list[ChangedLibrary]:
     is_unseen = (
         is_remote or programs or has_crashed or not (old.reads.packages and new.reads.packages)
     )
-    has_other_language = is_remote or any(not name.startswith("python") for name in programs)
 
     def is_used(library: ChangedLibrary) -> bool:
         if library.name in programs or any(
             is_among(m, reads.packages) for m in library.modules or ()
         ):
             return True
-        may_be_used = has_other_language
+        may_be_used = may_run_another_language(old, new)
         if library.is_python:
             may_be_used = bool(is_unseen) or library.modules is None
         return may_be_used and not library.is_development

@@ -25,7 +25,6 @@ WHOLE_OUTPUT = Metric("")
 _DEEPEST = 6
 _LONGEST_LABEL = 64
 _PROSE = r"(\S+\s+){3}|[\u2e80-\ud7ff].{11}|[。！？]"  # Slow to compile, and seldom used.
-_ID = r"(?a)\b[\w-]*\d[\w-]*"
 _as_json = json.JSONEncoder(sort_keys=True, ensure_ascii=False).encode
 
 
@@ -146,13 +145,6 @@ class Outputs:
         before, after = self.values(path)
         is_repeated = min(len(before), len(after)) > 1
         return is_repeated and len({*before, *after}) == len(before) + len(after)
-
-    def is_reworded_in_pairs(self, path: Path) -> bool:
-        """Whether each trial's text differs from its partner's, by more than ids and times."""
-        return all(
-            TEXT in (_shown(old), _shown(new)) and re.sub(_ID, "", old) != re.sub(_ID, "", new)
-            for old, new in zip(*self.values(path), strict=True)
-        )
 
     @property
     def passing_key(self) -> Path | None:

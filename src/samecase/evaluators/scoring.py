@@ -190,13 +190,11 @@ class Scorer:
             recorder = Recorder("evaluator")
             call = Call(bind(), is_async=is_async, timeout=timeout, context=recorder.context())
             call.context.run(mark_as_evaluator)
-            reuse = recorder.traffic.reuse = Reuse(replies, name, call.context) if replies else None
+            reuse = recorder.traffic.reuse = Reuse(replies, name) if replies else None
             yield call
             trace = recorder.finish()
             of_reuse = (
-                reuse.finish(recorder.model_calls, trace)
-                if reuse and recorder.model_calls
-                else None
+                reuse.finish(recorder.model_calls) if reuse and recorder.model_calls else None
             )
             cost += self._charge([trace])
             unavailable = (
@@ -214,7 +212,7 @@ class Scorer:
                 score = Score.error(failures.message(call.error))
             if score.status == "error":
                 # A reply that gave no score must be neither stored, nor used for the retry.
-                replies = replies and replace(replies, stored={})
+                replies = replies and replace(replies, stored={}, similar=[])
             elif of_reuse and reuse_results is not None:
                 reuse_results.append(of_reuse)
             if score.status != "error" or retry == self._retries:

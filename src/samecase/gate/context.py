@@ -16,6 +16,10 @@ Origin = Literal["fresh", "stored", "approved"]
 """Where the first pass of a baseline comes from."""
 
 
+SameVersion = Literal["wholly", "as seen"]
+"""How far two fresh sides are one version: in every file, or in all that they were seen to use."""
+
+
 class ScopedReview(NamedTuple):
     """A person's decision, with what it reaches."""
 
@@ -38,6 +42,9 @@ class GateContext(NamedTuple):
     """Those that need a review."""
     is_unrelated: bool = False
     """Whether only files that the agent cannot use have changed."""
+    same_version: SameVersion | None = None
+    repeats_replies: bool = False
+    """See `Check.repeats_replies`."""
     method: int = METHOD
     check: str | None = None
     """Its id, which the replies that it got from a provider carry."""

@@ -40,6 +40,8 @@ class Decision(Comparison, kw_only=True):
     locked: bool = False
     calls: int = 0
     """The attempts that this command made, retries and reruns included."""
+    controls: int = 0
+    """The further attempts that showed what varies by itself. They cost no model call."""
     model_calls: ModelCalls = field(default_factory=ModelCalls)
     """Those of this command, judges included."""
     reach: str | None = None

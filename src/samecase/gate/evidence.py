@@ -61,6 +61,8 @@ class Settings(NamedTuple):
     is_paired: bool = False
     """Whether trials of the same number share the replies to the same requests."""
     has_stored_baseline: bool = False
+    repeats_replies: bool = False
+    """Whether a case that is not reached is rerun on the replies of its first pass."""
 
 
 @dataclass

@@ -116,6 +116,7 @@ def _facts(
         method=context.method,
         is_paired=old.shares_replies and new.shares_replies and old.repeats == new.repeats,
         has_stored_baseline=context.baseline != "fresh",
+        repeats_replies=context.repeats_replies,
     )
     return Facts(paired, clauses, settings, context)
 

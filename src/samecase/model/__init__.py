@@ -9,7 +9,7 @@ from samecase.model.conversations import Conversation, Turn
 from samecase.model.files import ChangedLibrary, Hashes, Reads
 from samecase.model.reviews import Amendment, Contract, How, Label, Review, Seen, SeenCase, Terms
 from samecase.model.rules import Rule, Tolerance, Verdict
-from samecase.model.runs import Manifest, Prompt, Requests, Run, Status, Trial, Variant
+from samecase.model.runs import Control, Manifest, Prompt, Requests, Run, Status, Trial, Variant
 from samecase.model.scores import MEASURES, Metric, Score
 from samecase.model.traces import Span, SpanKind, Trace, Usage
 
@@ -22,6 +22,7 @@ __all__ = [
     "CheckState",
     "Concern",
     "Contract",
+    "Control",
     "Conversation",
     "Dataset",
     "File",

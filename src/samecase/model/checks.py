@@ -39,6 +39,10 @@ class Check(Struct, kw_only=True, omit_defaults=True):
     """Whether the baseline's first pass was run before the candidate's, and not beside it."""
     unrelated: list[str] = []
     """The changed files, if all are `unrelated`. It then has no trials."""
+    has_same_code: bool = False
+    """Whether the sides' code differs at most in comments and layout."""
+    repeats_replies: bool = False
+    """Whether a case that the change does not reach is rerun on the replies of its first pass."""
     method: int = 1
     """The first is also for checks that cannot add trials, which the second needs."""
     state: CheckState = "started"

@@ -1,6 +1,6 @@
-"""Model replies that are kept, so that an identical request need not be paid for again."""
+"""Model replies that are kept, so that a request need not be paid for again."""
 
-from collections.abc import Iterable
+from typing import NamedTuple
 
 from msgspec import Struct
 
@@ -13,21 +13,36 @@ class StoredReply(Struct):
     origin: str
     """The check or run in which the provider gave it."""
     at: float
-    """When it was asked for, in seconds since 1970."""
+    """When the provider was asked for it, in seconds since 1970."""
     seconds: float
     first_token: float | None
     content_type: str
     chunks: list[bytes]
 
+    # Release 0.2.0 stored none of these.
+    status: int = 200
+    headers: dict[str, str] = {}
+    times: list[float] = []
+    """The seconds until its headers came, and until each chunk did."""
+    request: "StoredRequest | None" = None
 
-def live_seconds(replies: Iterable[StoredReply]) -> float:
-    """How long they took when they were live. Calls that ran side by side count once."""
-    total = reached = 0.0
-    for reply in sorted(replies, key=lambda reply: reply.at):
-        end = reply.at + reply.seconds
-        total += max(0.0, end - max(reply.at, reached))
-        reached = max(reached, end)
-    return total
+
+class StoredRequest(Struct):
+    """What it takes to tell whether another request differs only by what varies by itself."""
+
+    shape: str
+    """A hash of its sender and of all but its words and numbers."""
+    json: bytes
+    """Its path, body and headers. Each header's value is a salted hash, and secrets are masked."""
+    at: float
+
+
+class Difference(NamedTuple):
+    """One token in which two values of one shape differ."""
+
+    place: str
+    old: str
+    new: str
 
 
 class TrialReplies(Struct):
@@ -38,6 +53,17 @@ class TrialReplies(Struct):
     """For the replies that it gets from a provider."""
     stored: dict[str, StoredReply] = {}
     keeps_new: bool = False
+    similar: list[str] = []
+    """The keys of those that may also answer a request that differs in single tokens. The runner
+    then has the control confirm that these tokens vary by themselves."""
+    real: list[tuple[str, str]] = []
+    """Each place where a difference is known to be real, with the new token, or "" for any."""
+    harmless: list[tuple[str, str]] | None = None
+    """If given: the only old and new tokens by which a request may differ, all confirmed."""
+    is_control: bool = False
+    """Then no request goes out. One that has no reply is refused."""
+    probes: bool = False
+    """Whether one request for each client and host also goes out, to show that it can connect."""
 
 
 class ModelCalls(Result):

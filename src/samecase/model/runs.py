@@ -102,6 +102,30 @@ class Requests(Struct, frozen=True, omit_defaults=True, gc=False):
         )
 
 
+class Control(Struct, frozen=True, omit_defaults=True):
+    """What running a trial of the baseline again, on its own model replies, has shown."""
+
+    runs: int = 0
+    values: Mapping[str, list[str]] = {}
+    """The tokens that were seen at each place that varies by itself."""
+    obstacle: str | None = None
+    """If it took other steps or got other scores, so that replies cannot be shared: where."""
+    has_varying_prose: bool = False
+    """Such text comes from something that samecase does not see."""
+
+    def plus(self, other: "Control") -> "Control":
+        values = {
+            place: list(dict.fromkeys([*self.values.get(place, ()), *other.values.get(place, ())]))
+            for place in {**self.values, **other.values}
+        }
+        return Control(
+            self.runs + other.runs,
+            values,
+            self.obstacle or other.obstacle,
+            self.has_varying_prose or other.has_varying_prose,
+        )
+
+
 class Trial(Struct, gc=False):
     """One case run once."""
 
@@ -135,6 +159,9 @@ class Trial(Struct, gc=False):
     """How many of its attempts ended in an environment error other than a rate limit."""
     timed_out_after: float | UnsetType = UNSET
     """The timeout in seconds, if the task did not end within it."""
+    control: Control | UnsetType = UNSET
+    repeats_replies: bool | UnsetType = UNSET
+    """For a rerun that got the model replies of the case's first pass."""
 
     def value(self, metric: str) -> float | None:
         score = self.scores.get(metric)

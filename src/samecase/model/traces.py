@@ -21,8 +21,10 @@ SERVER = "samecase.server"
 SERVICE_TIER = "samecase.service_tier"
 REUSED = "samecase.reused"
 """On a model call that got a stored reply: the seconds that it took when it was live."""
+PROBE = "samecase.probe"
+"""On a model call that got a stored reply, and was also sent to show that it can connect."""
 SAVED = "samecase.saved_seconds"
-"""On a turn: how long its reused and replayed calls took when they were live."""
+"""On a turn: how long its replayed calls took when they were live."""
 UNTIMED = "samecase.untimed"
 """On a tool call that has no span of its own: it ran at some time before this one ends."""
 MAY_HAVE_FAILED = "samecase.may_have_failed"
@@ -85,6 +87,11 @@ class Span(Struct, omit_defaults=True):
     @property
     def seconds(self) -> float | None:
         return None if self.end is None else (self.end - self.start) / 1e9
+
+
+def is_free(call: Span) -> bool:
+    """Whether the model call got a stored reply, and went to no provider."""
+    return REUSED in call.attributes and PROBE not in call.attributes
 
 
 class Trace(Struct, omit_defaults=True):
@@ -182,8 +189,8 @@ class Trace(Struct, omit_defaults=True):
 
     @property
     def live_calls(self) -> list[Span]:
-        """The billed calls but those that got a stored reply."""
-        return [call for call in self.billed_calls if REUSED not in call.attributes]
+        """The billed calls that were sent to a provider."""
+        return [call for call in self.billed_calls if not is_free(call)]
 
     @property
     def tokens(self) -> int | None:

@@ -202,6 +202,8 @@ class Secrets:
             scores=scores,
             conversation=conversation,
             state=self.scrub(trial.state),
+            control=trial.control
+            and replace(trial.control, values=self.scrub(trial.control.values)),
         )
 
     def scrub_trace(self, trace: Trace) -> Trace:

@@ -1,5 +1,6 @@
 """What a file of the project is, and what is in it."""
 
+import ast
 import sys
 from collections.abc import Sequence
 from fnmatch import fnmatch
@@ -60,3 +61,12 @@ def locate(module: str, roots: Sequence[Path]) -> tuple[str, Path] | None:
     names = (f"{stem}/__init__.py", f"{stem}.py")
     files = ((name, root / name) for root in roots for name in names)
     return next(((name, path) for name, path in files if path.is_file()), None)
+
+
+def differ_only_in_comments(one: Path, other: Path) -> bool:
+    """Or in layout. A docstring counts, since it may describe a tool to a model."""
+    try:
+        trees = {ast.dump(ast.parse(path.read_bytes())) for path in (one, other)}
+    except (SyntaxError, ValueError):
+        return False
+    return one.suffix == ".py" and len(trees) == 1

@@ -16,6 +16,7 @@ from samecase.replay import tools
 from samecase.replay.recording import Replay
 from samecase.replay.tape import Tape, tape_for
 from samecase.traffic import Traffic, watch_strays
+from samecase.traffic.exchange import Answer
 
 # The others may hold credentials, or describe an encoding that is undone by then.
 _KEPT_HEADERS = ("content-type", "location", "link")
@@ -33,12 +34,12 @@ class FrozenHosts:
         return self._tape.table.host_of(url) is not None
 
     def around(self, exchange: traffic.Exchange) -> AbstractContextManager[None] | None:
-        is_frozen = exchange.client in _FROZEN_CLIENTS and self.freezes(exchange.url)
+        is_frozen = exchange.client.split()[0] in _FROZEN_CLIENTS and self.freezes(exchange.url)
         return _played(self._tape, exchange) if is_frozen else None
 
 
 def refuse_stray(exchange: traffic.Exchange) -> None:
-    if exchange.client in _FROZEN_CLIENTS:
+    if exchange.client.split()[0] in _FROZEN_CLIENTS:
         tape_for(url=exchange.url)
 
 
@@ -46,7 +47,8 @@ def refuse_stray(exchange: traffic.Exchange) -> None:
 def _played(tape: Tape, exchange: traffic.Exchange) -> Iterator[None]:
     with tape.turn(_request(exchange)) as turn:
         if turn.is_answered:
-            exchange.answer(turn.reply["status"], turn.reply["headers"], [_content(turn.reply)])
+            status, headers = turn.reply["status"], turn.reply["headers"]
+            exchange.answer = Answer(status, headers, [(0.0, _content(turn.reply))])
         yield
         turn.reply = _reply(exchange.status, exchange.headers, exchange.content)
 

@@ -75,6 +75,8 @@ def _record(decision: Decision) -> str:
     said += f" on {count(after.cases, 'case')}, dataset {after.dataset[:8]}."
     if decision.calls:
         said += f" It took {work_done(decision.calls, decision.model_calls, decision.spent)}."
+    if decision.controls:
+        said += f" The control took {count(decision.controls, 'more attempt')}, on stored replies."
     return f"Check {decision.check}: {said}" if decision.check else said
 
 

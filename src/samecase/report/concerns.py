@@ -5,7 +5,7 @@ from collections.abc import Iterator, Mapping, Sequence
 from datetime import datetime
 
 from samecase.compare.comparison import Comparison, Difference
-from samecase.content import as_text, digest, excerpt
+from samecase.content import as_text, digest
 from samecase.errors import age, count, some
 from samecase.gate import Flip
 from samecase.ledger import Approval
@@ -443,6 +443,25 @@ def failed_only_in_the_candidate(flips: Sequence[Flip]) -> Concern:
     return Concern("may be noise", "caveat", text, cases=tuple(flip.case for flip in flips))
 
 
+def cannot_share(obstacles: Mapping[str, Sequence[str]]) -> Concern:
+    """`obstacles` has the cases in which each part was not repeated."""
+    cases = tuple(case for own in obstacles.values() for case in own)
+    text = (
+        f"The two sides could not share model replies in {count(len(cases), 'case')}. When the "
+        f"baseline ran again on its own replies, this was different: {some(list(obstacles), 3)}"
+    )
+    step = "To pay less and to get less noise, take what is random from the case or from a param"
+    return Concern("cannot share", "note", text, step, cases)
+
+
+def always_live(calls: int) -> Concern:
+    text = (
+        f"{count(calls, 'model call')} of the candidate used tools or state at the provider, so "
+        "their replies were not shared"
+    )
+    return Concern("always live", "note", text)
+
+
 def cut_short() -> Concern:
     step = "To go on: `samecase check --resume`"
     return Concern("cut short", "note", "The check stopped before it was done", step)
@@ -457,20 +476,6 @@ def undecided(baseline: Manifest, candidate: Manifest) -> Concern:
         "pass --deterministic if one trial is proof"
     )
     return Concern("undecided", "note", "Nothing in a results file can be rerun", step)
-
-
-def could_reuse(repeated: int, calls: int) -> Concern:
-    text = f"{repeated:,} of {count(calls, 'model call')} repeated a request of the other side"
-    step = 'To pay for them once, set reuse = "7d" under [run]'
-    return Concern("could reuse", "note", text, step)
-
-
-def varying_prompt(part: str) -> Concern:
-    text = (
-        "A prompt holds a date, a time or a random id, so its reply cannot be reused for long: "
-        f"{excerpt(part)}"
-    )
-    return Concern("varying prompt", "note", text, "Take that value from the case or from a param")
 
 
 # Sweeps and recordings

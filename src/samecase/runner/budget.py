@@ -7,7 +7,7 @@ from pydantic import Field, field_validator
 
 from samecase.model import Table, Trace
 from samecase.model.replies import ModelCalls
-from samecase.model.traces import REUSED
+from samecase.model.traces import is_free
 from samecase.stats.power import MARGIN
 
 _SECONDS = {"s": 1, "m": 60, "h": 3600, "d": 86_400, "w": 604_800}
@@ -64,6 +64,8 @@ class Budget:
         self.max_calls = max_calls
         self.max_cost = max_cost
         self.calls = 0
+        self.controls = 0
+        """The attempts of the control, which cost no model call and do not count."""
         self.model_calls = ModelCalls()
         self.cost = 0.0
         self.unpriced: set[str] = set()
@@ -96,7 +98,7 @@ class Budget:
 
     def charge(self, trace: Trace) -> float:
         self._unseen = self._unseen or trace.unseen.get("model_calls")
-        reused = sum(REUSED in call.attributes for call in trace.model_calls)
+        reused = sum(map(is_free, trace.model_calls))
         self.model_calls.reused += reused
         self.model_calls.live += len(trace.model_calls) - reused
         self.has_seen_a_model |= bool(trace.billed_calls)
@@ -108,6 +110,12 @@ class Budget:
                 self.unpriced.add(call.model or call.name)
         self.cost += cost
         return cost
+
+    def discard(self, trace: Trace) -> None:
+        """An attempt that then counts with the control's."""
+        self.calls -= 1
+        self.controls += 1
+        self.model_calls.reused -= sum(map(is_free, trace.model_calls))
 
     def count_trial(self) -> None:
         self._trials += 1

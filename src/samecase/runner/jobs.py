@@ -1,7 +1,7 @@
 """The work that a runner is given, and the order in which it starts."""
 
 from collections import deque
-from collections.abc import Iterable
+from collections.abc import Callable, Iterable
 from dataclasses import dataclass, field
 
 from msgspec import Struct
@@ -21,6 +21,8 @@ class Side:
     spec: AgentSpec | None = None
     concerns: list[Concern] = field(default_factory=list)
     """Those that opening it brought up. The run's manifest has those that stay with the run."""
+    control: Callable[[], Agent] | None = None
+    """For a Python task: it gives the same agent in another process, which starts at first use."""
 
     def lacks(self, case_id: str, number: int) -> bool:
         """Whether the runner could do anything for this trial."""
@@ -37,16 +39,19 @@ class Job(Struct, frozen=True):
     side: Side
     case_id: str
     number: int
-    beside: Side | None = None
-    """For a trial that the gate wants: the other side. For a `pair`: the baseline."""
+    sides: tuple[Side, Side] | None = None
+    """In a check: the baseline and the candidate."""
+    is_wanted: bool = False
+    """Whether the gate asked for it."""
     pair: Pair | None = None
     """For a trial that exists, and is to be scored beside one of the baseline."""
 
     @property
     def other_trial(self) -> Trial | None:
         """The gate wants a trial that exists only if that must be run again beside this one."""
-        if self.beside and self.side.run.trial(self.case_id, self.number):
-            return self.beside.run.trial(self.case_id, self.number)
+        if self.sides and self.is_wanted and self.side.run.trial(self.case_id, self.number):
+            other = self.sides[0] if self.side is self.sides[1] else self.sides[1]
+            return other.run.trial(self.case_id, self.number)
         return None
 
     @property

@@ -1,42 +1,124 @@
-"""Gives each trial the stored replies that it may use, and keeps its new ones."""
+"""Decides which stored replies each trial may use, and keeps its new ones."""
 
 import time
+from collections.abc import Iterable
+from dataclasses import dataclass
 
 import msgspec
+from msgspec.structs import replace
 
+from samecase.compare.behaviour import control_of, is_unreached
+from samecase.compare.conditions import changed_files
 from samecase.model import Trial
-from samecase.model.replies import TrialReplies
+from samecase.model.replies import StoredReply, TrialReplies
 from samecase.privacy import Secrets
+from samecase.runner.jobs import Job
 from samecase.store.replies import ReplyStore
-from samecase.traffic.reuse import ReuseResult
+
+Replies = dict[str, StoredReply]
+_MOST_SIMILAR = 200
 
 
+@dataclass(kw_only=True)
 class ReplySource:
-    def __init__(self, store: ReplyStore | None, origin: str, age: float, secrets: Secrets) -> None:
-        """With no store it only names the requests. With an `age` of 0 it only keeps new ones."""
-        self._store, self._origin, self._age, self._secrets = store, origin, age, secrets
-        self.shares = bool(store and age)
+    store: ReplyStore
+    secrets: Secrets
+    origin: str
+    """The check or run that new replies name."""
+    age: float
+    """Up to which those of other checks are used."""
+    began: float
+    shares: bool
+    """If not, only the control gets stored replies."""
+    repeats_replies: bool = False
+    """See `Check.repeats_replies`."""
+    has_same_code: bool = True
 
-    def stop_sharing(self) -> None:
-        self.shares = False
-
-    def for_trial(self, case_id: str, number: int, *, beside: Trial | None = None) -> TrialReplies:
-        """A trial that is run again gets no old replies but those of the trial `beside` it."""
-        if not self._store:
-            return TrialReplies(self._origin, self._origin)
-        since = time.time() - self._age
-        stored = self._store.replies(case_id, number, since) if self.shares else {}
-        if beside:
+    def for_job(self, job: Job) -> TrialReplies:
+        replies = TrialReplies(self.store.salt, self.origin, keeps_new=True)
+        if not self.shares:
+            return replies
+        replies.stored = self._usable(job.case_id, job.number)
+        if beside := job.other_trial:
+            # A trial that is run again gets no old replies but those of the trial beside it.
             shared = beside.requests.origins
-            stored = {k: r for k, r in stored.items() if r.origin in (self._origin, shared.get(k))}
-        return TrialReplies(self._store.salt, self._origin, stored, keeps_new=True)
+            replies.stored = {
+                key: reply
+                for key, reply in replies.stored.items()
+                if reply.origin in (self.origin, shared.get(key))
+            }
+        if job.sides and not job.pair:
+            self._add_those_of_the_baseline(job, replies)
+        return self._without_unneeded_requests(replies)
 
-    def keep(self, case_id: str, number: int, reuse_results: ReuseResult) -> None:
+    def _add_those_of_the_baseline(self, job: Job, replies: TrialReplies) -> None:
+        assert job.sides
+        baseline, candidate = job.sides
+        own = self.of(model) if (model := self.model_for(job)) else {}
+        replies.stored |= own
+        if baseline.control and not control_of(baseline.run, job.case_id).obstacle:
+            is_first = job.side is baseline and not model
+            replies.similar = list(replies.stored if is_first else own)[:_MOST_SIMILAR]
+        if job.side is candidate and replies.stored:
+            replies.probes = self._may_connect_otherwise(job)
+
+    def model_for(self, job: Job) -> Trial | None:
+        """The baseline's trial whose replies the job is to get."""
+        assert job.sides
+        baseline, candidate = job.sides
+        if self.is_repeated(job):
+            return baseline.run.trial(job.case_id, job.number % baseline.run.repeats(job.case_id))
+        return baseline.run.trial(job.case_id, job.number) if job.side is candidate else None
+
+    def is_repeated(self, job: Job) -> bool:
+        """Whether it is a rerun that gets the replies of the first pass."""
+        if not (job.sides and self.shares and self.repeats_replies):
+            return False
+        runs = job.sides[0].run, job.sides[1].run
+        return job.number >= runs[0].repeats(job.case_id) and is_unreached(runs, job.case_id)
+
+    def _may_connect_otherwise(self, job: Job) -> bool:
+        assert job.sides
+        old, new = (side.run.manifest for side in job.sides)
+        has_other_settings = not old.reads.task.keys().isdisjoint(changed_files(old, new))
+        has_other_libraries = any(
+            each.is_python and not each.is_development for each in old.changed_libraries
+        )
+        return not self.has_same_code or has_other_libraries or has_other_settings
+
+    def of(self, trial: Trial) -> Replies:
+        """Those that it got, as far as they are still stored."""
+        origins = trial.requests.origins
+        found = self.store.replies(trial.case_id, trial.number, since=0, keys=list(origins))
+        return {key: reply for key, reply in found.items() if reply.origin == origins[key]}
+
+    def _usable(self, case_id: str, number: int) -> Replies:
+        oldest = time.time() - self.age
+        found = self.store.replies(case_id, number, since=min(oldest, self.began))
+        return {k: r for k, r in found.items() if r.origin == self.origin or r.at >= oldest}
+
+    def _without_unneeded_requests(self, replies: TrialReplies) -> TrialReplies:
+        """They are large, and travel to the agent's process."""
+        similar = set(replies.similar)
+        replies.stored = {
+            key: reply if key in similar else replace(reply, request=None)
+            for key, reply in replies.stored.items()
+        }
+        return replies
+
+    def keep(self, case_id: str, number: int, new: Iterable[tuple[StoredReply, object]]) -> None:
         """A reply with a secret in it would have to be masked, and that would hide the leak."""
-        harmless = [
-            reply
-            for reply, said in reuse_results.new
-            if not self._secrets.found_in(b"".join([*reply.chunks, msgspec.json.encode(said)]))
-        ]
-        if self._store and harmless:
-            self._store.add(case_id, number, harmless)
+        harmless = []
+        for reply, said in new:
+            if reply.request and self.secrets.has_known_one(reply.request.json):
+                reply = replace(reply, request=None)
+            shown = b"".join([*reply.chunks, msgspec.json.encode([said, reply.headers])])
+            if not self.secrets.found_in(shown):
+                harmless.append(reply)
+        if harmless:
+            self.store.add(case_id, number, harmless)
+
+    def share_only_if_identical(self, trial: Trial) -> None:
+        """For a trial whose control has failed: also in later checks."""
+        exact = [(replace(reply, request=None), None) for reply in self.of(trial).values()]
+        self.keep(trial.case_id, trial.number, exact)

@@ -5,20 +5,23 @@ from contextlib import closing
 from copy import copy
 from dataclasses import dataclass
 
+from msgspec import UNSET
 from msgspec.structs import replace
 
 from samecase.agents import Attempt
 from samecase.agents.function import FunctionAgent
 from samecase.agents.process import SeparateAgent
-from samecase.evaluators import Evaluator, RunEvaluator
+from samecase.compare.behaviour import had_the_same_replies
+from samecase.evaluators import Evaluator, Judge, RunEvaluator
 from samecase.evaluators.parts import Part, whole
 from samecase.evaluators.scoring import Scorer
-from samecase.model import Reads, Run, Score, Trace, Trial
+from samecase.model import Case, Reads, Run, Score, Trace, Trial
 from samecase.model.replies import TrialReplies
 from samecase.model.runs import STATE_IS_GONE
 from samecase.model.traces import NO_TRACE
 from samecase.privacy.secrets import has_mask, masked_name
 from samecase.runner.budget import Budget, RunSettings, Stop
+from samecase.runner.control import Controls, Sharing
 from samecase.runner.jobs import Job, Queue, Side
 from samecase.runner.learning import ReadsKeeper, learn_of_tools, note_requests
 from samecase.runner.outage import Outages
@@ -30,6 +33,8 @@ from samecase.scheduler.throttle import Throttle
 from samecase.store import Store
 from samecase.tracing import PriceList, install
 from samecase.traffic.reuse import ReuseResult
+
+_TRIALS_TO_SEE_A_MODEL = 50
 
 
 class Cancelled(Exception):
@@ -72,6 +77,7 @@ class Runner:
         first_pass: int,
         reads_here: Callable[[], Reads] = Reads,
         source: ReplySource | None = None,
+        compares_outputs: bool = False,
         state_readers: Collection[str] = (),
         on_progress: Callable[[Progress], None] | None = None,
         cancel: threading.Event | None = None,
@@ -98,6 +104,19 @@ class Runner:
             charge=self._charge,
             watch=self._watch_judge,
         )
+        self._controls = source and Controls(
+            store, source, self._score_control, settings.timeout, of_outputs=compares_outputs
+        )
+        self._control_scorer = Scorer(
+            [evaluator for evaluator in evaluators if not isinstance(evaluator, Judge)],
+            timeout=settings.timeout,
+            retries=0,
+            files=store.files.folder,
+            throttle=Throttle(settings.concurrency),
+            charge=lambda traces: 0.0,
+            watch=lambda name, error: None,
+        )
+        self._finished_trials = 0
         self._on_progress = on_progress or (lambda progress: None)
         self._cancel = cancel or threading.Event()
         self._remarks: Counter[str] = Counter()
@@ -108,9 +127,17 @@ class Runner:
     def stopped(self) -> str | None:
         return self.stop.reason if self.stop else None
 
-    def stop_sharing_replies(self) -> None:
+    def confirm_a_sweep(self, *, on_the_same_replies: bool) -> None:
+        """Further trials get fresh replies, or else those of the first pass."""
         if self._source:
-            self._source.stop_sharing()
+            self._source.shares = self._source.repeats_replies = on_the_same_replies
+
+    @property
+    def baseline_goes_first(self) -> bool:
+        """Its control needs its replies. An agent that calls no model has none."""
+        is_sharing = bool(self._source and self._source.shares)
+        is_early = self._finished_trials < _TRIALS_TO_SEE_A_MODEL
+        return is_sharing and (self.budget.has_seen_a_model or is_early)
 
     def take_observations(self) -> Observations:
         """Each remark is given once, so that it stays with the check in which it was made."""
@@ -211,7 +238,7 @@ class Runner:
         run, case = job.side.run, job.side.run.dataset.cases[job.case_id]
         stored = run.trial(job.case_id, job.number)
         traces = self._store.traces(run.id, stored) if stored else []
-        other = job.other_trial if stored else None
+        sharing = Sharing()
         if case.files:
             self._store.files.require(case)
         attempt = None
@@ -220,10 +247,13 @@ class Runner:
             trial = copy(self._store.secrets.restore(stored, Trial))
             traces = self._store.secrets.restore(traces, list[Trace])
         else:
-            attempt = yield from self._attempt(job, other, traces)
+            attempt = yield from self._confirmed_attempt(job, sharing, traces)
             trial = self._trial_of(job, attempt, stored)
+            trial.control = sharing.control or UNSET
 
         def save() -> None:
+            if trial.requests.origins:
+                self._note_sharing(job, trial)
             run.add(self._store.stage(run.id, trial, traces))
 
         lacks_a_sign = learn_of_tools(run.manifest, traces[-1])
@@ -240,17 +270,20 @@ class Runner:
             yield from self._scorer.score_so_far(case, trial, traces[-1])
         save()
         if left:
-            replies = self._replies_for(job, other)
+            controls = self._controls
+            replies = controls.replies_for_evaluators(job, sharing) if controls else None
             reuse_results = yield from self._scorer.score_by_calls(
                 left, case, trial, traces[-1], replies, save
             )
             if reuse_results:
                 self._keep_replies(job, reuse_results)
+                self._keep_copies(job, reuse_results)
                 note_requests(trial, reuse_results)
                 save()
             self._reads.add_own(run.manifest, with_task=False)
         if lacks_a_sign and self._scorer.reads_traces and job.is_unscored:
-            self._scored_too_early.append(replace(job, beside=None))
+            self._scored_too_early.append(replace(job, is_wanted=False))
+        self._finished_trials += 1
         self.budget.count_trial()
         progress.done += 1
         was_called = left or (attempt and attempt.scores)
@@ -287,19 +320,19 @@ class Runner:
 
     def _compare(self, job: Job, progress: Progress) -> Steps[None]:
         assert job.pair
-        assert job.beside
+        assert job.sides
         run, store, (metric, _, trial, reference, key) = job.side.run, self._store, job.pair
         case, traces = run.dataset.cases[job.case_id], store.traces(run.id, trial)
 
         def part(own: Trial, attempts: list[Trace]) -> Part:
             return whole(case, own, attempts[-1] if attempts else NO_TRACE, store.files.folder)
 
-        baseline = part(reference, store.traces(job.beside.run.id, reference))
+        baseline = part(reference, store.traces(job.sides[0].run.id, reference))
         reuse_results: list[ReuseResult] = []
         score, cost = yield from self._scorer.score_pair(
             metric.name,
             replace(part(trial, traces), baseline=baseline),
-            self._replies_for(job, None),
+            self._source.for_job(job) if self._source else None,
             reuse_results,
         )
         self._keep_replies(job, reuse_results)
@@ -312,27 +345,61 @@ class Runner:
         progress.errors += score.status == "error"
         progress.cost = self.budget.cost
 
-    def _replies_for(self, job: Job, beside: Trial | None) -> TrialReplies | None:
-        return (
-            self._source.for_trial(job.case_id, job.number, beside=beside) if self._source else None
-        )
-
-    def _keep_replies(self, job: Job, reuse_results: Iterable[ReuseResult]) -> None:
+    def _keep_replies(self, job: Job, results: Iterable[ReuseResult]) -> None:
         if self._source:
-            for each in reuse_results:
-                self._source.keep(job.case_id, job.number, each)
+            new = [reply for result in results for reply in result.new]
+            self._source.keep(job.case_id, job.number, new)
 
-    def _attempt(self, job: Job, beside: Trial | None, traces: list[Trace]) -> Steps[Attempt]:
+    def _keep_copies(self, job: Job, results: Iterable[ReuseResult]) -> None:
+        """The baseline's requests are those that the candidate's must be like, not older ones."""
+        source = self._source
+        if not (source and job.sides and job.side is job.sides[0]) or source.model_for(job):
+            return
+        for result in results:
+            source.keep(job.case_id, job.number, [(each.copy, None) for each in result.similar])
+            keys = {each.key: each.copy.key for each in result.similar}
+            origins = {keys.get(key, key): own for key, own in result.requests.origins.items()}
+            result.requests = replace(result.requests, origins=origins)
+
+    def _note_sharing(self, job: Job, trial: Trial) -> None:
+        if not (self._source and self._source.shares):
+            return
+        if not (manifest := job.side.run.manifest).finished and not manifest.shares_replies:
+            manifest.shares_replies = True
+            self._store.save_manifests(manifest)
+        if self._source.is_repeated(job) and (first := self._source.model_for(job)):
+            trial.repeats_replies = had_the_same_replies(first, trial) or UNSET
+
+    def _score_control(
+        self, case: Case, trial: Trial, trace: Trace, replies: TrialReplies
+    ) -> Steps[None]:
+        left = self._control_scorer.score_at_once(case, trial, trace)
+        yield from self._control_scorer.score_by_calls(left, case, trial, trace, replies)
+
+    def _confirmed_attempt(self, job: Job, sharing: Sharing, traces: list[Trace]) -> Steps[Attempt]:
+        if not (controls := self._controls):
+            return (yield from self._attempt(job, sharing, traces))
+        while True:
+            own: list[Trace] = []
+            attempt = yield from self._attempt(job, sharing, own)
+            stands = yield from controls.confirm(job, attempt, sharing)
+            self.budget.controls += controls.take_count()
+            if stands:
+                traces += own
+                self._keep_copies(job, attempt.reuse_results)
+                return attempt
+            # It got a reply to another request. That was our doing, and must not use up max_calls.
+            self.budget.discard(attempt.trace)
+
+    def _attempt(self, job: Job, sharing: Sharing, traces: list[Trace]) -> Steps[Attempt]:
         agent, case = job.side.agent, job.side.run.dataset.cases[job.case_id]
         assert agent
-        budget, crash, is_live = self.budget, None, False
+        budget, crash = self.budget, None
         retry = outages = 0
         while True:
             budget.calls += 1
             turn = yield from self._throttle.take_turn(agent)
-            replies = self._replies_for(job, beside)
-            if replies and is_live:
-                replies.stored = {}
+            replies = self._controls.replies_for_the_task(job, sharing) if self._controls else None
             attempt = yield from agent.attempt(case, self._timeout, replies)
             if not attempt.trace.is_empty:
                 self._charge([attempt.trace])
@@ -350,9 +417,6 @@ class Runner:
             attempt.outages = outages
             if is_over:
                 return attempt
-            if attempt.needs_live_replies:
-                is_live = True
-                budget.calls -= 1  # It was our doing, and must not use up max_calls.
             if not attempt.was_displaced:
                 if retry == self._settings.retries:
                     return attempt

@@ -8,7 +8,7 @@ no other could load the task as the user has it.
 import os
 from collections.abc import Iterator, Sequence
 from contextlib import closing
-from functools import cached_property
+from functools import cache, cached_property, partial
 from importlib.util import find_spec
 from typing import TYPE_CHECKING
 
@@ -54,8 +54,23 @@ class Agents:
         )
         if spec.checkout:
             spec.environment = spec.checkout.variables
-        spec = self._with_a_world(spec)
-        return Side(run, self._start(run, spec), spec, list(self._concerns(spec)))
+        own = self._with_a_world(spec)
+        side = Side(run, self._start(run, own), own, list(self._concerns(own)))
+        if not spec.remote:
+            side.control = cache(partial(self._control, side, spec))
+        return side
+
+    def _control(self, side: Side, spec: AgentSpec) -> Agent:
+        """In a new process and a new world, if the task can be loaded once more."""
+        assert side.agent
+        if not (self._on_dask or isinstance(side.agent, SeparateAgent)):
+            return side.agent
+        spec = self._with_a_world(spec).in_its_world()
+        if self._on_dask:
+            return self._cluster.agent(spec)
+        start = Start(spec, self._workspace.settings.timeout)
+        agent = self._workspace.enter_context(closing(SeparateAgent(start)))
+        return agent if agent.has_loaded_in_time() else side.agent
 
     def _with_a_world(self, spec: AgentSpec) -> AgentSpec:
         if spec.build and (why := self.why_only_here(spec)):

@@ -127,6 +127,7 @@ class SideOpener:
                     new.agent,
                     new.spec,
                     [*new.concerns, found, *_unseen_files(manifest)],
+                    new.control,
                 )
         new.concerns.append(concerns.no_stored_baseline())
         return new

@@ -81,12 +81,36 @@ def revise(
                 holding = holding & unchanged_readers
             kept.scores = {name: score for name, score in trial.scores.items() if name in holding}
             updated.add(kept)
-    copies = sum(other.superseded_by == old.id for other in workspace.store.manifests())
+    side.concerns.append(concerns.revised(old.id, _replace_run(workspace, side, updated)))
+
+
+def drop_repeated_replies(workspace: Workspace, side: Side) -> None:
+    """Reruns on one set of replies show no noise, which another partner would need to see."""
+    run = side.run
+    if not any(trial.repeats_replies for trial in run.all_trials()):
+        return
+    updated = Run(run.manifest, run.dataset)
+    for trial in run.all_trials():
+        if not trial.repeats_replies:
+            updated.add(trial)
+    archived = _replace_run(workspace, side, updated)
+    for check in workspace.store.checks():
+        if run.id in check.runs:
+            check.baseline, check.candidate = (
+                archived if id == run.id else id for id in check.runs
+            )
+            workspace.store.save_check(check, as_latest=False)
+
+
+def _replace_run(workspace: Workspace, side: Side, updated: Run) -> str:
+    """Gives the id under which the run is kept as it was."""
+    store, old = workspace.store, side.run.manifest
+    copies = sum(other.superseded_by == old.id for other in store.manifests())
     archived = replace(old, id=f"{old.id}.{copies + 1}", superseded_by=old.id)
-    workspace.store.save_dataset(dataset)
-    workspace.store.revise(updated, archived)
+    store.save_dataset(updated.dataset)
+    store.revise(updated, archived)
     side.run = updated
-    side.concerns.append(concerns.revised(old.id, archived.id))
+    return archived.id
 
 
 def _state_readers(suite: LoadedSuite, run: Manifest) -> tuple[Hashes, set[str]]:

@@ -2,6 +2,7 @@
 
 import os
 import sqlite3
+import time
 import zlib
 from collections.abc import Sequence
 from contextlib import suppress
@@ -9,6 +10,7 @@ from pathlib import Path
 
 import msgspec
 
+from samecase.content import as_json
 from samecase.model.replies import StoredReply
 from samecase.store.schema import transaction, use_wal
 
@@ -25,6 +27,8 @@ CREATE TABLE IF NOT EXISTS replies (
     UNIQUE (case_id, number, key)
 )
 """
+_OF_CHECKS = "replies-of-checks"
+_A_WEEK = 7 * 86_400
 _MOST_FOR_A_TRIAL = 1000
 _decode = msgspec.msgpack.Decoder(StoredReply).decode
 
@@ -32,8 +36,9 @@ _decode = msgspec.msgpack.Decoder(StoredReply).decode
 class ReplyStore:
     """Whatever is damaged in it is simply asked for again."""
 
-    def __init__(self, path: Path) -> None:
-        self._path = path
+    def __init__(self, path: Path, *, is_private: bool = False) -> None:
+        """`is_private` says that no other command adds to it."""
+        self._path, self._is_empty = path, is_private and not path.exists()
         path.parent.mkdir(exist_ok=True)
         try:
             self._open()
@@ -43,14 +48,21 @@ class ReplyStore:
     def close(self) -> None:
         self._db.close()
 
-    def replies(self, case_id: str, number: int, since: float) -> dict[str, StoredReply]:
+    def replies(
+        self, case_id: str, number: int, *, since: float, keys: Sequence[str] | None = None
+    ) -> dict[str, StoredReply]:
+        """The newest first."""
+        if self._is_empty:  # Many agents call no model that is seen.
+            return {}
         query = (
-            "SELECT key, reply FROM replies WHERE case_id = ? AND number = ? AND at >= ? "
+            "SELECT key, reply FROM replies WHERE case_id = :case AND number = :number AND "
+            "at >= :since AND (:keys = 'null' OR key IN (SELECT value FROM json_each(:keys))) "
             f"ORDER BY at DESC LIMIT {_MOST_FOR_A_TRIAL}"
         )
+        given = {"case": case_id, "number": number, "since": since, "keys": as_json(keys)}
         found = {}
         with suppress(sqlite3.DatabaseError):
-            for key, packed in self._db.execute(query, [case_id, number, since]).fetchall():
+            for key, packed in self._db.execute(query, given).fetchall():
                 with suppress(zlib.error, msgspec.DecodeError, TypeError):
                     found[key] = _decode(zlib.decompress(packed))
         return {key: reply for key, reply in found.items() if reply.key == key}
@@ -60,6 +72,7 @@ class ReplyStore:
             (case_id, number, r.key, r.at, zlib.compress(msgspec.msgpack.encode(r), level=1))
             for r in replies
         ]
+        self._is_empty = False
         try:
             with transaction(self._db):
                 self._db.executemany("INSERT OR REPLACE INTO replies VALUES (?, ?, ?, ?, ?)", rows)
@@ -93,6 +106,23 @@ class ReplyStore:
         if not error.sqlite_errorname.startswith(("SQLITE_CORRUPT", "SQLITE_NOTADB")):
             raise error
         self._db.close()
-        for path in self._path.parent.glob(f"{self._path.name}*"):
-            path.unlink()
+        _remove(self._path)
         self._open()
+
+
+def of_one_check(store: Path, check: str) -> Path:
+    """Where its replies are while it may still be resumed, if the suite keeps none for later."""
+    return store / _OF_CHECKS / f"{check}.sqlite"
+
+
+def remove_those_of_checks(store: Path, finished: str) -> None:
+    """Those of that check, and of any that was left a week ago."""
+    for path in (store / _OF_CHECKS).glob("*.sqlite"):
+        with suppress(OSError):  # Another command may be removing it too.
+            if path.stem == finished or time.time() - path.stat().st_mtime > _A_WEEK:
+                _remove(path)
+
+
+def _remove(database: Path) -> None:
+    for path in database.parent.glob(f"{database.name}*"):
+        path.unlink()

@@ -1,12 +1,25 @@
 """A request with its reply, whichever client sent it."""
 
+import asyncio
 import time
-from collections.abc import Callable, Iterable, Iterator, Mapping
+from collections.abc import AsyncIterator, Callable, Iterator, Mapping, Sequence
 from contextlib import contextmanager
 from dataclasses import dataclass, field
-from typing import Any
+from typing import Any, NamedTuple
 
 _PROMPT_KEYS = (b'"messages"', b'"contents"', b'"input', b'"prompt"')
+
+
+_REFUSED = frozenset(range(400, 500)) - {408, 429}
+
+
+class Answer(NamedTuple):
+    """A reply that comes from no server. Its times are seconds from the start of the request."""
+
+    status: int
+    headers: Mapping[str, str]
+    chunks: Sequence[tuple[float, bytes]]
+    begins: float = 0.0
 
 
 @dataclass(eq=False)
@@ -14,6 +27,7 @@ class Exchange:
     """Its reply grows while the agent reads it. Times are nanoseconds since 1970."""
 
     client: str
+    """The library, and after a space what is known of how it connects."""
     method: str
     url: str
     request_headers: dict[str, str]
@@ -21,15 +35,19 @@ class Exchange:
     body: bytes | None
     """`None` if the client streams it, so that looking at it would use it up."""
     timeout: float | None = None
-    """How many seconds the client would wait for the reply to begin."""
+    """How many seconds the client would wait for the next part of the reply."""
     start: int = field(default_factory=time.time_ns)
+    begun: int | None = None
+    """When the headers of the reply came."""
     end: int | None = None
     """When the latest part of the reply came."""
     status: int = 0
     headers: dict[str, str] = field(default_factory=dict)
     error: BaseException | None = None
-    is_answered: bool = False
-    """Whether it got a stored or a recorded reply, so that nothing is sent."""
+    answer: Answer | None = None
+    """A stored or recorded reply. The client delivers it, and sends nothing."""
+    on_connection: Callable[[], None] | None = None
+    """For a probe, which is sent although it has an answer. It is told if that went well."""
     decompress: Callable[[bytes], bytes] | None = None
     _chunks: list[tuple[int, bytes]] = field(default_factory=list)
 
@@ -48,14 +66,64 @@ class Exchange:
         """A quick first look, since the agent waits for it."""
         return self.method == "POST" and any(key in (self.body or b"") for key in _PROMPT_KEYS)
 
-    def answer(self, status: int, headers: Mapping[str, str], chunks: Iterable[bytes]) -> None:
-        self.is_answered = True
-        self.receive(status, headers)
-        for chunk in chunks:
+    @property
+    def is_answered(self) -> bool:
+        """Whether the client is to send nothing."""
+        return self.answer is not None and self.on_connection is None
+
+    def takes_its_answer(self, status: int) -> bool:
+        """After a request was sent. A probe's own reply is discarded, unless that is a refusal."""
+        if not self.on_connection or status in _REFUSED:
+            self.answer = None
+            return False
+        self.on_connection()
+        return True
+
+    def begin(self) -> None:
+        """Waits until the headers of its answer are due."""
+        assert self.answer
+        self._sleep(self.answer.begins)
+        self.receive(self.answer.status, self.answer.headers)
+
+    async def begin_async(self) -> None:
+        assert self.answer
+        await self._sleep_async(self.answer.begins)
+        self.receive(self.answer.status, self.answer.headers)
+
+    def deliver(self) -> Iterator[bytes]:
+        """Each further chunk of its answer, when it is due. A client may read in several goes."""
+        assert self.answer
+        for due, chunk in self.answer.chunks[len(self._chunks) :]:
+            self._sleep(due)
             self.add(chunk)
+            yield chunk
+
+    async def deliver_async(self) -> AsyncIterator[bytes]:
+        assert self.answer
+        for due, chunk in self.answer.chunks[len(self._chunks) :]:
+            await self._sleep_async(due)
+            self.add(chunk)
+            yield chunk
+
+    def _sleep(self, due: float) -> None:
+        with self._pause(due) as seconds:
+            time.sleep(seconds)
+
+    async def _sleep_async(self, due: float) -> None:
+        with self._pause(due) as seconds:
+            await asyncio.sleep(seconds)
+
+    @contextmanager
+    def _pause(self, due: float) -> Iterator[float]:
+        """It raises `TimeoutError` if the client would not have waited so long."""
+        seconds = max(0.0, due - (time.time_ns() - self.start) / 1e9)
+        yield min(seconds, self.timeout or seconds)
+        if seconds > (self.timeout or seconds):
+            raise TimeoutError("timed out")
 
     def receive(self, status: int, headers: Any) -> None:
-        self.status, self.headers, self.end = status, _lowercase(headers), time.time_ns()
+        self.status, self.headers = status, _lowercase(headers)
+        self.begun = self.end = time.time_ns()
 
     def add(self, chunk: bytes) -> None:
         if chunk:

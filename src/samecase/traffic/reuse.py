@@ -1,66 +1,103 @@
-"""Answers a model call with the stored reply to an identical request of the same case and trial."""
+"""Answers the model calls of one attempt with stored replies, and keeps the new ones."""
 
-import re
 import threading
 from collections import defaultdict
-from collections.abc import Iterable, Mapping
-from contextvars import Context
-from hashlib import sha256
-from typing import TYPE_CHECKING
+from collections.abc import Iterable
+from typing import TYPE_CHECKING, NamedTuple
+from urllib.parse import urlsplit
 
 from msgspec import Struct
+from msgspec.structs import replace
 
 from samecase.content import digest
-from samecase.model import Requests, Trace
-from samecase.model.replies import StoredReply, TrialReplies, live_seconds
-from samecase.model.traces import REUSED, SAVED
-from samecase.traffic.exchange import Exchange
-from samecase.traffic.timing import Deadlines, Order
+from samecase.model import Requests
+from samecase.model.replies import Difference, StoredReply, StoredRequest, TrialReplies
+from samecase.model.traces import PROBE, REUSED
+from samecase.privacy import is_credential
+from samecase.traffic.exchange import Answer, Exchange
+from samecase.traffic.matching import (
+    identity,
+    is_always_live,
+    parsed,
+    stored_request,
+    with_new_tokens,
+)
+from samecase.variation import are_words, compare_tokens, in_any_case, path_of
 
-_KEY_LENGTH = 24
 if TYPE_CHECKING:
     from samecase.traffic.capture import ModelCall
 
-# Any other header may change the reply, as a gateway's choice of model does.
-_NO_PART_OF_IT = re.compile(
-    r"host|connection|content-length|accept-encoding|user-agent|date|cookie|idempotency-key|"
-    r"traceparent|tracestate|baggage|b3|sentry-trace|langsmith-trace|x-(stainless|b3|datadog)-.*|"
-    r"(x-)?(ms-)?(client-)?request-id|amz-sdk-.*|x-amz-(date|content-sha256|security-token)|"
-    r"x-amzn-trace-id|x-goog-api-client|x-server-timeout"
+TASK = "task"
+_KEY_LENGTH = 24
+_MOST_WORDS = 3
+"""If more of them differ, it is an edit, and no weekday that has turned."""
+_ABOUT_THE_CONNECTION = {"content-length", "content-encoding", "transfer-encoding", "connection"}
+_NO_REPLY = Answer(
+    400,
+    {"content-type": "application/json"},
+    [(0.0, b'{"error": {"message": "the control makes no live model call"}}')],
 )
-_AWS_KEY = re.compile(
-    r"Credential=([^/]+)/"
-)  # The rest of that header is a new signature each time.
-_WORK_AT_THE_PROVIDER = (
-    *("store", "background", "conversation", "previous_response_id", "container", "mcp_servers"),
-    *("web_search_options", "enable_search", "search_parameters", "data_sources", "plugins"),
-    "promptVariables",
-)
-_OWN_TOOLS = ("function", "custom")
-_OWN_TOOL_KEYS = {"name", "functionDeclarations", "function_declarations", "toolSpec", "cachePoint"}
-_SEARCHES = re.compile(r"search|sonar|:online|compound")
+
+
+class Similar(Struct):
+    """A request that got the reply to another, which differs from it in single tokens."""
+
+    differences: list[Difference]
+    age: float
+    """How many seconds earlier the other was made."""
+    key: str
+    copy: StoredReply
+    """That reply as it would be stored for this request."""
 
 
 class ReuseResult(Struct):
     requests: Requests
     new: list[tuple[StoredReply, object]]
     """Each with what it says, in which a secret can be found even if a stream has split it."""
-    saved_seconds: float
+    similar: list[Similar] = []
+    obstacle: str | None = None
+    """For the control: the part of a request that was unlike the baseline's."""
+
+
+class _Match(NamedTuple):
+    reply: StoredReply
+    similar: Similar | None = None
+
+
+class _Probes:
+    """The connections that this process has shown to work, in each check."""
+
+    def __init__(self) -> None:
+        self._lock = threading.Lock()
+        self._working: set[object] = set()
+        self._first: dict[object, Exchange] = {}
+
+    def send_if_needed(self, exchange: Exchange, origin: str, *, is_live: bool) -> None:
+        """Once a probe has failed, every request is one, so that no trial hides the fault."""
+        connection = origin, exchange.client, urlsplit(exchange.url).netloc
+        with self._lock:
+            if connection in self._working:
+                return
+            first = self._first.setdefault(connection, exchange)
+            if not is_live and (first is exchange or _has_failed(first)):
+                exchange.on_connection = lambda: self._working.add(connection)
+
+
+_probes = _Probes()
 
 
 class Reuse:
-    def __init__(self, replies: TrialReplies, sender: str, context: Context) -> None:
+    def __init__(self, replies: TrialReplies, sender: str) -> None:
         """`sender` keeps the requests of the task and of each evaluator apart."""
         self._replies, self._sender = replies, sender
         self._asked: dict[str, list[Exchange]] = defaultdict(list)
         self._keys: dict[Exchange, str] = {}
-        self._reused: dict[Exchange, StoredReply] = {}
-        self._order = Order()
+        self._matches: dict[Exchange, _Match] = {}
+        self._obstacle: str | None = None
         self._lock = threading.Lock()
-        self.deadlines = Deadlines(context)
 
     def answer(self, exchange: Exchange) -> None:
-        request = identity(exchange, self._replies.salt)
+        replies, request = self._replies, identity(exchange, self._replies.salt)
         with self._lock:
             # Two equal requests never share a reply: an agent that votes needs its several samples.
             equal = self._asked[request]
@@ -69,47 +106,88 @@ class Reuse:
             place = next(failed, len(equal))
             equal[place : place + 1] = [exchange]
             key = self._keys[exchange] = digest([self._sender, request, place])[:_KEY_LENGTH]
-        if reply := self._replies.stored.get(key):
-            with self._lock:
-                self._reused[exchange] = self._order.placed(reply)
-                self.deadlines.add(exchange, self._reused[exchange])
-            exchange.answer(200, {"content-type": reply.content_type}, reply.chunks)
+            if match := self._match(exchange, key):
+                self._matches[exchange] = match
+        if match:
+            reply = match.similar.copy if match.similar else match.reply
+            exchange.answer = _answer(reply, at_once=self._sender != TASK)
+        elif replies.is_control and _is_a_model_call(exchange):
+            exchange.answer = _NO_REPLY
+        if replies.probes and self._sender == TASK:
+            _probes.send_if_needed(exchange, replies.origin, is_live=not match)
 
-    def finish(self, model_calls: Iterable["ModelCall"], trace: Trace) -> ReuseResult:
-        """It marks the reused calls in the trace, and gives them their times as recorded."""
-        calls = [call for call in model_calls if call.exchange in self._keys]
-        origins, new, reused = {}, [], {}
-        for call in calls:
-            key = self._keys[call.exchange]
-            if call.exchange.is_answered:
-                reply = reused[call] = self._reused[call.exchange]
-                call.span.attributes = call.span.attributes | {REUSED: reply.seconds}
-                call.span.first_token, origins[key] = reply.first_token, reply.origin
+    def _match(self, exchange: Exchange, key: str) -> _Match | None:
+        """The baseline's reply to a similar request comes before an older one to the same."""
+        replies = self._replies
+        same = _Match(replies.stored[key]) if key in replies.stored else None
+        if key in replies.similar or not (replies.similar or replies.is_control):
+            return same
+        if not (request := stored_request(exchange, self._sender, replies.salt)):
+            return same
+        taken = {m.reply.key for e, m in self._matches.items() if not _has_failed(e)}
+        free = [replies.stored[each] for each in replies.similar if each not in taken]
+        found = [
+            (differences, reply, reply.request)
+            for reply in free
+            if reply.request and (differences := self._differences(reply.request, request))
+        ]
+        if not found:
+            if replies.is_control and _is_a_model_call(exchange):
+                self._obstacle = self._obstacle or _first_difference(free, request)
+            return same
+        differences, reply, theirs = min(found, key=lambda each: len(each[0]))
+        is_text = "amazon.eventstream" not in reply.content_type
+        chunks = with_new_tokens(reply.chunks, differences, request) if is_text else reply.chunks
+        copy = replace(reply, key=key, chunks=chunks, request=request)
+        return _Match(reply, Similar(differences, request.at - theirs.at, reply.key, copy))
+
+    def _differences(self, theirs: StoredRequest, own: StoredRequest) -> list[Difference] | None:
+        """If they might all vary by themselves."""
+        if theirs.shape != own.shape:
+            return None
+        replies = self._replies
+        differences, other_shapes = compare_tokens(parsed(theirs), parsed(own), own.shape)
+        if other_shapes or sum(are_words(each[1:]) for each in differences) > _MOST_WORDS:
+            return None
+        for place, old, new in differences:
+            is_real = {(in_any_case(place), new), (in_any_case(place), "")} & set(replies.real)
+            if is_real or (replies.harmless is not None and (old, new) not in replies.harmless):
+                return None
+        return differences
+
+    def finish(self, model_calls: Iterable["ModelCall"]) -> ReuseResult:
+        """It marks the reused calls in the trace."""
+        origins, reused, answered = {}, [], []
+        for call in (call for call in model_calls if call.exchange in self._keys):
+            exchange = call.exchange
+            if (match := self._matches.get(exchange)) and exchange.answer and not exchange.error:
+                marks = {REUSED: match.reply.seconds} | (
+                    {PROBE: True} if exchange.on_connection else {}
+                )
+                call.span.attributes = call.span.attributes | marks
+                origins[match.reply.key] = match.reply.origin
+                reused.append(match)
             elif not call.outage:
-                origins[key] = self._replies.origin
-        answered = [call for call in calls if call.is_finished and call not in reused]
+                origins[self._keys[exchange]] = self._replies.origin
+                answered += [call] if call.is_finished else []
         storable = [call for call in answered if not is_always_live(call)]
-        if self._replies.keeps_new:
-            new = [(self._stored(call), call.span.output) for call in storable]
-        for span, part in zip(trace.turn_spans, trace.turns, strict=True) if reused else ():
-            own = {c: r for c, r in reused.items() if c.span.id in {s.id for s in part.spans}}
-            span.attributes = {SAVED: live_seconds(own.values())}
-            span.first_token = _first_token(part, calls, own)
-        if reused and not trace.turn_spans:
-            trace.spans[0].first_token = _first_token(trace, calls, reused)
         requests = Requests(
             origins,
             reused=len(reused),
             always_live=len(answered) - len(storable),
-            oldest=min(
-                (self._replies.stored[self._keys[call.exchange]].at for call in reused),
-                default=None,
-            ),
+            oldest=min((match.reply.at for match in reused), default=None),
         )
-        return ReuseResult(requests, new, live_seconds(reused.values()))
+        kept = storable if self._replies.keeps_new else []
+        return ReuseResult(
+            requests,
+            new=[(self._stored(call), call.span.output) for call in kept],
+            similar=[match.similar for match in reused if match.similar],
+            obstacle=self._obstacle,
+        )
 
     def _stored(self, call: "ModelCall") -> StoredReply:
         exchange = call.exchange
+        times = [exchange.begun or exchange.start, *(time for time, _ in exchange.chunks)]
         return StoredReply(
             self._keys[exchange],
             self._replies.origin,
@@ -118,51 +196,40 @@ class Reuse:
             first_token=call.span.first_token,
             content_type=exchange.headers.get("content-type", "application/json"),
             chunks=[chunk for _, chunk in exchange.chunks],
+            status=exchange.status,
+            headers={
+                name: value
+                for name, value in exchange.headers.items()
+                if name not in _ABOUT_THE_CONNECTION and not is_credential(name.removeprefix("x-"))
+            },
+            times=[(time - exchange.start) / 1e9 for time in times],
+            request=stored_request(exchange, self._sender, self._replies.salt),
         )
 
 
-def _first_token(
-    trace: Trace, calls: Iterable["ModelCall"], reused: Mapping["ModelCall", StoredReply]
-) -> float | None:
-    """With the time that the reused calls before it would have taken."""
-    start, waited = trace.spans[0].start, trace.first_token
-    streamed = (call.exchange.start for call in calls if call.span.first_token is not None)
-    first = min((time for time in streamed if time >= start), default=None)
-    if waited is None or first is None:
-        return waited
-    return waited + live_seconds(r for call, r in reused.items() if call.exchange.start < first)
+def _answer(reply: StoredReply, *, at_once: bool) -> Answer:
+    """Only the task could behave otherwise if its replies took no time."""
+    first = reply.seconds if reply.first_token is None else reply.first_token
+    times = reply.times or [*[first] * len(reply.chunks), reply.seconds]
+    begins, *due = [0.0] * len(times) if at_once else times
+    chunks = [(time, chunk) for time, chunk in zip(due, reply.chunks, strict=True) if chunk]
+    return Answer(
+        reply.status, {"content-type": reply.content_type} | reply.headers, chunks, begins
+    )
+
+
+def _first_difference(replies: list[StoredReply], request: StoredRequest) -> str:
+    compared = [compare_tokens(parsed(r.request), parsed(request)) for r in replies if r.request]
+    paths = [[*shapes, *(path_of(each.place) for each in tokens)] for tokens, shapes in compared]
+    closest = min(filter(None, paths), key=len, default=["the number of model calls"])
+    return closest[0].removeprefix("body.")
+
+
+def _is_a_model_call(exchange: Exchange) -> bool:
+    from samecase.traffic.capture import read_request
+
+    return read_request(exchange) is not None
 
 
 def _has_failed(exchange: Exchange) -> bool:
     return exchange.error is not None or exchange.status >= 400
-
-
-def identity(exchange: Exchange, salt: str) -> str:
-    """The credential is among the headers, so it is kept only as part of this salted hash."""
-    parts = [salt, exchange.method, exchange.url]
-    for name, value in sorted(exchange.request_headers.items()):
-        if not _NO_PART_OF_IT.fullmatch(name):
-            parts += [name, key[1] if (key := _AWS_KEY.search(value)) else value]
-    head = "\n".join(parts).encode(errors="replace")
-    return sha256(b"%b\n\n%b" % (head, exchange.body or b"")).hexdigest()
-
-
-def is_always_live(call: "ModelCall") -> bool:
-    """Its reply depends on the provider's tools or state, or it changes that state."""
-    request, params = call.request, call.request.params
-    tools = params.get("tools") or (params.get("toolConfig") or {}).get("tools") or ()
-    names_a_stored_prompt = isinstance(request.prompt, dict) or "prompt" in params
-    return (
-        any(params.get(key) for key in _WORK_AT_THE_PROVIDER)
-        or not all(map(_runs_here, tools))
-        or names_a_stored_prompt
-        or bool(_SEARCHES.search(request.model or ""))
-    )
-
-
-def _runs_here(tool: object) -> bool:
-    if not isinstance(tool, dict):
-        return False
-    if "type" in tool:
-        return tool["type"] in _OWN_TOOLS
-    return "name" in tool or tool.keys() <= _OWN_TOOL_KEYS

@@ -8,6 +8,7 @@ from typing import Any
 
 import msgspec
 from msgspec import UNSET
+from msgspec.structs import replace
 
 from samecase.agents.base import Attempt
 from samecase.agents.conversation.user import FunctionUser, SimulatedUser
@@ -17,7 +18,7 @@ from samecase.model.conversations import Message, messages_of
 from samecase.model.replies import StoredReply, TrialReplies
 from samecase.model.traces import SAVED
 from samecase.tracing import Recorder
-from samecase.traffic.reuse import Reuse, ReuseResult
+from samecase.traffic.reuse import Reuse
 
 
 class Dialogue:
@@ -100,7 +101,7 @@ class _Voice:
         self._case, self._user, self._replies = case, user, replies
         self._recorder = Recorder("user")
         self._context = self._recorder.context()
-        self._reuse = Reuse(replies, "user", self._context) if replies else None
+        self._reuse = Reuse(replies, "user") if replies else None
         self._recorder.traffic.reuse = self._reuse
         self._said: list[tuple[StoredReply, object]] = []
         self.seconds = 0.0
@@ -127,10 +128,10 @@ class _Voice:
         return message
 
     def report(self, attempt: Attempt) -> None:
-        attempt.user_trace = trace = self._recorder.finish()
+        attempt.user_trace = self._recorder.finish()
         if self._reuse and attempt.status != "environment_error":
-            reuse_results = self._reuse.finish(self._recorder.model_calls, trace)
+            reuse_results = self._reuse.finish(self._recorder.model_calls)
             attempt.reuse_results = [
                 *attempt.reuse_results,
-                ReuseResult(reuse_results.requests, reuse_results.new + self._said, 0.0),
+                replace(reuse_results, new=reuse_results.new + self._said),
             ]

@@ -48,6 +48,11 @@ class SeparateAgent:
         """Gives the variables that importing the task has set."""
         return self._require_ready(self._children[False]).variables
 
+    def has_loaded_in_time(self) -> bool:
+        """Waits for that. Its import may need a file or a port that another process has locked."""
+        is_done = wait([self.loading], timeout=_LEAST_PATIENCE + self._start.timeout).done
+        return bool(is_done and (reply := self.loading.result()) and not reply.refusal)
+
     def has_evaluator(self, name: str) -> bool:
         return name in self.spec.beside.run_evaluators
 

@@ -19,10 +19,11 @@ from samecase.model import Case, Metric, Run, Trial
 from samecase.model.scores import SAME_AS_BASELINE
 from samecase.privacy import MASK, find_in_data
 from samecase.store import EXPECTATION_RECORDS
+from samecase.variation import MARK
 from samecase.workspace import Workspace
 
 Runs = tuple[Run, Run]
-_MASKS = re.compile(rf"\[secret[:#][^]]*]|{re.escape(MASK)}")
+_MASKS = re.compile(rf"\[secret[:#][^]]*]|{re.escape(MASK)}|{MARK}")
 
 
 def expectations(

@@ -62,7 +62,7 @@ def decide_again(workspace: Workspace, before: LoadedCheck) -> Queue:
     loaded = LoadedCheck.of_stored(workspace, check, before.runs)
     stored, decision = store.decision(check, Decision), loaded.decision()
     decision.calls, decision.spent, decision.stopped = stored.calls, stored.spent, stored.stopped
-    decision.reached_a_limit = stored.reached_a_limit
+    decision.reached_a_limit, decision.controls = stored.reached_a_limit, stored.controls
     decision.model_calls, check.verdict = stored.model_calls, decision.verdict
     store.save_check(check, decision, as_latest=False)
     return queue_of(loaded, decision.rules)

@@ -7,7 +7,7 @@ from collections.abc import Callable
 
 from samecase.gate.context import Facts
 from samecase.gate.findings import Finding
-from samecase.gate.guards import blindness, drift, failures, judges, reviews
+from samecase.gate.guards import blindness, drift, failures, judges, reviews, same_version
 
 Guard = Callable[[list[Finding], Facts], list[Finding]]
 
@@ -15,8 +15,9 @@ GUARDS: list[Guard] = [
     judges.disagreeing,
     drift.changed_baseline,
     drift.old_replies,
-    blindness.blind_rules,
     judges.swayed_by_order,
+    same_version.only_noise,
+    blindness.blind_rules,
     failures.earlier_breaches,
     judges.distrusted,
     failures.crashed_process,

@@ -6,6 +6,7 @@ from dataclasses import replace
 
 from samecase.compare.outputs import preferences
 from samecase.compare.readings import Paired
+from samecase.content import same
 from samecase.errors import count, some
 from samecase.gate.context import Facts
 from samecase.gate.evidence import Extent
@@ -95,7 +96,28 @@ def swayed_by_order(findings: list[Finding], facts: Facts) -> list[Finding]:
 
 def distrusted(findings: list[Finding], facts: Facts) -> list[Finding]:
     """What a judge that is not trusted says is for a person to confirm, even a pass."""
-    return [each for finding in findings for each in _to_confirm(finding, facts.context.distrusted)]
+    reasons = facts.context.distrusted
+    return [
+        each
+        for finding in findings
+        for each in _to_confirm(finding, reasons if reasons and _has_a_say(finding, facts) else {})
+    ]
+
+
+def _has_a_say(finding: Finding, facts: Facts) -> bool:
+    """On two equal outputs, even a poor judge finds no loss that a good one would."""
+    pairs = facts.paired.metrics[finding.clause.rule.metric]
+    if finding.verdict is not Verdict.PASS or not finding.clause.is_against_baseline:
+        return True
+    if facts.context.same_version == "wholly":
+        return False
+    if pairs.metric.use == PAIRWISE:
+        return preferences(pairs).asked > 0
+    before, after = (index.first_pass for index in facts.paired.indexes)
+    if pairs.metric.reads_trace or len(before) != len(after) or pairs.runs[0].is_file:
+        return True
+    outputs = ([trial.judged_by(pairs.metric) for trial in side] for side in (before, after))
+    return not (all(map(pairs.runs[0].has_output, before)) and same(*outputs))
 
 
 def _to_confirm(finding: Finding, distrusted: Mapping[str, str]) -> Iterator[Finding]:

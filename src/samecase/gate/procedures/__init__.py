@@ -1,7 +1,7 @@
 """Gives each clause to its procedure, once for each way of filling in the missing scores."""
 
 import math
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from dataclasses import replace
 from statistics import fmean
 
@@ -12,14 +12,14 @@ from samecase.gate.evidence import Clause, Evidence, Extent, Settings
 from samecase.gate.findings import Finding
 from samecase.gate.procedures.binary import decide_binary
 from samecase.gate.procedures.floors import decide_always, decide_limit
-from samecase.gate.procedures.high_risk import decide_no_regression
+from samecase.gate.procedures.high_risk import SCREENING_TRIALS, decide_no_regression
 from samecase.gate.procedures.numeric import decide_numeric
 from samecase.gate.procedures.sameness import decide_sameness
-from samecase.gate.rules import allowance
-from samecase.model import Verdict
+from samecase.gate.rules import DEFAULT_TOLERANCE, allowance, clauses_of
+from samecase.model import MEASURES, Dataset, Rule, Verdict
 from samecase.model.scores import SAME_AS_BASELINE
 from samecase.stats.intervals import difference, log_ratio, ratio_interval, statistic
-from samecase.stats.power import MARGIN
+from samecase.stats.power import MARGIN, loss_to_catch, trials_to_catch
 
 
 def decide_clauses(
@@ -48,6 +48,20 @@ def decide_clauses(
         else:
             findings[clause] = replace(low, wanted=wanted)
     return [worst, best], findings
+
+
+def opening_trials(rules: Mapping[str, Rule], dataset: Dataset) -> dict[str, int]:
+    """About how many trials the procedures want of each case, if they see no loss."""
+    depths: dict[str, int] = {}
+    for name, rule in rules.items():
+        for clause in clauses_of(name, rule, dataset, dataset.cases):
+            if clause.is_against_baseline and not clause.slice and rule.metric not in MEASURES:
+                tolerance = rule.tolerance.amount if rule.tolerance else DEFAULT_TOLERANCE
+                depth = trials_to_catch(loss_to_catch(tolerance, len(clause.cases)))
+                if rule.require and rule.on_fail == "block":
+                    depth = max(depth, SCREENING_TRIALS)
+                depths |= {id: max(depth, depths.get(id, 0)) for id in clause.cases}
+    return depths
 
 
 def _decide(clauses: list[Clause], evidence: Evidence, settings: Settings) -> dict[Clause, Finding]:

@@ -10,6 +10,7 @@ from collections.abc import Collection, Iterable, Mapping, Sequence
 from statistics import fmean
 from typing import NamedTuple
 
+from samecase.compare.behaviour import is_unreached
 from samecase.compare.readings import SIDES, SideIndex, tally
 from samecase.errors import count, some
 from samecase.gate.evidence import Clause, Evidence, Label, Settings, Want
@@ -208,7 +209,10 @@ class Rounds:
         flips, tolerance, cases = self.members[clause], self.allowances[clause], len(clause.cases)
         allowed = allowed_losses(tolerance, cases)
         reason = self._census(flips, cases, allowed, is_pass=verdict is Verdict.PASS)
-        if verdict is Verdict.PASS and clause in self.strict:
+        # Trials on one set of replies do not show how often a case fails with other replies.
+        runs, repeats = self.evidence.pairs.runs, self.settings.repeats_replies
+        has_one_set = repeats and any(is_unreached(runs, id) for id in clause.cases)
+        if verdict is Verdict.PASS and clause in self.strict and not has_one_set:
             return Finding(clause, verdict, reason, catches=of_several_trials(tolerance, cases))
         if verdict is Verdict.PASS:
             catches = of_one_pass(allowed, cases, deterministic=self.settings.deterministic)

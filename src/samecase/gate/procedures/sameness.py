@@ -8,19 +8,21 @@ from collections import Counter, defaultdict
 from collections.abc import Sequence
 from statistics import fmean
 
+from samecase.compare.behaviour import is_unreached
 from samecase.compare.comparers import NO_OUTPUTS
 from samecase.compare.fields import (
     Path,
     name_of,
 )
-from samecase.compare.readings import BASELINE
+from samecase.compare.readings import BASELINE, CANDIDATE, SIDES
 from samecase.errors import count, some
 from samecase.gate.evidence import Clause, Evidence, Extent, Settings, Want
 from samecase.gate.findings import Finding
 from samecase.gate.procedures.sameness_case import FRESH_PAIRS, PAIRS_FOR_ALL, CaseOutputs, Standing
+from samecase.gate.rules import DEFAULT_TOLERANCE
 from samecase.model import Verdict
 from samecase.stats.flips import at_least
-from samecase.stats.power import allowed_losses
+from samecase.stats.power import allowed_losses, loss_to_catch, trials_to_catch
 from samecase.stats.samples import shuffled_error, z_for
 
 CHANGES = "changes"
@@ -44,6 +46,9 @@ def decide_sameness(clause: Clause, evidence: Evidence, settings: Settings) -> F
             clause, Verdict.INVALID, f"no output has {evidence.metric.field}", clause.cases
         )
     wanted = _settle([case for case in cases if case.standing == "open"])
+    unreached = _unreached(cases, evidence, settings)
+    depth = trials_to_catch(loss_to_catch(DEFAULT_TOLERANCE, len(cases)))
+    _find_rare_changes(unreached)
     found: dict[Standing, list[str]] = defaultdict(list)
     for case in cases:
         found[case.standing].append(case.id)
@@ -66,7 +71,35 @@ def decide_sameness(clause: Clause, evidence: Evidence, settings: Settings) -> F
     if len(found["changed"] + found["missing"]) > allowed:
         reason = f"a trial is missing for {some(found['missing'], 3)}, and its output may differ"
         return Finding(clause, Verdict.INVALID, reason, found["missing"])
-    return _doubt(clause, cases, found, allowed) or _passed(clause, cases, found, changed, allowed)
+    if doubt := _doubt(clause, cases, found, allowed):
+        return doubt
+    if settings.method > 1 and (more := frozenset().union(*(c.further(depth) for c in unreached))):
+        reason = "each case needs more trials, to show a change that comes and goes"
+        return Finding(clause, Verdict.REVIEW, reason, wanted=more, is_deepening=True)
+    return _passed(clause, cases, found, changed, allowed)
+
+
+def _unreached(
+    cases: Sequence[CaseOutputs], evidence: Evidence, settings: Settings
+) -> list[CaseOutputs]:
+    """Of those that show no change so far. More trials of them cost no model call."""
+    if settings.deterministic or not settings.repeats_replies:
+        return []
+    quiet = (case for case in cases if case.standing in ("same", "noise"))
+    return [case for case in quiet if is_unreached(evidence.pairs.runs, case.id)]
+
+
+def _find_rare_changes(unreached: Sequence[CaseOutputs]) -> None:
+    """On the same replies, a difference that repeats and that the baseline lacks is the code's."""
+    unusual = {case: case.unusual() for case in unreached}
+    before, after = (sum((own[side] for own in unusual.values()), Counter()) for side in SIDES)
+    for path, times in after.items():
+        cases = [case for case, own in unusual.items() if own[CANDIDATE][path]]
+        is_proved = at_least(times, times + before[path], 0.5) <= _FALSE_ALARMS
+        # A duration is now and then far from the others, on either side.
+        is_new = times > 1 and not before[path] and not cases[0].has_a_number_at(path)
+        for case in cases if is_proved or is_new else ():
+            case.standing = "changed"
 
 
 def _settle(cases: Sequence[CaseOutputs]) -> frozenset[Want]:
@@ -117,14 +150,6 @@ def _doubt(
     noisy = [case for case in cases if case.standing == "noise"]
     if finding := _varying_more(clause, noisy, spare):
         return finding
-    if len(edited := [case for case in cases if case.changed_by_code]) > spare:
-        reason = (
-            f"{name_of(edited[0].changed_by_code[0])} differs in {count(len(edited), 'case')}, "
-            "although both sides got the same model replies. So the code has changed it"
-        )
-        return Finding(
-            clause, Verdict.REVIEW, reason, [case.id for case in edited], kind="same replies"
-        )
     if len(keys := [case.passing_key for case in cases if case.passing_key]) > spare:
         reason = (
             f"samecase cannot compare {count(len(keys), 'output')}: each trial has keys that no "

@@ -1,6 +1,7 @@
 """One case under `same_as_baseline`: what its reruns say of the fields that differed."""
 
-from collections.abc import Iterable, Sequence
+from collections import Counter
+from collections.abc import Iterable
 from itertools import chain
 from statistics import fmean
 from typing import Literal
@@ -14,7 +15,7 @@ from samecase.compare.fields import (
     places_in,
     value_at,
 )
-from samecase.compare.readings import SIDES
+from samecase.compare.readings import BASELINE, SIDES
 from samecase.gate.evidence import Evidence, Settings, Want
 from samecase.model import Trial
 from samecase.stats.flips import Tally, fisher
@@ -35,8 +36,6 @@ class CaseOutputs:
         self.lean = 0.0
         """How much more often all those trials gave the baseline's first output than the other."""
         self.is_steady = False
-        self.changed_by_code: list[Path] = []
-        """Free text that differs although both sides got the same model replies."""
         self.passing_key: Path | None = None
         """One of the paths that only a single trial has, if every trial has such a path."""
         trials = [run.first_pass(id) for run in evidence.pairs.runs]
@@ -77,9 +76,6 @@ class CaseOutputs:
         self.free_text += filter(every.always_varies, self._paths)
         if pairs == FRESH_PAIRS[0]:
             self.passing_key = every.passing_key
-            first = (list(filter(None, run.first_pass(self.id))) for run in runs)
-            if _share_replies(*first) and _share_replies(before, after):
-                self.changed_by_code = [p for p in self.free_text if every.is_reworded_in_pairs(p)]
         self._paths = [path for path in self._paths if path not in self.free_text]
         if pairs == PAIRS_FOR_ALL and self._paths:
             self._note_agreement(fresh)
@@ -117,6 +113,35 @@ class CaseOutputs:
         half = (len(before) - 1) // 2
         return len({*before[half:], *after[half:]}) == 1 and before[-1] not in (*old, *new)
 
+    def further(self, depth: int) -> frozenset[Want]:
+        """The trials that it lacks to have so many on each side."""
+        absent, repeats = self._evidence.absent, self._evidence.repeats
+        return frozenset().union(
+            *(absent(s, self.id, range(repeats(s, self.id), depth)) for s in SIDES)
+        )
+
+    def unusual(self) -> tuple[Counter[Path], Counter[Path]]:
+        """For each side and field: how many trials have another value than the baseline's first.
+
+        It is for a case whose trials all got the same model replies.
+        """
+        runs, metric = self._evidence.pairs.runs, self._evidence.metric
+        found: tuple[Counter[Path], Counter[Path]] = Counter(), Counter()
+        for side in SIDES:
+            repeats = runs[side].repeats(self.id)
+            for trial in runs[side].trials[self.id].values():
+                is_comparable = (
+                    trial.number < repeats or trial.repeats_replies or trial.status != "ok"
+                )
+                if is_comparable and _is_answered(trial):
+                    first = runs[BASELINE].trials[self.id][trial.number % repeats]
+                    paths = Outputs.of([first], [trial], metric).changes
+                    found[side].update(p for p in paths if not self._is_as_expected(p))
+        return found
+
+    def has_a_number_at(self, path: Path) -> bool:
+        return value_at(self.first.sides[BASELINE][0], path)[-1].isdigit()
+
     def places_of(self, value: str) -> set[Path]:
         """Where the case itself has a field's value."""
         case = self._evidence.pairs.dataset.cases[self.id]
@@ -146,10 +171,3 @@ class CaseOutputs:
 
 def _is_answered(trial: Trial | None) -> bool:
     return trial is not None and trial.status != "environment_error"
-
-
-def _share_replies(before: Sequence[Trial], after: Sequence[Trial]) -> bool:
-    return len(before) == len(after) and all(
-        old.requests.origins == new.requests.origins and old.requests.reused + new.requests.reused
-        for old, new in zip(before, after, strict=True)
-    )

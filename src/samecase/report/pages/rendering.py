@@ -82,7 +82,7 @@ def _environment() -> Environment:
     }
     helpers: list[Callable[..., Any]] = [url, images, metric_of, kind_of, slice_name]
     helpers += [differing_parts, marks.differing_fields, marks.excerpt, marks.messages_in]
-    helpers += [trees.steps, trees.exchanges]
+    helpers += [trees.steady, trees.steps, trees.exchanges]
     helpers += [comparisons.headline, comparisons.rule_name, describe_departure]
     helpers += [ledger.amendment_lines, ledger.why, graphs.graph, plots.intervals, plots.trend]
     helpers += [plots.trade_off, plots.confusions, plots.frontier]

@@ -5,8 +5,9 @@ from difflib import SequenceMatcher
 from itertools import zip_longest
 from typing import NamedTuple, TypeVar
 
+from samecase.compare.behaviour import steady_traces, variation_of
 from samecase.compare.departure import parting_spans, step_differs
-from samecase.compare.details import TrialDetail
+from samecase.compare.details import CaseDetail, TrialDetail
 from samecase.model import Span, Trace, Turn
 
 T = TypeVar("T")
@@ -16,6 +17,8 @@ _DECIDING = ("node", "edge", "model", "tool", "retrieval")
 
 class Branch(NamedTuple):
     span: Span
+    compared: Span
+    """The same, without what varies by itself."""
     depth: int
     left: float
     width: float
@@ -42,18 +45,29 @@ class Steps(NamedTuple):
     hidden: int
 
 
-def steps(traces: Sequence[Trace | None]) -> Steps:
+def steady(sides: Sequence[tuple[CaseDetail, TrialDetail]]) -> list[Trace | None]:
+    """The traces of the shown trials, with a mark for what varied in the first side's controls."""
+    traces = [shown.traces[-1] if shown.traces else None for _, shown in sides]
+    baseline, shown = sides[0]
+    if len(traces) != 2 or not (traces[0] and traces[1]):
+        return traces
+    variation = variation_of(each.trial for each in baseline.trials)
+    return [*steady_traces(shown.trial, (traces[0], traces[1]), variation)]
+
+
+def steps(traces: Sequence[Trace | None], compared: Sequence[Trace | None]) -> Steps:
     """On one time scale. Of very long traces, only the differences are kept beyond the start."""
     known = [trace for trace in traces if trace]
-    partings = {id(span) for span in _parting(known)}
+    partings = {id(span) for span in _parting(list(filter(None, compared)))}
     longest = max((_end(trace) - trace.spans[0].start for trace in known), default=0) or 1
     aligned: list[Branches] = []
-    for at, trace in enumerate(traces):
-        aligned = list(_merged(aligned, at, list(_branches(trace, longest)) if trace else []))
+    for at, (trace, marked) in enumerate(zip(traces, compared, strict=True)):
+        column = list(_branches(trace, marked, longest)) if trace and marked else []
+        aligned = list(_merged(aligned, at, column))
     rows = []
     for branches in aligned:
         own = [branch for branch, trace in zip(branches, traces, strict=True) if trace]
-        is_parting = any(id(branch.span) in partings for branch in own if branch)
+        is_parting = any(id(branch.compared) in partings for branch in own if branch)
         rows.append(Row(branches, is_parting or _differ(own), is_parting))
     kept = [row for at, row in enumerate(rows) if at < _MOST_ROWS or row.is_parting]
     kept += [row for row in rows[_MOST_ROWS:] if row.differs and not row.is_parting][:_MOST_ROWS]
@@ -73,13 +87,12 @@ def _end(trace: Trace) -> int:
     return max(span.end or span.start for span in trace.spans)
 
 
-def _branches(trace: Trace, longest: int) -> Iterator[Branch]:
+def _branches(trace: Trace, compared: Trace, longest: int) -> Iterator[Branch]:
     began, ended = trace.spans[0].start, _end(trace)
-    for depth, span in trace.walk():
+    for (depth, span), (_, marked) in zip(trace.walk(), compared.walk(), strict=True):
         left, width = max(span.start - began, 0), (span.end or ended) - span.start
-        yield Branch(
-            span, min(depth, 12), round(100 * left / longest, 2), round(100 * width / longest, 2)
-        )
+        left_and_width = (round(100 * each / longest, 2) for each in (left, width))
+        yield Branch(span, marked, min(depth, 12), *left_and_width)
 
 
 def _key(branch: Branch) -> tuple[str, str]:
@@ -97,7 +110,7 @@ def _merged(rows: list[Branches], columns: int, new: list[Branch]) -> Iterator[B
 
 
 def _differ(branches: Branches) -> bool:
-    spans = [branch.span for branch in branches if branch]
+    spans = [branch.compared for branch in branches if branch]
     if len(spans) < len(branches) or len({span.kind for span in spans}) > 1:
         return any(span.kind in _DECIDING for span in spans)
     return any(step_differs(spans[0], span) for span in spans[1:])
@@ -108,20 +121,24 @@ class Exchange(NamedTuple):
 
     number: int
     turns: list[Turn | None]
+    steps: Steps
     traces: list[Trace | None]
     is_at_fault: bool
 
 
-def exchanges(trials: Sequence[TrialDetail], metric: str | None = None) -> list[Exchange]:
+def exchanges(
+    trials: Sequence[TrialDetail], compared: Sequence[Trace | None], metric: str | None
+) -> list[Exchange]:
     said = [one.trial.conversation.turns if one.trial.conversation else [] for one in trials]
     parts = [one.traces[-1].turns if one.traces else [] for one in trials]
-    rows = [
-        Exchange(at + 1, [_at(own, at) for own in said], [_at(own, at) for own in parts], False)
-        for at in range(max(map(len, said)))
-    ]
+    marked = [trace.turns if trace else [] for trace in compared]
+    rows = []
+    for at in range(max(map(len, said))):
+        traces = [_at(own, at) for own in parts]
+        drawn = steps(traces, [_at(own, at) for own in marked])
+        rows.append(Exchange(at + 1, [_at(own, at) for own in said], drawn, traces, False))
     fault = _turn_at_fault(trials[-1], metric) or next(
-        (row.number for row in rows if any(step.is_parting for step in steps(row.traces).rows)),
-        None,
+        (row.number for row in rows if any(step.is_parting for step in row.steps.rows)), None
     )
     return [row._replace(is_at_fault=row.number == fault) for row in rows]
 

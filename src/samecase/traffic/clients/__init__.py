@@ -1,6 +1,8 @@
 """One module for each HTTP client. It hands requests to `intercepted`, and copies the replies."""
 
+import io
 from collections.abc import Callable, Iterator
+from contextlib import contextmanager
 from typing import Any
 
 from samecase.traffic.exchange import Exchange
@@ -39,3 +41,29 @@ def copy_reads(reply: Any, exchange: Exchange) -> None:
             setattr(reply, name, copying(getattr(reply, name)))
     if hasattr(reply, "read_chunked"):
         reply.read_chunked = copying_chunks(reply.read_chunked)
+
+
+class AnswerFile(io.RawIOBase):
+    """An exchange's answer, for a client that reads a reply like a file."""
+
+    def __init__(self, exchange: Exchange) -> None:
+        self._exchange, self._chunks, self._rest = exchange, exchange.deliver(), b""
+
+    def readable(self) -> bool:
+        return True
+
+    def readinto(self, buffer: Any) -> int:
+        with self._exchange.noting_errors():
+            data = self._rest or next(self._chunks, b"")
+        size = min(len(buffer), len(data))
+        buffer[:size], self._rest = data[:size], data[size:]
+        return size
+
+
+@contextmanager
+def timing_out_as(error: Callable[[], Exception]) -> Iterator[None]:
+    """An answer that comes too late must raise what the client's own timeout would."""
+    try:
+        yield
+    except TimeoutError:
+        raise error() from None

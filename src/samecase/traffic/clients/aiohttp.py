@@ -20,24 +20,45 @@ def patch(aiohttp: Any) -> None:
         headers = {**session.headers, **dict(given.get("headers") or ())}
         json = given.get("json")
         body = given.get("data") if json is None else session.json_serialize(json)
-        timeout = _timeout(given.get("timeout"), session.timeout)
-        with intercepted("aiohttp", given["method"], str(url), headers, body, timeout) as seen:
-            if seen and seen.is_answered:
-                return _rebuilt(aiohttp, session, url, seen)
-            response = await wrapped(*arguments, **keywords)
-            if seen:
-                seen.receive(response.status, response.headers)
-                response.content = _Copying(response.content, seen)
+        total, pause = _timeouts(given.get("timeout"), session.timeout)
+        with intercepted("aiohttp", given["method"], str(url), headers, body, pause) as seen:
+            deadline = total and asyncio.get_running_loop().time() + total
+            if not (seen and seen.is_answered):
+                response = await wrapped(*arguments, **keywords)
+                if not seen:
+                    return response
+                if not seen.takes_its_answer(response.status):
+                    seen.receive(response.status, response.headers)
+                    response.content = _Copying(response.content, seen)
+                    return response
+                response.close()
+            async with asyncio.timeout_at(deadline or None):
+                await seen.begin_async()
+            response = _rebuilt(aiohttp, session, url, seen)
+            # The loop keeps only a weak reference to a task.
+            response._delivery = asyncio.create_task(_feed(response.content, seen, deadline))
             return response
 
     wrap_function_wrapper(aiohttp.ClientSession, "_request", request)
 
 
-def _timeout(own: Any, sessions: Any) -> object:
+def _timeouts(own: Any, sessions: Any) -> tuple[float | None, float | None]:
+    """For the whole reply, and for each part of it."""
     if isinstance(own, int | float):
-        return own
+        return own, None
     limits = own if hasattr(own, "total") else sessions
-    return min(filter(None, [limits.total, limits.sock_read]), default=None)
+    return limits.total, limits.sock_read
+
+
+async def _feed(reader: Any, exchange: Exchange, deadline: float | None) -> None:
+    try:
+        with exchange.noting_errors():
+            async with asyncio.timeout_at(deadline or None):
+                async for chunk in exchange.deliver_async():
+                    reader.feed_data(chunk)
+        reader.feed_eof()
+    except TimeoutError as error:
+        reader.set_exception(error)
 
 
 class _Copying:
@@ -89,8 +110,7 @@ def _rebuilt(aiohttp: Any, session: Any, url: Any, exchange: Exchange) -> Any:
     response = aiohttp.ClientResponse(exchange.method, url, **{n: known.get(n) for n in names})
     response.status, response.reason, response._headers = exchange.status, "OK", headers
     response._raw_headers = tuple((k.encode(), v.encode()) for k, v in headers.items())
-    response.content = aiohttp.StreamReader(_NoConnection(), len(exchange.content) + 1, loop=loop)
-    for _, chunk in exchange.chunks:
-        response.content.feed_data(chunk)
-    response.content.feed_eof()
+    assert exchange.answer
+    size = sum(len(chunk) for _, chunk in exchange.answer.chunks)
+    response.content = aiohttp.StreamReader(_NoConnection(), size + 1, loop=loop)
     return response

@@ -8,6 +8,7 @@ from typing import Any
 from wrapt import wrap_function_wrapper
 
 from samecase.traffic.attempts import intercepted, needs_whole
+from samecase.traffic.clients import timing_out_as
 from samecase.traffic.exchange import Exchange
 
 
@@ -29,34 +30,48 @@ class _Transport:
     def handle_request(self, request: Any) -> Any:
         if is_whole := needs_whole(url := str(request.url)):
             request.read()
-        with _intercepted(request, url) as seen:
-            if seen and seen.is_answered:
-                return self._rebuilt(seen)
-            response = self._real.handle_request(request)
-            if seen:
-                self._watch(response, seen)
-            if is_whole:
-                response.read()
-            return response
+        with self._intercepted(request, url) as seen:
+            if not (seen and seen.is_answered):
+                response = self._real.handle_request(request)
+                if not (seen and seen.takes_its_answer(response.status_code)):
+                    self._watch(response, seen)
+                    if is_whole:
+                        response.read()
+                    return response
+                response.close()
+            with _as_their_timeout(self._httpx):
+                seen.begin()
+            return self._rebuilt(seen)
 
     async def handle_async_request(self, request: Any) -> Any:
         if is_whole := needs_whole(url := str(request.url)):
             await request.aread()
-        with _intercepted(request, url) as seen:
-            if seen and seen.is_answered:
-                return self._rebuilt(seen)
-            response = await self._real.handle_async_request(request)
-            if seen:
-                self._watch(response, seen)
-            if is_whole:
-                await response.aread()
-            return response
+        with self._intercepted(request, url) as seen:
+            if not (seen and seen.is_answered):
+                response = await self._real.handle_async_request(request)
+                if not (seen and seen.takes_its_answer(response.status_code)):
+                    self._watch(response, seen)
+                    if is_whole:
+                        await response.aread()
+                    return response
+                await response.aclose()
+            with _as_their_timeout(self._httpx):
+                await seen.begin_async()
+            return self._rebuilt(seen)
+
+    def _intercepted(self, request: Any, url: str) -> AbstractContextManager[Exchange | None]:
+        timeout = request.extensions.get("timeout", {}).get("read")
+        # The class of its pool tells a direct connection from one through a proxy.
+        client = f"httpx {type(getattr(self._real, '_pool', self._real)).__name__}"
+        return intercepted(client, request.method, url, request.headers, _body(request), timeout)
 
     def _rebuilt(self, exchange: Exchange) -> Any:
-        stream = _as_stream_of(self._httpx, _Stored)(exchange)
+        stream = _as_stream_of(self._httpx, _Delivering)(self._httpx, exchange)
         return self._httpx.Response(exchange.status, headers=exchange.headers, stream=stream)
 
-    def _watch(self, response: Any, exchange: Exchange) -> None:
+    def _watch(self, response: Any, exchange: Exchange | None) -> None:
+        if not exchange:
+            return
         exchange.receive(response.status_code, response.headers)
         if response.is_closed:
             exchange.add(response.content)
@@ -71,11 +86,6 @@ class _Transport:
 def _as_stream_of(httpx: Any, kind: type) -> Any:
     """Each of the two libraries accepts only subclasses of its own streams."""
     return type(kind.__name__, (kind, httpx.SyncByteStream, httpx.AsyncByteStream), {})
-
-
-def _intercepted(request: Any, url: str) -> AbstractContextManager[Exchange | None]:
-    timeout = request.extensions.get("timeout", {}).get("read")
-    return intercepted("httpx", request.method, url, request.headers, _body(request), timeout)
 
 
 def _body(request: Any) -> object:
@@ -108,13 +118,19 @@ class _Copying:
         await self._stream.aclose()
 
 
-class _Stored:
-    def __init__(self, exchange: Exchange) -> None:
-        self._chunks = [chunk for _, chunk in exchange.chunks]
+class _Delivering:
+    def __init__(self, httpx: Any, exchange: Exchange) -> None:
+        self._httpx, self._exchange = httpx, exchange
 
     def __iter__(self) -> Iterator[bytes]:
-        return iter(self._chunks)
+        with self._exchange.noting_errors(), _as_their_timeout(self._httpx):
+            yield from self._exchange.deliver()
 
     async def __aiter__(self) -> AsyncIterator[bytes]:
-        for chunk in self._chunks:
-            yield chunk
+        with self._exchange.noting_errors(), _as_their_timeout(self._httpx):
+            async for chunk in self._exchange.deliver_async():
+                yield chunk
+
+
+def _as_their_timeout(httpx: Any) -> AbstractContextManager[None]:
+    return timing_out_as(lambda: httpx.ReadTimeout("timed out"))

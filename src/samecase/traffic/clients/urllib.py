@@ -2,13 +2,13 @@
 
 import io
 from http.client import HTTPMessage, responses
-from typing import Any
+from typing import IO, Any
 from urllib.response import addinfourl
 
 from wrapt import wrap_function_wrapper
 
 from samecase.traffic.attempts import intercepted, needs_whole
-from samecase.traffic.clients import copy_reads
+from samecase.traffic.clients import AnswerFile, copy_reads
 from samecase.traffic.exchange import Exchange
 
 
@@ -20,26 +20,33 @@ def patch(module: Any) -> None:
         with intercepted(
             "urllib", request.get_method(), url, headers, request.data, request.timeout
         ) as seen:
-            if seen and seen.is_answered:
-                return _rebuilt(seen)
-            response = wrapped(*arguments, **keywords)
-            if not seen:
-                return response
-            seen.receive(response.status, response.headers)
-            copy_reads(response, seen)
-            if not is_whole:
-                return response
-            with response:
-                response.read()
-            return _rebuilt(seen)
+            if not (seen and seen.is_answered):
+                response = wrapped(*arguments, **keywords)
+                if not seen:
+                    return response
+                if not seen.takes_its_answer(response.status):
+                    return _watched(response, seen, is_whole)
+                response.close()
+            seen.begin()
+            return _rebuilt(seen, io.BufferedReader(AnswerFile(seen)))
 
     wrap_function_wrapper(module.AbstractHTTPHandler, "do_open", do_open)
 
 
-def _rebuilt(exchange: Exchange) -> Any:
+def _watched(response: Any, exchange: Exchange, is_whole: bool) -> Any:
+    exchange.receive(response.status, response.headers)
+    copy_reads(response, exchange)
+    if not is_whole:
+        return response
+    with response:
+        return _rebuilt(exchange, io.BytesIO(response.read()))
+
+
+def _rebuilt(exchange: Exchange, body: IO[bytes]) -> Any:
     headers = HTTPMessage()
     for name, value in exchange.headers.items():
         headers[name] = value
-    response: Any = addinfourl(io.BytesIO(exchange.content), headers, exchange.url, exchange.status)
+    response: Any = addinfourl(body, headers, exchange.url, exchange.status)
+    response.getheader, response.getheaders = headers.get, headers.items
     response.msg = response.reason = responses.get(exchange.status, "")
     return response

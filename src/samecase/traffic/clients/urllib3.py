@@ -1,12 +1,13 @@
 """urllib3, through which botocore sends, and requests above it."""
 
 import io
+from collections.abc import Iterator
 from typing import Any
 
 from wrapt import wrap_function_wrapper
 
 from samecase.traffic.attempts import intercepted, needs_whole
-from samecase.traffic.clients import copy_reads
+from samecase.traffic.clients import AnswerFile, copy_reads, timing_out_as
 from samecase.traffic.exchange import Exchange
 
 
@@ -21,16 +22,19 @@ def patch(urllib3: Any) -> None:
         with intercepted(
             "urllib3", given["method"], url, headers, given.get("body"), timeout
         ) as seen:
-            if seen and seen.is_answered:
-                return _rebuilt(seen, is_preloaded)
-            response = wrapped(*arguments, **keywords)
-            if seen:
-                seen.receive(response.status, response.headers)
-                if is_preloaded:
-                    seen.add(response.data)
-                else:
-                    copy_reads(response, seen)
-            return response
+            if not (seen and seen.is_answered):
+                response = wrapped(*arguments, **keywords)
+                if not seen:
+                    return response
+                if not seen.takes_its_answer(response.status):
+                    seen.receive(response.status, response.headers)
+                    seen.add(response.data) if is_preloaded else copy_reads(response, seen)
+                    return response
+                response.close()
+                response.release_conn()
+            with timing_out_as(lambda: urllib3.exceptions.ReadTimeoutError(pool, url, "timed out")):
+                seen.begin()
+            return _rebuilt(seen, is_preloaded)
 
     wrap_function_wrapper(urllib3.HTTPConnectionPool, "urlopen", urlopen)
 
@@ -43,15 +47,19 @@ def patch_requests(requests: Any) -> None:
         with intercepted(
             "requests", request.method, url, request.headers, request.body, timeout
         ) as seen:
-            if seen and seen.is_answered:
-                return adapter.build_response(request, _rebuilt(seen, is_preloaded=False))
-            response = wrapped(*arguments, **keywords)
-            if seen:
-                seen.receive(response.status_code, response.headers)
-                copy_reads(response.raw, seen)
-            if is_whole:
-                _ = response.content
-            return response
+            if not (seen and seen.is_answered):
+                response = wrapped(*arguments, **keywords)
+                if not seen:
+                    return response
+                if not seen.takes_its_answer(response.status_code):
+                    seen.receive(response.status_code, response.headers)
+                    copy_reads(response.raw, seen)
+                    _ = is_whole and response.content
+                    return response
+                response.close()
+            with timing_out_as(lambda: requests.ReadTimeout("timed out", request=request)):
+                seen.begin()
+            return adapter.build_response(request, _rebuilt(seen, is_preloaded=False))
 
     wrap_function_wrapper(requests.adapters.HTTPAdapter, "send", send)
 
@@ -69,5 +77,16 @@ def _read_timeout(given: Any) -> float | None:
 def _rebuilt(exchange: Exchange, is_preloaded: bool) -> Any:
     from urllib3 import HTTPResponse
 
-    body = io.BytesIO(exchange.content)
-    return HTTPResponse(body, exchange.headers, exchange.status, preload_content=is_preloaded)
+    body = io.BufferedReader(AnswerFile(exchange))
+    response: Any = HTTPResponse(
+        body, exchange.headers, exchange.status, preload_content=is_preloaded
+    )
+
+    def stream(amt: int | None = 2**16, decode_content: bool | None = None) -> Iterator[bytes]:
+        """Like a chunked reply, it gives what has come, and does not wait for `amt` bytes."""
+        with response._error_catcher():
+            yield from iter(lambda: body.read1(amt or -1), b"")
+
+    if not is_preloaded:
+        response.stream = stream
+    return response

@@ -1,0 +1,173 @@
+"""All that a trial shows, which cases a change reaches, and runs without what varies by itself."""
+
+from collections import Counter
+from collections.abc import Iterable, Iterator
+from copy import copy
+from dataclasses import replace
+from typing import Any
+
+import msgspec
+from msgspec import UNSET
+
+from samecase.model import Control, Run, Span, Trace, Trial
+from samecase.model.replies import Difference
+from samecase.variation import (
+    Variation,
+    are_words,
+    have_one_shape,
+    is_whole_value,
+    marked,
+    tokens_of,
+)
+
+Runs = tuple[Run, Run]
+Json = dict[str, Any]
+OUTPUTS = "outputs"
+
+
+def outputs_of(trial: Trial) -> Json:
+    replies = [t.output for t in trial.conversation.turns] if trial.conversation else [trial.output]
+    return {OUTPUTS: {"replies": replies, "state": None if trial.state is UNSET else trial.state}}
+
+
+def behaviour_of(trial: Trial, trace: Trace) -> Json:
+    return outputs_of(trial) | {"steps": {name: _parts(span) for name, span in _steps(trace)}}
+
+
+def _steps(trace: Trace) -> list[tuple[str, Span]]:
+    """By name, since those that run side by side start in any order."""
+    seen: Counter[str] = Counter()
+    steps = []
+    for span in trace.spans:
+        if span.kind in ("tool", "retrieval", "model"):
+            seen[name := "model" if span.kind == "model" else span.name] += 1
+            steps.append((f"{name} {seen[name]}", span))
+    return sorted(steps, key=lambda step: step[0])
+
+
+def _parts(span: Span) -> Json:
+    """A model call's request is compared when it is matched with a reply."""
+    return {"input": None if span.kind == "model" else span.input, "output": span.output}
+
+
+def control_of(baseline: Run, case_id: str) -> Control:
+    """All that the controls of a case have shown."""
+    whole = Control()
+    for trial in baseline.trials.get(case_id, {}).values():
+        whole = whole.plus(trial.control) if trial.control else whole
+    return whole
+
+
+def variation_of(baseline: Iterable[Trial]) -> Variation:
+    variation = Variation()
+    for trial in baseline:
+        if trial.control:
+            variation.learn(trial.case_id, trial.control.values)
+    return variation
+
+
+def had_the_same_replies(one: Trial, other: Trial) -> bool:
+    old, new = one.requests, other.requests
+    is_shared = max(old.reused, new.reused) >= len(old.origins)
+    return bool(old.origins) and old.origins == new.origins and is_shared
+
+
+def is_unreached(runs: Runs, case_id: str) -> bool:
+    """Whether the two sides got the same model replies, so that the model adds no noise."""
+    if not all(case_id in run.dataset.cases and run.manifest.shares_replies for run in runs):
+        return False
+    before, after = (run.first_pass(case_id) for run in runs)
+    pairs = zip(before, after, strict=False)
+    if len(before) != len(after) or not all(
+        a and b and had_the_same_replies(a, b) for a, b in pairs
+    ):
+        return False
+    control = control_of(runs[0], case_id)
+    return not (control.obstacle or control.has_varying_prose)
+
+
+def may_be_ignored(difference: Difference, baseline: Trial) -> bool:
+    """In an output. A word or a small number may be the answer of a model that is not seen."""
+    place, old, new = difference
+    is_small = is_whole_value(place) and all(len(each.lstrip("-")) < 3 for each in (old, new))
+    if are_words([old, new]) or (is_small and not baseline.requests.origins):
+        return False
+    return have_one_shape(old, new)
+
+
+def steady(runs: Runs) -> Runs:
+    """The runs, with a mark in their outputs for each token that varies by itself."""
+    baseline = runs[0]
+    if not (cases := {t.case_id for t in baseline.all_trials() if t.control and t.control.values}):
+        return runs
+    variation = variation_of(baseline.all_trials())
+
+    def with_marks(run: Run) -> Run:
+        trials = dict(run.trials)
+        for id in cases & trials.keys():
+            trials[id] = {n: _steady_trial(t, baseline, variation) for n, t in trials[id].items()}
+        return replace(run, trials=trials)
+
+    return with_marks(baseline), with_marks(runs[1])
+
+
+def _steady_trial(trial: Trial, baseline: Run, variation: Variation) -> Trial:
+    reference = baseline.trial(trial.case_id, trial.number) or baseline.trial(trial.case_id, 0)
+    if trial.status != "ok" or not reference:
+        return trial
+    outputs = _marked(outputs_of(trial), outputs_of(reference), reference, variation)[OUTPUTS]
+    trial = copy(trial)
+    trial.output = outputs["replies"][-1]
+    trial.state = trial.state if trial.state is UNSET else outputs["state"]
+    if trial.conversation:
+        pairs = zip(trial.conversation.turns, outputs["replies"], strict=True)
+        turns = [msgspec.structs.replace(turn, output=output) for turn, output in pairs]
+        trial.conversation = msgspec.structs.replace(trial.conversation, turns=turns)
+    return trial
+
+
+def steady_traces(
+    baseline: Trial, traces: tuple[Trace, Trace], variation: Variation
+) -> list[Trace]:
+    """A trace of the baseline and one of the candidate, with the same marks in their steps."""
+    steps = [{"steps": {name: _parts(span) for name, span in _steps(own)}} for own in traces]
+
+    def spans(trace: Trace, own: Json) -> Iterator[Span]:
+        parts = _marked(own, steps[0], baseline, variation)["steps"]
+        names = {span.id: name for name, span in _steps(trace)}
+        for span in trace.spans:
+            new = dict(parts[names[span.id]]) if span.id in names else {}
+            if span.kind == "model":
+                del new["input"]
+            yield msgspec.structs.replace(span, **new)
+
+    pairs = zip(traces, steps, strict=True)
+    return [msgspec.structs.replace(trace, spans=list(spans(trace, own))) for trace, own in pairs]
+
+
+def _marked(value: Json, reference: Json, baseline: Trial, variation: Variation) -> Json:
+    theirs, id, patience = tokens_of(reference), baseline.case_id, baseline.latency or 0.0
+
+    def is_ignored(place: str, token: str) -> bool:
+        if place not in theirs or not variation.varies(id, place):
+            return False
+        difference = Difference(place, theirs[place], token)
+        return may_be_ignored(difference, baseline) and variation.explains(
+            id, difference, patience=patience
+        )
+
+    return dict(marked(value, is_ignored))
+
+
+def without_repeated_replies(runs: Runs) -> Runs:
+    """For two runs that did not make those reruns together."""
+
+    def filtered(run: Run) -> Run:
+        trials = {
+            id: {number: trial for number, trial in own.items() if not trial.repeats_replies}
+            for id, own in run.trials.items()
+        }
+        return replace(run, trials=trials)
+
+    has_any = any(trial.repeats_replies for run in runs for trial in run.all_trials())
+    return (filtered(runs[0]), filtered(runs[1])) if has_any else runs

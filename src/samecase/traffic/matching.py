@@ -1,0 +1,162 @@
+"""When two requests are the same or similar, and what a reply to a similar one must say."""
+
+import re
+from collections import defaultdict
+from collections.abc import Iterator, Mapping, Sequence
+from functools import cache
+from hashlib import sha256
+from itertools import accumulate, pairwise
+from typing import TYPE_CHECKING, Any
+from urllib.parse import parse_qsl, urlsplit
+
+import msgspec
+
+from samecase.content import digest, digest_bytes
+from samecase.model.replies import Difference, StoredRequest
+from samecase.privacy import Secrets
+from samecase.traffic.exchange import Exchange
+
+if TYPE_CHECKING:
+    from samecase.traffic.capture import ModelCall
+
+# Any other header may change the reply, as a gateway's choice of model does.
+_NO_PART_OF_IT = re.compile(
+    r"host|connection|content-length|accept-encoding|user-agent|date|cookie|idempotency-key|"
+    r"traceparent|tracestate|baggage|b3|sentry-trace|langsmith-trace|x-(stainless|b3|datadog)-.*|"
+    r"(x-)?(ms-)?(client-)?request-id|amz-sdk-.*|x-amz-(date|content-sha256|security-token)|"
+    r"x-amzn-trace-id|x-goog-api-client|x-server-timeout"
+)
+_AWS_KEY = re.compile(r"Credential=([^/]+)/")  # The rest of that header is a new signature.
+_WORK_AT_THE_PROVIDER = (
+    *("store", "background", "conversation", "previous_response_id", "container", "mcp_servers"),
+    *("web_search_options", "enable_search", "search_parameters", "data_sources", "plugins"),
+    "promptVariables",
+)
+_OWN_TOOLS = ("function", "custom")
+_OWN_TOOL_KEYS = {"name", "functionDeclarations", "function_declarations", "toolSpec", "cachePoint"}
+_SEARCHES = re.compile(r"search|sonar|:online|compound")
+_BLOB = re.compile(rb'"[\w:;,+/=-]{2000,}+"')
+_ALL_BUT_THE_SHAPE = re.compile(rb"[\w.+/=\x80-\xff-]+")
+_TEXT_OF_AN_EVENT = re.compile(rb'"(\w+)": ?"((?:[^"\\]|\\.)*+)"')
+_SHORTEST_ID = 4
+"""A shorter token, such as `12`, may mean something else in the reply."""
+
+_secrets = cache(Secrets)
+
+
+def identity(exchange: Exchange, salt: str) -> str:
+    """The credential is among the headers, so it is kept only as part of this salted hash."""
+    parts = [salt, exchange.method, exchange.url]
+    parts += [part for header in _telling_headers(exchange) for part in header]
+    head = "\n".join(parts).encode(errors="replace")
+    return sha256(b"%b\n\n%b" % (head, exchange.body or b"")).hexdigest()
+
+
+def _telling_headers(exchange: Exchange) -> Iterator[tuple[str, str]]:
+    for name, value in sorted(exchange.request_headers.items()):
+        if not _NO_PART_OF_IT.fullmatch(name):
+            yield name, key[1] if (key := _AWS_KEY.search(value)) else value
+
+
+def stored_request(exchange: Exchange, sender: str, salt: str) -> StoredRequest | None:
+    """`None` if its body is no JSON."""
+
+    def hashed(value: str) -> str:
+        return "h0" + digest_bytes(f"{salt}{value}".encode(errors="replace"))[:14]
+
+    address = urlsplit(exchange.url)
+    body = _BLOB.sub(lambda blob: b'"h0%b"' % digest_bytes(blob[0]).encode(), exchange.body or b"")
+    try:
+        parts = {
+            "path": address.path,
+            "query": {name: hashed(value) for name, value in parse_qsl(address.query)},
+            "header": {name: hashed(value) for name, value in _telling_headers(exchange)},
+            "body": msgspec.json.decode(body),
+        }
+    except (msgspec.DecodeError, UnicodeDecodeError, RecursionError):
+        return None
+    json = _secrets().scrub_json(msgspec.json.encode(parts))
+    model = parts["body"].get("model") if isinstance(parts["body"], dict) else None
+    shape = [sender, hashed(address.netloc), model, _ALL_BUT_THE_SHAPE.sub(b"", json).decode()]
+    return StoredRequest(digest(shape)[:8], json, exchange.start / 1e9)
+
+
+def parsed(request: StoredRequest) -> Any:
+    return msgspec.json.decode(request.json)
+
+
+def with_new_tokens(
+    chunks: Sequence[bytes], differences: Sequence[Difference], request: StoredRequest
+) -> list[bytes]:
+    """A reply that repeats an id of the stored request gets that of this `request`."""
+    pairs = {(old.encode(), new.encode()) for _, old, new in differences}
+    tokens = {
+        old: new
+        for old, new in pairs
+        if len(old) >= _SHORTEST_ID
+        and sum(old == other for other, _ in pairs) == 1
+        and not _finder([old]).search(request.json)
+    }
+    if not tokens:
+        return list(chunks)
+    body = b"".join(chunks)
+    edits = sorted({*_whole_tokens(body, tokens), *_split_tokens(body, tokens)}, reverse=True)
+    ends = list(accumulate(map(len, chunks)))
+    for start, end, new in edits:
+        body = body[:start] + new + body[end:]
+        ends = [at + len(new) - (end - start) if at >= end else min(at, start) for at in ends]
+    return [body[start:end] for start, end in pairwise([0, *ends])]
+
+
+_Edit = tuple[int, int, bytes]
+
+
+def _finder(tokens: Any) -> re.Pattern[bytes]:
+    """A token starts a word, or follows an escape in JSON, such as that of a Chinese character."""
+    words = b"|".join(map(re.escape, tokens))
+    start = rb"(?:(?<![A-Za-z0-9])|(?<=\\[nrt])|(?<=\\u[0-9a-fA-F]{4}))"
+    return re.compile(rb"%b(?:%b)(?![A-Za-z0-9])" % (start, words))
+
+
+def _whole_tokens(body: bytes, tokens: Mapping[bytes, bytes]) -> Iterator[_Edit]:
+    return ((*match.span(), tokens[match[0]]) for match in _finder(tokens).finditer(body))
+
+
+def _split_tokens(body: bytes, tokens: Mapping[bytes, bytes]) -> Iterator[_Edit]:
+    """A stream sends an id in pieces, each under the same key of one event."""
+    pieces: dict[bytes, list[tuple[int, int]]] = defaultdict(list)
+    for text in _TEXT_OF_AN_EVENT.finditer(body):
+        pieces[text[1]].append(text.span(2))
+    for spans in pieces.values():
+        joined = b"".join(body[start:end] for start, end in spans)
+        offsets = [0, *accumulate(end - start for start, end in spans)]
+        for match in _finder(tokens).finditer(joined):
+            parts = [
+                (start + max(0, match.start() - at), min(end, start + match.end() - at))
+                for (start, end), at in zip(spans, offsets, strict=False)
+                if at < match.end() and at + end - start > match.start()
+            ]
+            if len(parts) > 1:
+                yield from ((*part, b"") for part in parts[1:])
+                yield *parts[0], tokens[match[0]]
+
+
+def is_always_live(call: "ModelCall") -> bool:
+    """Its reply depends on the provider's tools or state, or it changes that state."""
+    request, params = call.request, call.request.params
+    tools = params.get("tools") or (params.get("toolConfig") or {}).get("tools") or ()
+    names_a_stored_prompt = isinstance(request.prompt, dict) or "prompt" in params
+    return (
+        any(params.get(key) for key in _WORK_AT_THE_PROVIDER)
+        or not all(map(_runs_here, tools))
+        or names_a_stored_prompt
+        or bool(_SEARCHES.search(request.model or ""))
+    )
+
+
+def _runs_here(tool: object) -> bool:
+    if not isinstance(tool, dict):
+        return False
+    if "type" in tool:
+        return tool["type"] in _OWN_TOOLS
+    return "name" in tool or tool.keys() <= _OWN_TOOL_KEYS
