@@ -1,7 +1,7 @@
-"""The concerns that a check's runs, its suite and the ledger show, whenever it is looked at."""
+"""The concerns that a check's runs, its suite and the ledger show."""
 
 import re
-from collections.abc import Iterator, Mapping
+from collections.abc import Collection, Iterable, Iterator, Mapping, Sequence
 from difflib import get_close_matches
 
 from samecase.check.context import calibrations
@@ -9,16 +9,22 @@ from samecase.check.contract import unrecorded_data
 from samecase.check.reach import sent_the_same_requests
 from samecase.compare.changes import differing_keys
 from samecase.compare.conditions import changed_files, used_libraries
-from samecase.content import as_text, digest
-from samecase.model import Check, Concern, Dataset, Hashes, Manifest, Rule, Run
+from samecase.compare.fields import WHOLE_OUTPUT
+from samecase.compare.readings import CANDIDATE
+from samecase.content import as_text, digest, excerpt, same
+from samecase.model import Check, Concern, Dataset, Hashes, Manifest, Rule, Run, Trial
 from samecase.model.files import differing_files
 from samecase.report import concerns
 from samecase.workspace import Workspace
+
+_FEWEST_CASES = 5
+_TOO_UNLIKELY = 0.001
 
 
 def concerns_of(
     workspace: Workspace, check: Check, runs: tuple[Run, Run], rules: Mapping[str, Rule]
 ) -> Iterator[Concern]:
+    """They are found anew whenever the check is looked at."""
     baseline, candidate = runs
     stored = (*baseline.manifest.concerns, *candidate.manifest.concerns, *check.concerns)
     changed = [*baseline.manifest.changed_libraries, *candidate.manifest.changed_libraries]
@@ -127,3 +133,32 @@ def _of_the_judges(workspace: Workspace, check: Check, candidate: Manifest) -> I
         if entry and entry.accepted and entry.sensitivity and entry.specificity:
             share = entry.sensitivity + entry.specificity - 1
             yield concerns.judge_shrinks_differences(name, share)
+
+
+def failed_part(runs: Sequence[Run], cases: Iterable[str], name: str) -> Iterator[Concern]:
+    """Some cases ran in another shell or on another machine, which may have lacked a key."""
+    part, trials = set(cases), [trial for run in runs for trial in run.first_pass_trials()]
+    for sign, shown_by in _signs_of_failure(trials, runs[CANDIDATE], part):
+        inside = [shows for trial, shows in shown_by if trial.case_id in part]
+        outside = [shows for trial, shows in shown_by if trial.case_id not in part]
+        usual_share = (sum(outside) + 1) / (len(outside) + 2)
+        if inside and all(inside) and usual_share ** len(part) < _TOO_UNLIKELY:
+            yield concerns.failed_part(sign, sorted(part), name)
+            return
+
+
+def _signs_of_failure(
+    trials: Sequence[Trial], candidate: Run, part: Collection[str]
+) -> Iterator[tuple[str, list[tuple[Trial, bool]]]]:
+    """Each with the trials that could show it, and whether they do."""
+    for name, metric in candidate.manifest.metrics.items():
+        scored = (trial for trial in trials if trial.value(name) is not None)
+        yield f"{name} fails", [(trial, trial.value(name) == metric.worst) for trial in scored]
+    answered = [trial for trial in trials if trial.status == "ok"]
+    own = [trial for trial in answered if trial.case_id in part]
+    # With no expectations, the sign is one reply to every case.
+    has_expectations = any(candidate.dataset.cases[trial.case_id].has_expectation for trial in own)
+    if len(part) >= _FEWEST_CASES and own and not has_expectations:
+        reply = own[0].judged_by(WHOLE_OUTPUT)
+        sign = f"the output is {excerpt(reply, 60)}"
+        yield sign, [(trial, same(trial.judged_by(WHOLE_OUTPUT), reply)) for trial in answered]

@@ -1,10 +1,11 @@
 """The steps that every check takes, whichever command asked for it."""
 
-from collections.abc import Iterable, Iterator, Sequence
+from collections.abc import Iterable, Sequence
 from dataclasses import dataclass, field
 
 from msgspec.structs import replace
 
+from samecase.check.concerns import failed_part
 from samecase.check.contract import require_appended, require_recorded
 from samecase.check.files import of_ignored_files
 from samecase.check.first_pass import (
@@ -23,7 +24,6 @@ from samecase.compare.readings import SIDES
 from samecase.compare.summary import Summary
 from samecase.errors import UsageError, some
 from samecase.gate import Decision, Want
-from samecase.gate.guards.blindness import sign_of_a_failed_part
 from samecase.gate.procedures import opening_trials
 from samecase.gate.sweep import Sweep
 from samecase.mirror import BestEffortSync
@@ -201,11 +201,6 @@ def _require_outputs(opened: OpenCheck) -> None:
                 f"{some(comparers)} compares outputs, and {name} has only scores here. "
                 "Name a variant or git:REF in its place, or import a bundle that has its run."
             )
-
-
-def failed_part(runs: Sequence[Run], cases: Iterable[str], part: str) -> Iterator[Concern]:
-    if sign := sign_of_a_failed_part(runs, own := set(cases)):
-        yield concerns.failed_part(sign, sorted(own), part)
 
 
 def _supply(loaded: LoadedCheck, sides: tuple[Side, Side], runner: Runner) -> None:

@@ -12,8 +12,8 @@ from typing import NamedTuple
 from msgspec.structs import replace
 
 from samecase.bundle import Bundle, opened
+from samecase.check.concerns import failed_part
 from samecase.check.first_pass import finish, new_runner
-from samecase.check.life_cycle import failed_part
 from samecase.compare.conditions import Condition, differing_conditions
 from samecase.compare.summary import FirstPass
 from samecase.content import digest

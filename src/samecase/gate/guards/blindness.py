@@ -1,8 +1,7 @@
 """A rule against the baseline that could not have detected anything has not passed."""
 
-from collections.abc import Collection, Iterable, Iterator, Sequence
+from collections.abc import Iterable, Iterator
 
-from samecase.compare.fields import WHOLE_OUTPUT
 from samecase.compare.readings import BASELINE, CANDIDATE, Paired, Pairs
 from samecase.content import excerpt, same
 from samecase.errors import count
@@ -10,12 +9,11 @@ from samecase.gate.context import Facts
 from samecase.gate.evidence import Clause, Extent
 from samecase.gate.findings import Finding
 from samecase.gate.rules import allowance
-from samecase.model import Run, Trial, Verdict
+from samecase.model import Verdict
 from samecase.stats.intervals import statistic
 from samecase.stats.power import MARGIN
 
 _FEWEST_CASES = 5
-_TOO_UNLIKELY = 0.001
 _ADVICE = "Check the agent's API keys and params, and the evaluator's settings"
 
 
@@ -43,35 +41,6 @@ def _blind(findings: Iterable[Finding], paired: Paired) -> Iterator[Finding]:
             reason = f"{why}, so this rule could not have detected anything. {_ADVICE}"
             blind = Finding(clause, Verdict.REVIEW, reason, extent=Extent(), kind="blind")
             yield blind.under_its_rule()
-
-
-def sign_of_a_failed_part(runs: Sequence[Run], part: Collection[str]) -> str | None:
-    """Some cases ran in another shell or on another machine, which may have lacked a key."""
-    trials = [trial for run in runs for trial in run.first_pass_trials()]
-    for sign, shown_by in _signs_of_failure(trials, runs[CANDIDATE], part):
-        inside = [shows for trial, shows in shown_by if trial.case_id in part]
-        outside = [shows for trial, shows in shown_by if trial.case_id not in part]
-        usual_share = (sum(outside) + 1) / (len(outside) + 2)
-        if inside and all(inside) and usual_share ** len(part) < _TOO_UNLIKELY:
-            return sign
-    return None
-
-
-def _signs_of_failure(
-    trials: Sequence[Trial], candidate: Run, part: Collection[str]
-) -> Iterator[tuple[str, list[tuple[Trial, bool]]]]:
-    """Each with the trials that could show it, and whether they do."""
-    for name, metric in candidate.manifest.metrics.items():
-        scored = (trial for trial in trials if trial.value(name) is not None)
-        yield f"{name} fails", [(trial, trial.value(name) == metric.worst) for trial in scored]
-    answered = [trial for trial in trials if trial.status == "ok"]
-    own = [trial for trial in answered if trial.case_id in part]
-    # With no expectations, the sign is one reply to every case.
-    has_expectations = any(candidate.dataset.cases[trial.case_id].has_expectation for trial in own)
-    if len(part) >= _FEWEST_CASES and own and not has_expectations:
-        reply = own[0].judged_by(WHOLE_OUTPUT)
-        sign = f"the output is {excerpt(reply, 60)}"
-        yield sign, [(trial, same(trial.judged_by(WHOLE_OUTPUT), reply)) for trial in answered]
 
 
 def _no_room_to_fall(clause: Clause, pairs: Pairs) -> str | None:
