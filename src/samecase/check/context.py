@@ -3,7 +3,7 @@
 from collections import defaultdict
 from collections.abc import Iterable, Iterator, Mapping
 
-from samecase.check.reach import paired_trials
+from samecase.check.reach import reached_cases
 from samecase.compare.behaviour import control_of
 from samecase.compare.conditions import (
     Condition,
@@ -73,11 +73,7 @@ def _same_version(check: Check, runs: tuple[Run, Run]) -> SameVersion | None:
     if not read.task.keys().isdisjoint(changed) or may_run_another_language(old, new):
         return None
     # Code in C may have read a file unseen. A request shows that, if the baseline repeats its own.
-    is_reached = any(
-        pair[0].requests.origins.keys() != pair[1].requests.origins.keys()
-        and not control_of(runs[0], pair[0].case_id).obstacle
-        for pair in paired_trials(*runs)
-    )
+    is_reached = any(not control_of(runs[0], id).obstacle for id in reached_cases(*runs))
     return None if is_reached else "as seen"
 
 

@@ -9,8 +9,6 @@ from samecase.errors import age, count
 from samecase.model import Check, Concern, Run, Trial
 from samecase.report import concerns
 
-Pair = tuple[Trial, Trial]
-
 
 def reach(check: Check, baseline: Run, candidate: Run) -> str | None:
     if not (baseline.manifest.shares_replies and candidate.manifest.shares_replies):
@@ -18,7 +16,7 @@ def reach(check: Check, baseline: Run, candidate: Run) -> str | None:
     requests = [trial.requests for run in (baseline, candidate) for trial in run.all_trials()]
     if not (calls := sum(len(each.origins) for each in requests)):
         return None
-    reached = {pair[0].case_id for pair in paired_trials(baseline, candidate) if _differs(pair)}
+    reached = reached_cases(baseline, candidate)
     said = (
         f"{len(reached):,} of {count(len(candidate.dataset), 'case')} sent a different request; "
         f"{sum(each.reused for each in requests):,} of {count(calls, 'model call')} were reused."
@@ -46,17 +44,21 @@ def unshared(baseline: Run, candidate: Run) -> Iterator[Concern]:
         yield concerns.always_live(live)
 
 
+def reached_cases(baseline: Run, candidate: Run) -> set[str]:
+    return {
+        before.case_id
+        for before, after in _pairs_with_requests(baseline, candidate)
+        if before.requests.origins.keys() != after.requests.origins.keys()
+    }
+
+
 def sent_the_same_requests(baseline: Run, candidate: Run) -> bool:
-    pairs = list(paired_trials(baseline, candidate))
-    return bool(pairs) and not any(map(_differs, pairs))
+    has_requests = any(_pairs_with_requests(baseline, candidate))
+    return has_requests and not reached_cases(baseline, candidate)
 
 
-def paired_trials(baseline: Run, candidate: Run) -> Iterator[Pair]:
+def _pairs_with_requests(baseline: Run, candidate: Run) -> Iterator[tuple[Trial, Trial]]:
     for after in candidate.all_trials():
         before = baseline.trial(after.case_id, after.number)
         if before and (before.requests.origins or after.requests.origins):
             yield before, after
-
-
-def _differs(pair: Pair) -> bool:
-    return pair[0].requests.origins.keys() != pair[1].requests.origins.keys()
