@@ -1,6 +1,6 @@
 """Reads a store for an export, row by row, and goes on past what is damaged.
 
-What is left must not look better than the whole did. So a run gets a doubt, which no rule passes,
+What is left must not look better than the whole did. So a run gets a concern that needs a review,
 if it lost a trial or could be taken for something that was lost.
 """
 

@@ -17,8 +17,6 @@ from samecase.suite.contract import written_contract
 from samecase.workspace import Workspace
 
 _MOST_NAMED = 20
-
-
 _BEYOND_THE_SUITE_FILE = ("evaluator_code:", DATA, "recording:")
 
 
@@ -119,7 +117,7 @@ def unrecorded_data(workspace: Workspace, run: Manifest) -> tuple[list[str], lis
     A file enters the ledger only with the first record after a run has shown that it is read.
     """
     suite, recorded = workspace.suite, workspace.suite.ledger.contract()
-    read = shared_reads(workspace, run).evaluators
+    read = reads_for_the_ledger(workspace, run).evaluators
     unknown = (NOT_COMPARED, ABSENT)
     names = [n for n, hash in read.items() if hash not in unknown and DATA + n not in recorded]
     if not names or not (records := suite.ledger.of(Record)):
@@ -136,11 +134,11 @@ def unrecorded_data(workspace: Workspace, run: Manifest) -> tuple[list[str], lis
     return names, list(filter(is_edited, names))
 
 
-def shared_reads(workspace: Workspace, run: Manifest) -> Reads:
-    """For the ledger: without the files that git ignores, which other machines do not have."""
+def reads_for_the_ledger(workspace: Workspace, run: Manifest) -> Reads:
+    """Without the files that git ignores, which other machines do not have."""
     ignored = ignored_among(workspace.suite.folder, [*run.reads.task, *run.reads.evaluators])
 
-    def shared(hashes: Hashes) -> Hashes:
+    def kept(hashes: Hashes) -> Hashes:
         return {name: hash for name, hash in hashes.items() if name not in ignored}
 
-    return Reads(shared(run.reads.task), shared(run.reads.evaluators))
+    return Reads(kept(run.reads.task), kept(run.reads.evaluators))

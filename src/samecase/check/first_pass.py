@@ -127,13 +127,16 @@ def first_pass(
 def _jobs(
     runner: Runner, sides: Sequence[Side], of_check: tuple[Side, Side] | None, reruns: bool
 ) -> Iterator[Job]:
-    """The sides take turns, so that a bad minute hits them alike. Most also do at going first."""
+    """The sides take turns, so that a bad minute hits them alike.
+
+    They also take turns at going first, unless the candidate is to get the baseline's replies.
+    """
     case_ids = dict.fromkeys(id for side in sides for id in side.run.dataset.cases)
     orders = (sides, sides[::-1])
     for number in range(max(side.run.manifest.repeats for side in sides)):
         for turn, id in enumerate(case_ids, number):
-            is_fixed = sides[0].control and runner.baseline_goes_first
-            for side in orders[0 if is_fixed else turn % 2]:
+            is_baseline_first = sides[0].control and runner.baseline_goes_first
+            for side in orders[0 if is_baseline_first else turn % 2]:
                 run = side.run
                 is_planned = id in run.dataset.cases and (not number or number < run.repeats(id))
                 if is_planned and side.lacks(id, number):

@@ -5,7 +5,7 @@ from collections.abc import Sequence
 
 from msgspec.structs import replace
 
-from samecase.check.contract import shared_reads
+from samecase.check.contract import reads_for_the_ledger
 from samecase.errors import UsageError, some
 from samecase.git import user_name
 from samecase.ledger import Approval, ApprovedTrial, Entry, Record
@@ -60,7 +60,7 @@ def _evaluator_data(workspace: Workspace) -> list[str]:
     """The files that the evaluators read in the latest run that called them."""
     runs = (run for run in workspace.store.current_manifests() if not run.approval)
     latest = next((run for run in runs if run.finished or run.reads.evaluators), None)
-    read = shared_reads(workspace, latest).evaluators if latest else {}
+    read = reads_for_the_ledger(workspace, latest).evaluators if latest else {}
     return [name for name, hash in read.items() if hash != NOT_COMPARED]
 
 
@@ -76,7 +76,7 @@ def approve(workspace: Workspace, side: str, reason: str, by: str | None) -> App
         run=replace(
             manifest,
             variant=replace(manifest.variant, params=params),
-            reads=shared_reads(workspace, manifest),
+            reads=reads_for_the_ledger(workspace, manifest),
             scores={},
             against=None,
             reruns_pending=False,

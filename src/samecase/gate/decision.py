@@ -45,7 +45,7 @@ class Decision(Comparison, kw_only=True):
     model_calls: ModelCalls = field(default_factory=ModelCalls)
     """Those of this command, judges included."""
     reach: str | None = None
-    """With reuse: how many cases the change reached, and how old the reused replies were."""
+    """With shared replies: how many cases the change reached, and how old the replies were."""
     spent: float | None = 0.0
     """The dollars that this command spent, judges included; `None` if a price is unknown."""
     stopped: str | None = None

@@ -61,7 +61,7 @@ class TrialReplies(Struct):
     harmless: list[tuple[str, str]] | None = None
     """If given: the only old and new tokens by which a request may differ, all confirmed."""
     is_control: bool = False
-    """Then no request goes out. One that has no reply is refused."""
+    """Then no model call goes out. One that has no reply is refused."""
     probes: bool = False
     """Whether one request for each client and host also goes out, to show that it can connect."""
 

@@ -29,7 +29,7 @@ class HostReply(msgspec.Struct):
 
 
 class Delivery:
-    """A shipment in Dask's keeping. When Dask drops it, its processes and files go too."""
+    """A shipment that Dask holds. When Dask drops it, its processes and files go too."""
 
     def __init__(self, shipment: bytes) -> None:
         self._shipment = shipment

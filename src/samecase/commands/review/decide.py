@@ -8,7 +8,7 @@ from typing import NamedTuple
 import msgspec
 from msgspec.structs import replace
 
-from samecase.check.contract import shared_reads
+from samecase.check.contract import reads_for_the_ledger
 from samecase.check.verdict import LoadedCheck
 from samecase.commands.dataset.editing import set_expectations
 from samecase.commands.record import require_reason
@@ -89,7 +89,7 @@ def record_decision(
     is_open_ended = any(
         not f.cases or not all(c.is_steady for c in f.cases.values()) for f in findings
     )
-    reads = shared_reads(workspace, candidate.manifest).task
+    reads = reads_for_the_ledger(workspace, candidate.manifest).task
     entry = Reviewed(
         at=ledger.now(),
         by=by,

@@ -1,6 +1,10 @@
 """What keeps a rule from passing, or from deciding alone, whatever its own trials say.
 
-A guard takes the findings so far, and returns them as they then stand.
+A guard takes the findings so far, and returns them as they then stand. So the order counts:
+
+- `disagreeing` is first, since it needs exactly one finding for each clause.
+- `only_noise` turns findings into passes. A guard that it must not overrule comes after it.
+- `approvals` covers only what comes before it. Nobody can approve a failed evaluation.
 """
 
 from collections.abc import Callable
