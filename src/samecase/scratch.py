@@ -3,6 +3,7 @@
 The owner holds a lock on a file in the folder. The system frees that lock however the owner ends.
 """
 
+import json
 import os
 import re
 import shutil
@@ -64,14 +65,19 @@ class ScratchPaths(Struct):
     written_since: int | None = None
     """If evaluators may open a file that the side writes: when it began, in nanoseconds."""
 
-    def hidden(self, data: bytes) -> bytes:
-        return data.replace(os.fsencode(self.own), b"").replace(os.fsencode(self.original), b"")
+    @property
+    def to_work_tree(self) -> dict[bytes, bytes]:
+        return {os.fsencode(self.own): b"", os.fsencode(self.original): b""}
 
-    def shown(self, data: bytes) -> bytes:
-        """For a model's reply, whose paths must lead to this side's files."""
-        work_tree = re.escape(os.fsencode(self.work_tree))
-        pattern = rb"(?:(?<![\w.~-])|(?<=\\[nt]))%b(?![\w-])" % work_tree
-        return re.sub(pattern, lambda path: os.fsencode(self.own) + path[0], data)
+    @property
+    def from_work_tree(self) -> dict[bytes, bytes]:
+        paths = (self.work_tree, json.dumps(self.work_tree)[1:-1])  # JSON may escape its letters.
+        return {os.fsencode(path): os.fsencode(self.own + path) for path in paths}
+
+    def hidden(self, data: bytes) -> bytes:
+        for folder in self.to_work_tree:
+            data = data.replace(folder, b"")
+        return data
 
     def hidden_in_results(self, data: bytes) -> bytes:
         """A file that the side wrote keeps its path, since the work tree has no such file."""
@@ -84,7 +90,7 @@ class ScratchPaths(Struct):
                     return found[0] if is_written else self.hidden(found[0])
             return self.hidden(found[0])
 
-        folders = b"|".join(re.escape(os.fsencode(name)) for name in (self.own, self.original))
+        folders = b"|".join(map(re.escape, self.to_work_tree))
         return re.sub(rb"""(?:%b)[^"'\\\s]*""" % folders, for_evaluators, data)
 
 

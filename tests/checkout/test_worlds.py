@@ -9,6 +9,8 @@ from contextlib import closing
 
 import pytest
 from support.project import Project, flat, report
+from support.provider import Reply
+from support.server import Response
 
 from samecase import UsageError
 
@@ -188,6 +190,7 @@ def test_reading_an_ignored_file_is_a_review_until_it_is_shared(project, name):
 def test_an_ignored_file_does_not_matter_if_the_sides_have_the_same_files(project):
     suite = reader_of(project, "generated.py")
     project.write("README.md", "Hello")
+    project.edit("agent.py", "return input", "return input  # A comment")
     assert suite.check().verdict == "pass"
 
 
@@ -382,6 +385,39 @@ def test_the_temporary_folder_is_in_no_output(project, is_command):
     expected = [str(project.folder), str(project.folder / "agent.py")]
     for side in ("baseline", "candidate"):
         assert suite.details(decision[side]["run"], "c0")[0].trials[0].trial.output == expected
+
+
+@pytest.mark.parametrize("stream", [False, True])
+def test_a_reply_about_a_path_is_shared_and_leads_to_each_sides_file(project, provider, stream):
+    def repeat(body):
+        path = body["messages"][0]["content"]
+        if not stream:
+            return Reply(path)
+        choices = [{"delta": {"content": path[at : at + 5]}} for at in range(0, len(path), 5)]
+        choices.append({"delta": {}, "finish_reason": "stop"})
+        events = [json.dumps({"object": "chat.completion.chunk", "choices": [c]}) for c in choices]
+        text = "".join(f"data: {event}\n\n" for event in [*events, "[DONE]"])
+        return Response(text.encode(), headers={"content-type": "text/event-stream"})
+
+    provider.script = repeat
+    agent = f"""
+from openai import OpenAI
+def answer():
+    messages = [{{"role": "user", "content": str(pathlib.Path("data.txt").resolve())}}]
+    reply = OpenAI().chat.completions.create(model="gpt-4o-mini", messages=messages, stream={stream})
+    if {stream}:
+        path = "".join(chunk.choices[0].delta.content or "" for chunk in reply)
+    else:
+        path = reply.choices[0].message.content
+    return [path == messages[0]["content"], open(path).read()]
+"""
+    suite = project.make(agent, 1, DETERMINISTIC, variants="")
+    project.write("data.txt", "old")
+    project.commit()
+    project.write("data.txt", "new")
+    decision = suite.check()
+    assert outputs(project, decision) == [[True, "old"], [True, "new"]]
+    assert decision.reach.startswith("0 of 1 case sent a different request")
 
 
 # unrelated

@@ -187,7 +187,8 @@ def _have_same_code(before: Side, after: Side) -> bool:
     if not (before.spec and after.spec):
         return False
     old, new = before.spec.variant, after.spec.variant
-    if (old.task, old.setup, old.files.keys()) != (new.task, new.setup, new.files.keys()):
+    entry_points = {(variant.task, variant.setup, variant.build) for variant in (old, new)}
+    if len(entry_points) > 1 or old.files.keys() != new.files.keys():
         return False
     paths = before.spec.paths(), after.spec.paths()
     edited = (name for name in old.files if old.files[name] != new.files[name])

@@ -7,7 +7,7 @@ from pathlib import Path
 from samecase.agents import AgentSpec
 from samecase.compare.conditions import changed_files
 from samecase.git import Repository
-from samecase.model import Concern, Manifest
+from samecase.model import Check, Concern, Manifest
 from samecase.model.files import ABSENT, NOT_COMPARED
 from samecase.project.files import is_setting
 from samecase.report import concerns
@@ -58,30 +58,32 @@ def _files_read(hashes: dict[str, str]) -> list[str]:
     return [name for name, hash in hashes.items() if hash != NOT_COMPARED]
 
 
-def of_ignored_files(suite: LoadedSuite, baseline: Side, candidate: Side) -> Iterator[Concern]:
+def of_ignored_files(
+    suite: LoadedSuite, check: Check, baseline: Side, candidate: Side
+) -> Iterator[Concern]:
     """Such a file may have been built from either version, and both sides get the same one."""
     old, new = baseline.run.manifest, candidate.run.manifest
-    has_two_versions = (old.is_checkout or new.is_checkout) and not _have_same_files(old, new)
+    if check.has_same_code and _have_same_data(old, new):
+        return
     unbuilt: set[str] = set()
     lacking: set[str] = set()
     for side in (baseline, candidate):
         if side.spec and side.spec.build:
             reads = side.run.manifest.reads.task
             lacking |= _undeclared(suite, {name for name in reads if reads[name] == ABSENT})
-        elif side.spec and has_two_versions:
+        elif side.spec and (old.is_checkout or new.is_checkout):
             unbuilt |= _undeclared(suite, _used(side.spec, side.run.manifest))
     if unbuilt:
         yield concerns.ignored_files(sorted(unbuilt), _entries(suite, unbuilt))
-    if lacking and not _have_same_files(old, new):
+    if lacking:
         yield concerns.ignored_files_left_out(sorted(lacking), _entries(suite, lacking))
 
 
-def _have_same_files(old: Manifest, new: Manifest) -> bool:
+def _have_same_data(old: Manifest, new: Manifest) -> bool:
     before, after = old.variant, new.variant
     prompts = [{each.path: each.hash for each in v.prompts.values()} for v in (before, after)]
     is_edited = any(prompts[1].get(path, hash) != hash for path, hash in prompts[0].items())
-    is_same_code = before.files == after.files and before.build == after.build
-    return is_same_code and not is_edited and not changed_files(old, new)
+    return not is_edited and not changed_files(old, new)
 
 
 def _used(spec: AgentSpec, run: Manifest) -> set[str]:

@@ -129,7 +129,7 @@ class Checker:
         if not is_known and (strays := workspace.store.files.strays(candidate.dataset)):
             opened.add([concerns.shared_files([path.name for path in strays])])
         summaries = [finish(workspace, runner, side) for side in sides]
-        opened.add(of_ignored_files(workspace.suite, *opened.sides))
+        opened.add(of_ignored_files(workspace.suite, opened.check, *opened.sides))
         return summaries
 
     def pass_unrelated(self, opened: OpenCheck) -> Decision:

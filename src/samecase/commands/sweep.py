@@ -7,7 +7,6 @@ that pass must pass a full check too, on trials that had no part in choosing it.
 from collections.abc import Iterator
 from datetime import UTC, datetime
 
-from samecase.agents.process import SeparateAgent
 from samecase.check.contract import require_appended
 from samecase.check.first_pass import finish, first_pass, store_runs, suite_concerns
 from samecase.check.life_cycle import Checker, OpenCheck
@@ -166,8 +165,7 @@ class _Sweeper:
         if runner.stop and runner.stop.kind == "outage":
             runner.stop = None  # One model may be down while the others work.
         self.result.stopped = runner.stopped
-        if isinstance(opened.candidate.agent, SeparateAgent):
-            opened.candidate.agent.close()
+        checker.opener.agents.end(opened.candidate)
         self._settle_up()
 
     def _open(self, name: str, *, confirming: bool) -> OpenCheck:

@@ -6,6 +6,7 @@ no other could load the task as the user has it.
 """
 
 import os
+import shutil
 from collections.abc import Iterator, Sequence
 from contextlib import closing
 from functools import cache, cached_property, partial
@@ -182,6 +183,13 @@ class Agents:
                 side.spec = replace(side.spec, world=None, scratch=None)
                 side.agent = _load_here(side.run, side.spec)
                 side.concerns.append(concerns.cannot_load_twice(str(error)))
+
+    def end(self, side: Side) -> None:
+        """Before the command ends, so that a sweep's processes and copies do not pile up."""
+        if isinstance(side.agent, SeparateAgent):
+            side.agent.close()
+        if side.spec and side.spec.world and side.spec.world.is_copy:
+            shutil.rmtree(side.spec.world.tree, ignore_errors=True)
 
     def wait_until_ready(self, agent: SeparateAgent) -> None:
         try:

@@ -10,10 +10,12 @@ from typing import TYPE_CHECKING, Any
 from urllib.parse import parse_qsl, urlsplit
 
 import msgspec
+from msgspec.structs import replace
 
 from samecase.content import digest, digest_bytes
-from samecase.model.replies import Difference, StoredRequest
+from samecase.model.replies import Difference, StoredReply, StoredRequest
 from samecase.privacy import Secrets
+from samecase.scratch import scratch_paths
 from samecase.traffic.exchange import Exchange
 
 if TYPE_CHECKING:
@@ -49,7 +51,12 @@ def identity(exchange: Exchange, salt: str) -> str:
     parts = [salt, exchange.method, exchange.url]
     parts += [part for header in _telling_headers(exchange) for part in header]
     head = "\n".join(parts).encode(errors="replace")
-    return sha256(b"%b\n\n%b" % (head, exchange.body or b"")).hexdigest()
+    return sha256(b"%b\n\n%b" % (head, _body(exchange))).hexdigest()
+
+
+def _body(exchange: Exchange) -> bytes:
+    body = exchange.body or b""
+    return scratch_paths[0].hidden(body) if scratch_paths else body
 
 
 def _telling_headers(exchange: Exchange) -> Iterator[tuple[str, str]]:
@@ -65,7 +72,7 @@ def stored_request(exchange: Exchange, sender: str, salt: str) -> StoredRequest 
         return "h0" + digest_bytes(f"{salt}{value}".encode(errors="replace"))[:14]
 
     address = urlsplit(exchange.url)
-    body = _BLOB.sub(lambda blob: b'"h0%b"' % digest_bytes(blob[0]).encode(), exchange.body or b"")
+    body = _BLOB.sub(lambda blob: b'"h0%b"' % digest_bytes(blob[0]).encode(), _body(exchange))
     try:
         parts = {
             "path": address.path,
@@ -85,6 +92,11 @@ def parsed(request: StoredRequest) -> Any:
     return msgspec.json.decode(request.json)
 
 
+def is_text(reply: StoredReply) -> bool:
+    """Bedrock's streams have checksums, so nothing in them can be replaced."""
+    return "amazon.eventstream" not in reply.content_type
+
+
 def with_new_tokens(
     chunks: Sequence[bytes], differences: Sequence[Difference], request: StoredRequest
 ) -> list[bytes]:
@@ -97,6 +109,23 @@ def with_new_tokens(
         and sum(old == other for other, _ in pairs) == 1
         and not _finder([old]).search(request.json)
     }
+    return _replaced(chunks, tokens)
+
+
+def with_work_tree_paths(reply: StoredReply) -> StoredReply:
+    """For storing. A reply may repeat a path of its request, and the other side has its own."""
+    if not scratch_paths or not is_text(reply):
+        return reply
+    return replace(reply, chunks=_replaced(reply.chunks, scratch_paths[0].to_work_tree))
+
+
+def with_own_paths(reply: StoredReply) -> StoredReply:
+    if not scratch_paths or not is_text(reply):
+        return reply
+    return replace(reply, chunks=_replaced(reply.chunks, scratch_paths[0].from_work_tree))
+
+
+def _replaced(chunks: Sequence[bytes], tokens: Mapping[bytes, bytes]) -> list[bytes]:
     if not tokens:
         return list(chunks)
     body = b"".join(chunks)

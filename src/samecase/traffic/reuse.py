@@ -18,9 +18,12 @@ from samecase.traffic.exchange import Answer, Exchange
 from samecase.traffic.matching import (
     identity,
     is_always_live,
+    is_text,
     parsed,
     stored_request,
     with_new_tokens,
+    with_own_paths,
+    with_work_tree_paths,
 )
 from samecase.variation import are_words, compare_tokens, in_any_case, path_of
 
@@ -110,7 +113,7 @@ class Reuse:
                 self._matches[exchange] = match
         if match:
             reply = match.similar.copy if match.similar else match.reply
-            exchange.answer = _answer(reply, at_once=self._sender != TASK)
+            exchange.answer = _answer(with_own_paths(reply), at_once=self._sender != TASK)
         elif replies.is_control and _is_a_model_call(exchange):
             exchange.answer = _NO_REPLY
         if replies.probes and self._sender == TASK:
@@ -136,8 +139,9 @@ class Reuse:
                 self._obstacle = self._obstacle or _first_difference(free, request)
             return same
         differences, reply, theirs = min(found, key=lambda each: len(each[0]))
-        is_text = "amazon.eventstream" not in reply.content_type
-        chunks = with_new_tokens(reply.chunks, differences, request) if is_text else reply.chunks
+        chunks = reply.chunks
+        if is_text(reply):
+            chunks = with_new_tokens(chunks, differences, request)
         copy = replace(reply, key=key, chunks=chunks, request=request)
         return _Match(reply, Similar(differences, request.at - theirs.at, reply.key, copy))
 
@@ -180,7 +184,7 @@ class Reuse:
         kept = storable if self._replies.keeps_new else []
         return ReuseResult(
             requests,
-            new=[(self._stored(call), call.span.output) for call in kept],
+            new=[(with_work_tree_paths(self._stored(call)), call.span.output) for call in kept],
             similar=[match.similar for match in reused if match.similar],
             obstacle=self._obstacle,
         )
