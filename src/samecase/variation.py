@@ -14,7 +14,7 @@ from functools import cache
 from os.path import commonprefix
 from typing import Any, NamedTuple
 
-from samecase.model.replies import Difference
+from samecase.model.replies import TokenPair
 
 MARK = "‹varies›"
 """In place of such a token, where two outputs are compared."""
@@ -26,6 +26,8 @@ _NUMBER = r"-?\d+(\.\d+)?(e-?\d+)?"
 _CLOCK_SLACK = 30
 _HALF_A_DAY = 12 * 3600
 _EPOCH_UNITS = (1, 1e3, 1e6, 1e9)
+_SMALL_NUMBER = 100
+_SHORTEST_ID = 4
 _LARGEST_FIGURE = 1e6
 """A larger number is rather an id, of which a tenth is no small step."""
 
@@ -36,7 +38,7 @@ def _pattern(source: str) -> re.Pattern[str]:
 
 
 class Compared(NamedTuple):
-    differences: list[Difference]
+    differences: list[TokenPair]
     other_shapes: list[str]
     """The paths at which the two differ by more than single tokens."""
 
@@ -65,7 +67,7 @@ def _compare(old: Any, new: Any, scope: str, path: str, found: Compared) -> None
         before, after = _tokens(old), _tokens(new)
         if before and len(before) == len(after) and (type(old) is str) == (type(new) is str):
             found.differences.extend(
-                Difference(_place(scope, path, at, before), one, other)
+                TokenPair(_place(scope, path, at, before), one, other)
                 for at, (one, other) in enumerate(zip(before, after, strict=True))
                 if one != other
             )
@@ -144,6 +146,15 @@ def are_amounts(old: str, new: str) -> bool:
     return bool(numbers and max(map(abs, numbers)) < _LARGEST_FIGURE)
 
 
+def split_ids(differences: Iterable[TokenPair]) -> set[str]:
+    """The old ids that stood in several places, and whose new values there are not one id."""
+    news = defaultdict(set)
+    for _, old, new in differences:
+        if len(old) >= _SHORTEST_ID and "." not in old and not _times([old]):
+            news[old].add(new)
+    return {old for old, own in news.items() if len(own) > 1}
+
+
 class Variation:
     """The values that the baseline has shown at each place that varies, by case."""
 
@@ -151,20 +162,24 @@ class Variation:
         self._values: dict[str, dict[str, list[str]]] = defaultdict(dict)
         self._spreads: dict[str, float] = defaultdict(float)
         """For a number: the most that it has moved within any case. A duration may well repeat."""
+        self._moved_in: dict[str, set[str]] = defaultdict(set)
+        self._cases: set[str] = set()
 
     def learn(self, case_id: str, values: Mapping[str, Sequence[str]]) -> None:
+        self._cases.add(case_id)
         for place, tokens in values.items():
             known = self._values[case_id].get(place, [])
             self._values[case_id][place] = every = list(dict.fromkeys([*known, *tokens]))
             if numbers := _numbers(every):
                 key = in_any_case(place)
                 self._spreads[key] = max(self._spreads[key], max(numbers) - min(numbers))
+                self._moved_in[key].add(case_id)
 
     def varies(self, case_id: str, place: str) -> bool:
         return place in self._values[case_id] or bool(self._spreads.get(in_any_case(place)))
 
     def explains(
-        self, case_id: str, difference: Difference, *, patience: float = 0.0, age: float = 0.0
+        self, case_id: str, difference: TokenPair, *, patience: float = 0.0, age: float = 0.0
     ) -> bool:
         """Whether the baseline, which gave the old token, might as well have given the new one.
 
@@ -175,7 +190,11 @@ class Variation:
         if own := self._values[case_id].get(place):
             return _fits(new, [old, *own], spread, _CLOCK_SLACK + patience, age)
         pair = _numbers([old, new]) if spread else None
-        return bool(pair and abs(pair[0] - pair[1]) <= spread)
+        if not pair or abs(pair[0] - pair[1]) > spread:
+            return False
+        # It has not moved in this case. A short duration seldom does, and an amount never.
+        moves_in_most = 2 * len(self._moved_in[in_any_case(place)]) > len(self._cases)
+        return moves_in_most or max(map(abs, pair)) < _SMALL_NUMBER
 
 
 def _fits(token: str, seen: Sequence[str], spread: float, slack: float, age: float) -> bool:
@@ -188,7 +207,7 @@ def _fits(token: str, seen: Sequence[str], spread: float, slack: float, age: flo
         return is_near and (is_same_day or age <= slack)
     if numbers := _numbers([token, *seen]):
         return _is_near(numbers[0], numbers[1:], spread)
-    return not are_words(seen) and _has_their_shape(token, seen)
+    return not are_words(seen) and _has_their_letters(token, seen) and _has_their_shape(token, seen)
 
 
 def _is_near(number: float, seen: Sequence[float], spread: float) -> bool:
@@ -196,6 +215,14 @@ def _is_near(number: float, seen: Sequence[float], spread: float) -> bool:
     size = max(abs(low), abs(high))
     slack = max(3 * spread, 3 * (high - low), size / 10 if size < _LARGEST_FIGURE else 0)
     return low - slack <= number <= high + slack
+
+
+def _has_their_letters(token: str, seen: Sequence[str]) -> bool:
+    """So that `None` is not taken for a number, or for an id in hex."""
+    start = len(commonprefix([token, *seen]))  # noqa: RUF071
+    is_hex = _pattern(r"[\da-fA-F_-]*").fullmatch
+    has_enough = sum(len(each) - start for each in seen) >= 2 * _SHORTEST_ID
+    return bool(is_hex(token[start:])) or not (has_enough and all(is_hex(s[start:]) for s in seen))
 
 
 def _has_their_shape(token: str, seen: Sequence[str]) -> bool:
@@ -243,7 +270,10 @@ def _times(tokens: Sequence[str]) -> list[_Time] | None:
     numbers = _numbers(tokens) or [0]
     for unit in _EPOCH_UNITS:
         seconds = [number / unit for number in numbers]
-        if all(1.5e9 < each < 4e9 for each in seconds) and _spread(seconds[1:]) < _HALF_A_DAY:
+        if (
+            all(1.5e9 < each < 4e9 for each in seconds)
+            and _spread(seconds[1:] or seconds) < _HALF_A_DAY
+        ):
             return [_Time(each, each // 86_400, 1) for each in seconds]
     return None
 

@@ -4,6 +4,9 @@ import json
 import random
 import re
 import shutil
+import socket
+import sqlite3
+from contextlib import closing
 
 import pytest
 from support.project import Project, flat, report
@@ -11,7 +14,7 @@ from support.provider import Reply
 from support.server import Response
 
 AGENT = """
-import datetime, json, random, time, uuid
+import base64, datetime, inspect, json, random, time, uuid
 from openai import OpenAI
 client = OpenAI(max_retries=0)
 def complete(messages, **options):
@@ -143,6 +146,74 @@ def test_what_is_ignored_hides_nothing_beside_it(project, model, place, form, ch
     assert (decision.verdict == "pass") == (change == "nothing"), report(decision)
     if place == "a request":
         assert (len(model.requests) == 2) == (change == "nothing")
+
+
+BESIDE_WHAT_VARIES = {
+    "a number that is now None": (
+        "return [ask('Help', input), f'Ticket #{None if is_new else random.randint(1000, 9999)}']"
+    ),
+    "one id that is now two": (
+        "id = uuid.uuid4().hex; return [ask('Help', input), id, uuid.uuid4().hex if is_new else id]"
+    ),
+    "an amount that is random in another case": (
+        "return ask(f'Refund {(510 if is_new else 500) if input else random.randint(100, 900)}', 0)"
+    ),
+    "an attachment with the time in it": (
+        "page = f'{time.time():.6f}' + (' ' if is_new else 'x') * 2000; "
+        "return ask('Read', base64.b64encode(page.encode()).decode())"
+    ),
+}
+
+
+@pytest.mark.parametrize("body", BESIDE_WHAT_VARIES.values(), ids=BESIDE_WHAT_VARIES)
+def test_a_change_that_looks_like_variation_is_held(project, model, body):
+    agent = f"def answer(input, params):\n    is_new = params['side'] == 'new'\n    {body}"
+    decision = unlabelled(project, agent, tables="[run]\nconcurrency = 1").check()
+    assert decision.verdict != "pass", report(decision)
+
+
+def test_a_param_that_chooses_another_connection_must_show_that_it_works(project, model):
+    with socket.socket() as closed:
+        closed.bind(("127.0.0.1", 0))
+        agent = f"""
+from openai import DefaultHttpxClient
+def answer(input, params):
+    global client
+    if params["side"] == "new":
+        proxy = DefaultHttpxClient(proxy="http://127.0.0.1:{closed.getsockname()[1]}")
+        client = OpenAI(max_retries=0, http_client=proxy)
+    return ask("Help", input)
+"""
+        assert unlabelled(project, agent, tables="[run]\nretries = 0").check().verdict != "pass"
+
+
+def test_a_comment_that_a_prompt_quotes_is_a_change(project, model):
+    model.script = lambda body: Reply("ok" if "cents" in body["messages"][0]["content"] else "no")
+    agent = """
+def refund(amount): pass  # In cents
+def answer(input): return ask(inspect.getsource(refund), input)
+"""
+    cases = [case | {"expected_output": "ok"} for case in UNLABELLED]
+    suite = project.make(AGENT + agent, cases, variants="")
+    project.commit()
+    project.edit("agent.py", "In cents", "In euros")
+    assert suite.check().verdict == "block"
+
+
+def test_an_edit_of_a_database_that_the_task_also_writes_to_is_a_change(project):
+    agent = """
+import sqlite3
+def answer(input):
+    with sqlite3.connect(pathlib.Path(__file__).with_name("shop.db"), timeout=60) as db:
+        db.execute("INSERT INTO log VALUES (1)")
+        return input + db.execute("SELECT fee FROM fees").fetchone()[0]
+"""
+    suite = project.make(agent, CASES, variants="")
+    with closing(sqlite3.connect(project.folder / "shop.db")) as db:
+        db.executescript("CREATE TABLE log(x); CREATE TABLE fees AS SELECT 0 AS fee")
+        project.commit()
+        db.executescript("UPDATE fees SET fee = 100")
+    assert suite.check().verdict == "block"
 
 
 def test_evaluators_read_the_real_values(project, model):

@@ -67,14 +67,18 @@ def _same_version(check: Check, runs: tuple[Run, Run]) -> SameVersion | None:
         return None
     if not same(old.variant.params, new.variant.params):
         return None
-    changed, read = changed_files(old, new), old.reads | new.reads
-    if not (changed or old.changed_libraries) and old.reads.task.keys() == new.reads.task.keys():
+    changed, read = changed_files(old, new, with_written=True), old.reads | new.reads
+    has_same_files = not (changed or old.changed_libraries)
+    has_same_files &= old.reads.task.keys() == new.reads.task.keys()
+    if has_same_files and old.variant.files == new.variant.files:
         return "wholly"
-    if not read.task.keys().isdisjoint(changed) or may_run_another_language(old, new):
+    # A prompt may quote a comment, and code in C may read a file unseen. A request shows that.
+    if any(not control_of(runs[0], id).obstacle for id in reached_cases(*runs)):
         return None
-    # Code in C may have read a file unseen. A request shows that, if the baseline repeats its own.
-    is_reached = any(not control_of(runs[0], id).obstacle for id in reached_cases(*runs))
-    return None if is_reached else "as seen"
+    if has_same_files:
+        return "wholly"
+    is_used = not read.task.keys().isdisjoint(changed) or may_run_another_language(old, new)
+    return None if is_used else "as seen"
 
 
 def calibrations(ledger: Ledger, metrics: Mapping[str, Metric]) -> dict[str, Calibration | None]:

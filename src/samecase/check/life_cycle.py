@@ -95,14 +95,14 @@ class Checker:
 
     def runner(self, check: Check | Sweep, sides: Sequence[Side], planned: int) -> Runner:
         """With one budget for all that the command does."""
-        origin = check.id if isinstance(check, Check) else check.sweep
         runs = [side.run.manifest for side in sides]
-        replies = reply_source(self._workspace, origin, check.created, runs)
         if isinstance(check, Check):
-            replies.repeats_replies, replies.has_same_code = (
-                check.repeats_replies,
-                check.has_same_code,
-            )
+            replies = reply_source(self._workspace, check.id, check.created, runs)
+            replies.repeats_replies = check.repeats_replies
+            replies.has_same_code = check.has_same_code
+        else:
+            replies = reply_source(self._workspace, check.sweep, check.created, runs)
+            replies.has_same_code = not any(run.is_checkout for run in runs)
         return new_runner(self._workspace, planned, replies)
 
     def first_pass(

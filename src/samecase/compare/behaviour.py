@@ -10,13 +10,15 @@ import msgspec
 from msgspec import UNSET
 
 from samecase.model import Control, Run, Span, Trace, Trial
-from samecase.model.replies import Difference
+from samecase.model.replies import TokenPair
 from samecase.variation import (
     Variation,
     are_words,
+    compare_tokens,
     have_one_shape,
     is_whole_value,
     marked,
+    split_ids,
     tokens_of,
 )
 
@@ -69,7 +71,7 @@ def variation_of(baseline: Iterable[Trial]) -> Variation:
 def had_the_same_replies(one: Trial, other: Trial) -> bool:
     old, new = one.requests, other.requests
     is_shared = max(old.reused, new.reused) >= len(old.origins)
-    return bool(old.origins) and old.origins == new.origins and is_shared
+    return old.has_the_tasks and old.origins == new.origins and is_shared
 
 
 def is_unreached(runs: Runs, case_id: str) -> bool:
@@ -86,11 +88,11 @@ def is_unreached(runs: Runs, case_id: str) -> bool:
     return not (control.obstacle or control.has_varying_prose)
 
 
-def may_be_ignored(difference: Difference, baseline: Trial) -> bool:
+def may_be_ignored(difference: TokenPair, baseline: Trial) -> bool:
     """In an output. A word or a small number may be the answer of a model that is not seen."""
     place, old, new = difference
     is_small = is_whole_value(place) and all(len(each.lstrip("-")) < 3 for each in (old, new))
-    if are_words([old, new]) or (is_small and not baseline.requests.origins):
+    if are_words([old, new]) or (is_small and not baseline.requests.has_the_tasks):
         return False
     return have_one_shape(old, new)
 
@@ -148,10 +150,12 @@ def steady_traces(
 def _marked(value: Json, reference: Json, baseline: Trial, variation: Variation) -> Json:
     theirs, id, patience = tokens_of(reference), baseline.case_id, baseline.latency or 0.0
 
+    split = split_ids(compare_tokens(reference, value).differences)
+
     def is_ignored(place: str, token: str) -> bool:
-        if place not in theirs or not variation.varies(id, place):
+        if place not in theirs or theirs[place] in split or not variation.varies(id, place):
             return False
-        difference = Difference(place, theirs[place], token)
+        difference = TokenPair(place, theirs[place], token)
         return may_be_ignored(difference, baseline) and variation.explains(
             id, difference, patience=patience
         )

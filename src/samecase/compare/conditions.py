@@ -50,7 +50,7 @@ def differing_conditions(one: Manifest, other: Manifest) -> list[Condition]:
     return differing
 
 
-def changed_files(old: Manifest, new: Manifest) -> list[str]:
+def changed_files(old: Manifest, new: Manifest, *, with_written: bool = False) -> list[str]:
     """Those beside the fingerprint that the agent read, or may have read."""
     changed = set(differing_files(old.reads.task, new.reads.task))
     if old.tracked is not None and new.tracked is not None:
@@ -58,6 +58,7 @@ def changed_files(old: Manifest, new: Manifest) -> list[str]:
         written = {name for name, hash in read.task.items() if hash == NOT_COMPARED}
         every = dict.fromkeys(old.tracked | new.tracked, ABSENT)
         tracked = differing_files(every | old.tracked, every | new.tracked)
+        changed |= written.intersection(tracked) if with_written else set()
         changed |= set(tracked) - written - (read.evaluators.keys() - read.task.keys())
     return sorted(changed - old.variant.files.keys() - new.variant.files.keys())
 

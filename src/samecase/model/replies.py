@@ -25,6 +25,8 @@ class StoredReply(Struct):
     times: list[float] = []
     """The seconds until its headers came, and until each chunk did."""
     request: "StoredRequest | None" = None
+    client: str | None = None
+    """See `Exchange.client`."""
 
 
 class StoredRequest(Struct):
@@ -37,7 +39,7 @@ class StoredRequest(Struct):
     at: float
 
 
-class Difference(NamedTuple):
+class TokenPair(NamedTuple):
     """One token in which two values of one shape differ."""
 
     place: str

@@ -92,6 +92,8 @@ class Requests(Struct, frozen=True, omit_defaults=True, gc=False):
     always_live: int = 0
     oldest: float | None = None
     """When the oldest reused reply was given, in seconds since 1970."""
+    has_the_tasks: bool = False
+    """If not, its task may well have asked a model unseen."""
 
     def plus(self, other: "Requests") -> "Requests":
         return Requests(
@@ -99,6 +101,7 @@ class Requests(Struct, frozen=True, omit_defaults=True, gc=False):
             self.reused + other.reused,
             self.always_live + other.always_live,
             min(filter(None, [self.oldest, other.oldest]), default=None),
+            self.has_the_tasks or other.has_the_tasks,
         )
 
 

@@ -23,7 +23,7 @@ from samecase.compare.behaviour import (
     variation_of,
 )
 from samecase.model import Case, Control, Trace, Trial
-from samecase.model.replies import Difference, TrialReplies
+from samecase.model.replies import TokenPair, TrialReplies
 from samecase.model.traces import NO_TRACE
 from samecase.runner.jobs import Job, Side
 from samecase.runner.learning import note_requests
@@ -49,7 +49,7 @@ Score = Callable[[Case, Trial, Trace, TrialReplies], Steps[None]]
 
 
 @dataclass
-class Sharing:
+class SharingSoFar:
     """What one trial has learnt so far about the replies that it may use."""
 
     discards: int = 0
@@ -93,19 +93,19 @@ class Controls:
         attempts, self._attempts = self._attempts, 0
         return attempts
 
-    def replies_for_the_task(self, job: Job, sharing: Sharing) -> TrialReplies:
+    def replies_for_the_task(self, job: Job, sharing: SharingSoFar) -> TrialReplies:
         replies = self._source.for_job(job)
         if sharing.discards >= _MOST_DISCARDS:
             replies.similar = []
         replies.real = [*self._real[job.side], *sharing.real] if replies.similar else []
         return replies
 
-    def replies_for_evaluators(self, job: Job, sharing: Sharing) -> TrialReplies:
+    def replies_for_evaluators(self, job: Job, sharing: SharingSoFar) -> TrialReplies:
         replies = self._source.for_job(job)
         similar = replies.similar if sharing.harmless else []
         return replace(replies, similar=similar, harmless=sharing.harmless)
 
-    def confirm(self, job: Job, attempt: Attempt, sharing: Sharing) -> Steps[bool]:
+    def confirm(self, job: Job, attempt: Attempt, sharing: SharingSoFar) -> Steps[bool]:
         """Whether the attempt stands. It runs the control where that has something to show."""
         if not (job.sides and job.sides[0].control) or attempt.status == "environment_error":
             return True
@@ -125,11 +125,11 @@ class Controls:
         return stands
 
     def _of_the_baseline(
-        self, job: Job, attempt: Attempt, similar: Sequence[Similar], sharing: Sharing
+        self, job: Job, attempt: Attempt, similar: Sequence[Similar], sharing: SharingSoFar
     ) -> Steps[bool]:
         differences = [difference for each in similar for difference in each.differences]
-        if self._source.model_for(job):  # These were its own replies, so it is its own control.
-            sharing.control = Control(values=_values(differences))
+        if first := self._source.model_for(job):  # On its own replies, it is its own control.
+            sharing.control = Control(values=self._values(first, differences))
             self._variation(job.side).learn(job.case_id, sharing.control.values)
             return True
         trial = _trial(job, attempt)
@@ -140,7 +140,7 @@ class Controls:
         reference = _Reference(trial, attempt.trace, replies)
         # The stored request is the one that must be like the baseline's.
         aged = [
-            (Difference(place, new, old), each.age)
+            (TokenPair(place, new, old), each.age)
             for each in similar
             for place, old, new in each.differences
         ]
@@ -148,7 +148,9 @@ class Controls:
         sharing.control = (sharing.control or Control()).plus(trial.control or Control())
         return stands
 
-    def _after_the_candidate(self, job: Job, attempt: Attempt, sharing: Sharing) -> Steps[None]:
+    def _after_the_candidate(
+        self, job: Job, attempt: Attempt, sharing: SharingSoFar
+    ) -> Steps[None]:
         """Sides that share no replies finish in any order."""
         assert job.sides
         candidate = job.sides[1]
@@ -160,7 +162,7 @@ class Controls:
             sharing.control = own.trial.control or None
 
     def _of_the_candidate(
-        self, job: Job, attempt: Attempt, similar: Sequence[Similar], sharing: Sharing
+        self, job: Job, attempt: Attempt, similar: Sequence[Similar], sharing: SharingSoFar
     ) -> Steps[bool]:
         assert job.sides
         baseline, trial = job.sides[0], _trial(job, attempt)
@@ -204,8 +206,8 @@ class Controls:
         self,
         job: Job,
         reference: _Reference,
-        differences: Sequence[tuple[Difference, float]],
-        sharing: Sharing,
+        differences: Sequence[tuple[TokenPair, float]],
+        sharing: SharingSoFar,
     ) -> Steps[bool]:
         """Whether all these differences between requests, each with its age, vary by themselves."""
         assert job.sides
@@ -214,7 +216,7 @@ class Controls:
         patience = reference.trial.latency or 0.0
         is_stored_ones = job.side is baseline
 
-        def key(difference: Difference) -> tuple[str, str]:
+        def key(difference: TokenPair) -> tuple[str, str]:
             return in_any_case(
                 difference.place
             ), difference.old if is_stored_ones else difference.new
@@ -305,9 +307,6 @@ class Controls:
         before, after = map(self._store.secrets.scrub, sides)
         differences, other_shapes = compare_tokens(before, after)
         words = [path_of(each.place) for each in differences if are_words(each[1:])]
-        if (trial.case_id, trial.number) not in self._made_now:
-            # Since then, an amount may have changed for good.
-            differences = [each for each in differences if not are_amounts(each.old, each.new)]
         rescored = [
             name
             for name, score in again.scores.items()
@@ -322,10 +321,19 @@ class Controls:
         in_requests = [d for result in results for each in result.similar for d in each.differences]
         return Control(
             runs=1,
-            values=_values([*in_requests, *differences]),
+            values=self._values(trial, [*in_requests, *differences]),
             obstacle=obstacle,
             has_varying_prose=any(path.startswith(OUTPUTS) for path in (*other_shapes, *words)),
         )
+
+    def _values(self, trial: Trial, differences: Iterable[TokenPair]) -> dict[str, list[str]]:
+        """Since an older trial was made, an amount may have changed for good."""
+        is_old = (trial.case_id, trial.number) not in self._made_now
+        values: dict[str, list[str]] = defaultdict(list)
+        for place, old, new in differences:
+            if not (is_old and are_amounts(old, new)):
+                values[place] += [old, new]
+        return {place: list(dict.fromkeys(tokens)) for place, tokens in values.items()}
 
     def _variation(self, baseline: Side) -> Variation:
         if baseline not in self._variations:
@@ -353,10 +361,3 @@ def _got_the_replies_of(baseline: Trial, trial: Trial) -> bool:
         trial.requests.reused >= len(origins)
         and origins.items() <= baseline.requests.origins.items()
     )
-
-
-def _values(differences: Iterable[Difference]) -> dict[str, list[str]]:
-    values: dict[str, list[str]] = defaultdict(list)
-    for place, old, new in differences:
-        values[place] += [old, new]
-    return {place: list(dict.fromkeys(tokens)) for place, tokens in values.items()}

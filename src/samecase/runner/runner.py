@@ -21,7 +21,7 @@ from samecase.model.runs import STATE_IS_GONE
 from samecase.model.traces import NO_TRACE
 from samecase.privacy.secrets import has_mask, masked_name
 from samecase.runner.budget import Budget, RunSettings, Stop
-from samecase.runner.control import Controls, Sharing
+from samecase.runner.control import Controls, SharingSoFar
 from samecase.runner.jobs import Job, Queue, Side
 from samecase.runner.learning import ReadsKeeper, learn_of_tools, note_requests
 from samecase.runner.outage import Outages
@@ -238,7 +238,7 @@ class Runner:
         run, case = job.side.run, job.side.run.dataset.cases[job.case_id]
         stored = run.trial(job.case_id, job.number)
         traces = self._store.traces(run.id, stored) if stored else []
-        sharing = Sharing()
+        sharing = SharingSoFar()
         if case.files:
             self._store.files.require(case)
         attempt = None
@@ -376,7 +376,9 @@ class Runner:
         left = self._control_scorer.score_at_once(case, trial, trace)
         yield from self._control_scorer.score_by_calls(left, case, trial, trace, replies)
 
-    def _confirmed_attempt(self, job: Job, sharing: Sharing, traces: list[Trace]) -> Steps[Attempt]:
+    def _confirmed_attempt(
+        self, job: Job, sharing: SharingSoFar, traces: list[Trace]
+    ) -> Steps[Attempt]:
         if not (controls := self._controls):
             return (yield from self._attempt(job, sharing, traces))
         while True:
@@ -391,7 +393,7 @@ class Runner:
             # It got a reply to another request. That was our doing, and must not use up max_calls.
             self.budget.discard(attempt.trace)
 
-    def _attempt(self, job: Job, sharing: Sharing, traces: list[Trace]) -> Steps[Attempt]:
+    def _attempt(self, job: Job, sharing: SharingSoFar, traces: list[Trace]) -> Steps[Attempt]:
         agent, case = job.side.agent, job.side.run.dataset.cases[job.case_id]
         assert agent
         budget, crash = self.budget, None

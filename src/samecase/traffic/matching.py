@@ -13,7 +13,7 @@ import msgspec
 from msgspec.structs import replace
 
 from samecase.content import digest, digest_bytes
-from samecase.model.replies import Difference, StoredReply, StoredRequest
+from samecase.model.replies import StoredReply, StoredRequest, TokenPair
 from samecase.privacy import Secrets
 from samecase.scratch import scratch_paths
 from samecase.traffic.exchange import Exchange
@@ -69,10 +69,12 @@ def stored_request(exchange: Exchange, sender: str, salt: str) -> StoredRequest 
     """`None` if its body is no JSON."""
 
     def hashed(value: str) -> str:
-        return "h0" + digest_bytes(f"{salt}{value}".encode(errors="replace"))[:14]
+        """With its length, which is the shape that it must keep."""
+        return f"{len(value)}-h0" + digest_bytes(f"{salt}{value}".encode(errors="replace"))[:14]
 
     address = urlsplit(exchange.url)
-    body = _BLOB.sub(lambda blob: b'"h0%b"' % digest_bytes(blob[0]).encode(), _body(exchange))
+    whole = _body(exchange)
+    body, blobs = _BLOB.sub(b'""', whole), _BLOB.findall(whole)
     try:
         parts = {
             "path": address.path,
@@ -85,6 +87,7 @@ def stored_request(exchange: Exchange, sender: str, salt: str) -> StoredRequest 
     json = _secrets().scrub_json(msgspec.json.encode(parts))
     model = parts["body"].get("model") if isinstance(parts["body"], dict) else None
     shape = [sender, hashed(address.netloc), model, _ALL_BUT_THE_SHAPE.sub(b"", json).decode()]
+    shape += map(digest_bytes, blobs)  # An attachment must be the same, byte for byte.
     return StoredRequest(digest(shape)[:8], json, exchange.start / 1e9)
 
 
@@ -98,7 +101,7 @@ def is_text(reply: StoredReply) -> bool:
 
 
 def with_new_tokens(
-    chunks: Sequence[bytes], differences: Sequence[Difference], request: StoredRequest
+    chunks: Sequence[bytes], differences: Sequence[TokenPair], request: StoredRequest
 ) -> list[bytes]:
     """A reply that repeats an id of the stored request gets that of this `request`."""
     pairs = {(old.encode(), new.encode()) for _, old, new in differences}

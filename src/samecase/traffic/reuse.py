@@ -11,7 +11,7 @@ from msgspec.structs import replace
 
 from samecase.content import digest
 from samecase.model import Requests
-from samecase.model.replies import Difference, StoredReply, StoredRequest, TrialReplies
+from samecase.model.replies import StoredReply, StoredRequest, TokenPair, TrialReplies
 from samecase.model.traces import PROBE, REUSED
 from samecase.privacy import is_credential
 from samecase.traffic.exchange import Answer, Exchange
@@ -25,7 +25,7 @@ from samecase.traffic.matching import (
     with_own_paths,
     with_work_tree_paths,
 )
-from samecase.variation import are_words, compare_tokens, in_any_case, path_of
+from samecase.variation import are_words, compare_tokens, in_any_case, path_of, split_ids
 
 if TYPE_CHECKING:
     from samecase.traffic.capture import ModelCall
@@ -45,7 +45,7 @@ _NO_REPLY = Answer(
 class Similar(Struct):
     """A request that got the reply to another, which differs from it in single tokens."""
 
-    differences: list[Difference]
+    differences: list[TokenPair]
     age: float
     """How many seconds earlier the other was made."""
     key: str
@@ -74,6 +74,8 @@ class _Probes:
         self._lock = threading.Lock()
         self._working: set[object] = set()
         self._first: dict[object, Exchange] = {}
+        self.abandoned: set[Exchange] = set()
+        """Those that still had no answer when their attempt ended."""
 
     def send_if_needed(self, exchange: Exchange, origin: str, *, is_live: bool) -> None:
         """Once a probe has failed, every request is one, so that no trial hides the fault."""
@@ -82,7 +84,7 @@ class _Probes:
             if connection in self._working:
                 return
             first = self._first.setdefault(connection, exchange)
-            if not is_live and (first is exchange or _has_failed(first)):
+            if not is_live and (first is exchange or _has_failed(first) or first in self.abandoned):
                 exchange.on_connection = lambda: self._working.add(connection)
 
 
@@ -116,7 +118,8 @@ class Reuse:
             exchange.answer = _answer(with_own_paths(reply), at_once=self._sender != TASK)
         elif replies.is_control and _is_a_model_call(exchange):
             exchange.answer = _NO_REPLY
-        if replies.probes and self._sender == TASK:
+        is_another_client = match and match.reply.client not in (None, exchange.client)
+        if self._sender == TASK and (replies.probes or is_another_client):
             _probes.send_if_needed(exchange, replies.origin, is_live=not match)
 
     def _match(self, exchange: Exchange, key: str) -> _Match | None:
@@ -145,13 +148,15 @@ class Reuse:
         copy = replace(reply, key=key, chunks=chunks, request=request)
         return _Match(reply, Similar(differences, request.at - theirs.at, reply.key, copy))
 
-    def _differences(self, theirs: StoredRequest, own: StoredRequest) -> list[Difference] | None:
+    def _differences(self, theirs: StoredRequest, own: StoredRequest) -> list[TokenPair] | None:
         """If they might all vary by themselves."""
         if theirs.shape != own.shape:
             return None
         replies = self._replies
         differences, other_shapes = compare_tokens(parsed(theirs), parsed(own), own.shape)
         if other_shapes or sum(are_words(each[1:]) for each in differences) > _MOST_WORDS:
+            return None
+        if split_ids(differences):
             return None
         for place, old, new in differences:
             is_real = {(in_any_case(place), new), (in_any_case(place), "")} & set(replies.real)
@@ -174,10 +179,12 @@ class Reuse:
             elif not call.outage:
                 origins[self._keys[exchange]] = self._replies.origin
                 answered += [call] if call.is_finished else []
+        _probes.abandoned.update(e for e in self._keys if e.on_connection and not e.status)
         storable = [call for call in answered if not is_always_live(call)]
         requests = Requests(
             origins,
             reused=len(reused),
+            has_the_tasks=bool(origins) and self._sender == TASK,
             always_live=len(answered) - len(storable),
             oldest=min((match.reply.at for match in reused), default=None),
         )
@@ -208,6 +215,7 @@ class Reuse:
             },
             times=[(time - exchange.start) / 1e9 for time in times],
             request=stored_request(exchange, self._sender, self._replies.salt),
+            client=exchange.client,
         )
 
 

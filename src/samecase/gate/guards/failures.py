@@ -85,7 +85,8 @@ def more_outages(findings: list[Finding], facts: Facts) -> list[Finding]:
 def _was_live(trial: Trial) -> bool:
     """One whose model replies were all reused could not have met an outage."""
     requests = trial.requests
-    return bool(trial.outages) or not requests.reused or requests.reused < len(requests.origins)
+    is_reused = requests.has_the_tasks and requests.reused >= len(requests.origins)
+    return bool(trial.outages) or not is_reused
 
 
 def _is_more_often(old: int, old_trials: int, new: int, new_trials: int) -> bool:
