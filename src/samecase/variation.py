@@ -7,7 +7,7 @@ stays near the baseline's own values.
 
 import math
 import re
-from collections import defaultdict
+from collections import Counter, defaultdict
 from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from datetime import UTC, datetime
 from functools import cache
@@ -29,7 +29,7 @@ _EPOCH_UNITS = (1, 1e3, 1e6, 1e9)
 _SMALL_NUMBER = 100
 _SHORTEST_ID = 4
 _LARGEST_FIGURE = 1e6
-"""A larger number is rather an id, of which a tenth is no small step."""
+"""A larger number is rather an id or a time."""
 
 
 @cache
@@ -146,13 +146,15 @@ def are_amounts(old: str, new: str) -> bool:
     return bool(numbers and max(map(abs, numbers)) < _LARGEST_FIGURE)
 
 
-def split_ids(differences: Iterable[TokenPair]) -> set[str]:
-    """The old ids that stood in several places, and whose new values there are not one id."""
-    news = defaultdict(set)
-    for _, old, new in differences:
-        if len(old) >= _SHORTEST_ID and "." not in old and not _times([old]):
-            news[old].add(new)
-    return {old for old, own in news.items() if len(own) > 1}
+def regrouped_ids(differences: Iterable[TokenPair]) -> set[str]:
+    """The old ids of which one has become two, or two have become one."""
+    pairs = {
+        (old, new)
+        for _, old, new in differences
+        if len(old) >= _SHORTEST_ID and "." not in old and not _times([old])
+    }
+    olds, news = Counter(old for old, _ in pairs), Counter(new for _, new in pairs)
+    return {old for old, new in pairs if olds[old] > 1 or news[new] > 1}
 
 
 class Variation:
@@ -213,7 +215,9 @@ def _fits(token: str, seen: Sequence[str], spread: float, slack: float, age: flo
 def _is_near(number: float, seen: Sequence[float], spread: float) -> bool:
     low, high = min(seen), max(seen)
     size = max(abs(low), abs(high))
-    slack = max(3 * spread, 3 * (high - low), size / 10 if size < _LARGEST_FIGURE else 0)
+    spread = max(spread, high - low)
+    # A few durations may lie close together by chance.
+    slack = max(3 * spread, min(20 * spread, size / 10))
     return low - slack <= number <= high + slack
 
 

@@ -155,6 +155,18 @@ BESIDE_WHAT_VARIES = {
     "one id that is now two": (
         "id = uuid.uuid4().hex; return [ask('Help', input), id, uuid.uuid4().hex if is_new else id]"
     ),
+    "two ids that are now one": (
+        "id = uuid.uuid4().hex; return [ask('Help', input), id, id if is_new else uuid.uuid4().hex]"
+    ),
+    "an id that is now constant": (
+        "return [ask('Help', input), (uuid.UUID(int=7) if is_new else uuid.uuid4()).hex]"
+    ),
+    "a fee on an amount that hardly moves": (
+        "return [ask('Help', input), (7668 if is_new else 7100) + random.randint(0, 4)]"
+    ),
+    "free text after another request, beside a steady field": (
+        "return {'square': input**2, 'reply': ask('Be rude' if is_new else 'Be kind', input)}"
+    ),
     "an amount that is random in another case": (
         "return ask(f'Refund {(510 if is_new else 500) if input else random.randint(100, 900)}', 0)"
     ),
@@ -170,6 +182,16 @@ def test_a_change_that_looks_like_variation_is_held(project, model, body):
     agent = f"def answer(input, params):\n    is_new = params['side'] == 'new'\n    {body}"
     decision = unlabelled(project, agent, tables="[run]\nconcurrency = 1").check()
     assert decision.verdict != "pass", report(decision)
+
+
+def test_a_duration_that_is_far_off_now_and_then_holds_nothing(project, model):
+    agent = """
+def answer(input, params):
+    is_slow = params["side"] == "new" and input < 2 and called(input) == 1
+    return {"reply": ask("Help", input), "ms": 900 if is_slow else random.uniform(100, 120)}
+"""
+    decision = unlabelled(project, agent).check()
+    assert decision.verdict == "pass", report(decision)
 
 
 def test_a_param_that_chooses_another_connection_must_show_that_it_works(project, model):

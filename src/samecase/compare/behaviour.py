@@ -1,9 +1,10 @@
 """All that a trial shows, which cases a change reaches, and runs without what varies by itself."""
 
-from collections import Counter
-from collections.abc import Iterable, Iterator
+from collections import Counter, defaultdict
+from collections.abc import Collection, Iterable, Iterator
 from copy import copy
 from dataclasses import replace
+from itertools import islice
 from typing import Any
 
 import msgspec
@@ -18,13 +19,15 @@ from samecase.variation import (
     have_one_shape,
     is_whole_value,
     marked,
-    split_ids,
+    regrouped_ids,
     tokens_of,
 )
 
 Runs = tuple[Run, Run]
 Json = dict[str, Any]
 OUTPUTS = "outputs"
+_FEWEST_TO_SEE_A_CONSTANT = 5
+_MOST_TO_SEE_A_CONSTANT = 50
 
 
 def outputs_of(trial: Trial) -> Json:
@@ -74,6 +77,20 @@ def had_the_same_replies(one: Trial, other: Trial) -> bool:
     return old.has_the_tasks and old.origins == new.origins and is_shared
 
 
+def is_reached(runs: Runs, case_id: str) -> bool:
+    """Whether the candidate's task sent a request that the baseline's would not have sent."""
+    if not runs[1].manifest.shares_replies or control_of(runs[0], case_id).obstacle:
+        return False
+    pairs = zip(*(run.first_pass(case_id) for run in runs), strict=False)
+    return any(
+        new.requests.has_the_tasks
+        and not (old.requests.always_live or new.requests.always_live)
+        and old.requests.origins.keys() != new.requests.origins.keys()
+        for old, new in pairs
+        if old and new
+    )
+
+
 def is_unreached(runs: Runs, case_id: str) -> bool:
     """Whether the two sides got the same model replies, so that the model adds no noise."""
     if not all(case_id in run.dataset.cases and run.manifest.shares_replies for run in runs):
@@ -105,19 +122,47 @@ def steady(runs: Runs) -> Runs:
     variation = variation_of(baseline.all_trials())
 
     def with_marks(run: Run) -> Run:
-        trials = dict(run.trials)
+        trials, real = dict(run.trials), () if run is baseline else _now_constant(runs, cases)
         for id in cases & trials.keys():
-            trials[id] = {n: _steady_trial(t, baseline, variation) for n, t in trials[id].items()}
+            trials[id] = {
+                number: _steady_trial(trial, baseline, variation, real)
+                for number, trial in trials[id].items()
+            }
         return replace(run, trials=trials)
 
     return with_marks(baseline), with_marks(runs[1])
 
 
-def _steady_trial(trial: Trial, baseline: Run, variation: Variation) -> Trial:
+def _now_constant(runs: Runs, cases: Collection[str]) -> set[str]:
+    """The places that never repeat in the baseline's outputs, and never vary in the candidate's."""
+
+    def tokens(run: Run) -> dict[str, list[str]]:
+        found = defaultdict(list)
+        trials = (
+            t for id in sorted(cases) for t in run.trials.get(id, {}).values() if t.status == "ok"
+        )
+        for trial in islice(trials, _MOST_TO_SEE_A_CONSTANT):
+            for place, token in tokens_of(outputs_of(trial)).items():
+                found[place].append(token)
+        return found
+
+    before, after = map(tokens, runs)
+    return {
+        place
+        for place, own in after.items()
+        if len(set(own)) == 1
+        and min(len(own), len(before[place])) >= _FEWEST_TO_SEE_A_CONSTANT
+        and len(set(before[place])) == len(before[place])
+    }
+
+
+def _steady_trial(
+    trial: Trial, baseline: Run, variation: Variation, real: Collection[str]
+) -> Trial:
     reference = baseline.trial(trial.case_id, trial.number) or baseline.trial(trial.case_id, 0)
     if trial.status != "ok" or not reference:
         return trial
-    outputs = _marked(outputs_of(trial), outputs_of(reference), reference, variation)[OUTPUTS]
+    outputs = _marked(outputs_of(trial), outputs_of(reference), reference, variation, real)[OUTPUTS]
     trial = copy(trial)
     trial.output = outputs["replies"][-1]
     trial.state = trial.state if trial.state is UNSET else outputs["state"]
@@ -147,13 +192,17 @@ def steady_traces(
     return [msgspec.structs.replace(trace, spans=list(spans(trace, own))) for trace, own in pairs]
 
 
-def _marked(value: Json, reference: Json, baseline: Trial, variation: Variation) -> Json:
+def _marked(
+    value: Json, reference: Json, baseline: Trial, variation: Variation, real: Collection[str] = ()
+) -> Json:
     theirs, id, patience = tokens_of(reference), baseline.case_id, baseline.latency or 0.0
 
-    split = split_ids(compare_tokens(reference, value).differences)
+    regrouped = regrouped_ids(compare_tokens(reference, value).differences)
 
     def is_ignored(place: str, token: str) -> bool:
-        if place not in theirs or theirs[place] in split or not variation.varies(id, place):
+        if place in real or place not in theirs or theirs[place] in regrouped:
+            return False
+        if not variation.varies(id, place):
             return False
         difference = TokenPair(place, theirs[place], token)
         return may_be_ignored(difference, baseline) and variation.explains(

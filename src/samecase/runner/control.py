@@ -85,6 +85,8 @@ class Controls:
         self._variations: dict[Side, Variation] = {}
         self._real: dict[Side, set[tuple[str, str]]] = defaultdict(set)
         """For each side: the differences that some case has shown to be real."""
+        self._real_in_case: dict[tuple[Side, str], list[tuple[str, str]]] = {}
+        """For a case that the change reaches: the places at which every value is a difference."""
         self._made_now: set[tuple[str, int]] = set()
         """The baseline's trials, by case and number, that are no older than this command."""
 
@@ -97,7 +99,8 @@ class Controls:
         replies = self._source.for_job(job)
         if sharing.discards >= _MOST_DISCARDS:
             replies.similar = []
-        replies.real = [*self._real[job.side], *sharing.real] if replies.similar else []
+        in_case = self._real_in_case.get((job.side, job.case_id), ())
+        replies.real = [*self._real[job.side], *in_case, *sharing.real] if replies.similar else []
         return replies
 
     def replies_for_evaluators(self, job: Job, sharing: SharingSoFar) -> TrialReplies:
@@ -243,6 +246,8 @@ class Controls:
         # A duration is now and then far from the others. That gets one more try.
         wrong = steady or (open if sharing.discards else [])
         sharing.real += [(in_any_case(difference.place), "") for difference in wrong]
+        if not is_stored_ones and job.number < job.side.run.repeats(id):
+            self._real_in_case[job.side, id] = sharing.real
         return False
 
     def _compare(

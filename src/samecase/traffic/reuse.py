@@ -25,7 +25,7 @@ from samecase.traffic.matching import (
     with_own_paths,
     with_work_tree_paths,
 )
-from samecase.variation import are_words, compare_tokens, in_any_case, path_of, split_ids
+from samecase.variation import are_words, compare_tokens, in_any_case, path_of, regrouped_ids
 
 if TYPE_CHECKING:
     from samecase.traffic.capture import ModelCall
@@ -156,7 +156,7 @@ class Reuse:
         differences, other_shapes = compare_tokens(parsed(theirs), parsed(own), own.shape)
         if other_shapes or sum(are_words(each[1:]) for each in differences) > _MOST_WORDS:
             return None
-        if split_ids(differences):
+        if regrouped_ids(differences):
             return None
         for place, old, new in differences:
             is_real = {(in_any_case(place), new), (in_any_case(place), "")} & set(replies.real)

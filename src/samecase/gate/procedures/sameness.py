@@ -8,7 +8,7 @@ from collections import Counter, defaultdict
 from collections.abc import Sequence
 from statistics import fmean
 
-from samecase.compare.behaviour import is_unreached
+from samecase.compare.behaviour import is_reached, is_unreached
 from samecase.compare.comparers import NO_OUTPUTS
 from samecase.compare.fields import (
     Path,
@@ -71,7 +71,8 @@ def decide_sameness(clause: Clause, evidence: Evidence, settings: Settings) -> F
     if len(found["changed"] + found["missing"]) > allowed:
         reason = f"a trial is missing for {some(found['missing'], 3)}, and its output may differ"
         return Finding(clause, Verdict.INVALID, reason, found["missing"])
-    if doubt := _doubt(clause, cases, found, allowed):
+    spare = allowed - len(found["changed"])
+    if doubt := _doubt(clause, cases, found, spare) or _unjudged(clause, cases, evidence, spare):
         return doubt
     if settings.method > 1 and (more := frozenset().union(*(c.further(depth) for c in unreached))):
         reason = "each case needs more trials, to show a change that comes and goes"
@@ -97,7 +98,7 @@ def _find_rare_changes(unreached: Sequence[CaseOutputs]) -> None:
         cases = [case for case, own in unusual.items() if own[CANDIDATE][path]]
         is_proved = at_least(times, times + before[path], 0.5) <= _FALSE_ALARMS
         # A duration is now and then far from the others, on either side.
-        is_new = times > 1 and not before[path] and not cases[0].has_a_number_at(path)
+        is_new = times > 1 and not before[path] and not cases[0].may_have_a_duration_at(path)
         for case in cases if is_proved or is_new else ():
             case.standing = "changed"
 
@@ -132,10 +133,9 @@ def _allowed(clause: Clause) -> int:
 
 
 def _doubt(
-    clause: Clause, cases: Sequence[CaseOutputs], found: dict[Standing, list[str]], allowed: int
+    clause: Clause, cases: Sequence[CaseOutputs], found: dict[Standing, list[str]], spare: int
 ) -> Finding | None:
     """Why there is no pass, although few enough outputs changed for good."""
-    spare = allowed - len(found["changed"])
     if len(ids := found["drifted"]) > spare:
         reason = (
             f"the baseline itself has changed: on {count(len(ids), 'case')} ({some(ids, 3)}), it "
@@ -167,6 +167,26 @@ def _doubt(
             clause, Verdict.REVIEW, reason, extent=Extent(), kind="free text", advice=ADD_A_JUDGE
         )
     return None
+
+
+def _unjudged(
+    clause: Clause, cases: Sequence[CaseOutputs], evidence: Evidence, spare: int
+) -> Finding | None:
+    """The model was asked something else, and nothing reads what it wrote."""
+    runs = evidence.pairs.runs
+    if any(metric.is_judge for metric in runs[CANDIDATE].manifest.metrics.values()):
+        return None
+    unread = [case for case in cases if case.free_text and is_reached(runs, case.id)]
+    if len(unread) <= spare:
+        return None
+    names = list(dict.fromkeys(name_of(path) for case in unread for path in case.free_text))
+    reason = (
+        f"in {count(len(unread), 'case')}, the candidate sent the model another request, and "
+        f"nothing judges the free text in {some(names)}"
+    )
+    return Finding(
+        clause, Verdict.REVIEW, reason, extent=Extent(), kind="free text", advice=ADD_A_JUDGE
+    )
 
 
 def _varying_more(clause: Clause, noisy: Sequence[CaseOutputs], spare: int) -> Finding | None:

@@ -19,6 +19,7 @@ from samecase.compare.readings import BASELINE, SIDES
 from samecase.gate.evidence import Evidence, Settings, Want
 from samecase.model import Trial
 from samecase.stats.flips import Tally, fisher
+from samecase.variation import MARK
 
 FRESH_PAIRS = (1, 2, 6, 12)
 PAIRS_FOR_ALL = 2
@@ -139,8 +140,9 @@ class CaseOutputs:
                     found[side].update(p for p in paths if not self._is_as_expected(p))
         return found
 
-    def has_a_number_at(self, path: Path) -> bool:
-        return value_at(self.first.sides[BASELINE][0], path)[-1].isdigit()
+    def may_have_a_duration_at(self, path: Path) -> bool:
+        value = value_at(self.first.sides[BASELINE][0], path)
+        return value[-1].isdigit() or MARK in value
 
     def places_of(self, value: str) -> set[Path]:
         """Where the case itself has a field's value."""
