@@ -13,6 +13,8 @@ from pull_requests import AGENTS, CHANGES, SAMECASE, SUITES, Benchmark, copy_fil
 SAMPLE = [
     ("conversation", "init", "comment", "pass"),
     ("conversation", "init", "moved-function", "pass"),
+    ("router", "init", "web-server-version", "pass"),
+    ("tickets", "init", "readme", "pass"),
     ("retrieval", "init", "dropped-instruction", "review"),
     ("tickets", "labelled", "wrong-tool", "block"),
     ("mcp", "labelled", "swallowed-error", "block"),

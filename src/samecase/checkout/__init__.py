@@ -122,7 +122,9 @@ class _Copy:
 
     def _imports(self, spec: AgentSpec) -> Imports:
         sides = ((self._project, spec.functions), (self._today.project, self._today.task_functions))
-        names = {name for project, task in sides for name in project.imports(*task)}
+        found = [each for project, task in sides for each in project.imports(*task).items()]
+        own = {name.partition(".")[0] for name, file in found if file}
+        names = {name for name, _ in found if name.partition(".")[0] not in own}
         sources = (path for project, task in sides for path in project.sources(*task))
         return Imports(names, are_all=not any(map(imports_by_name, sources)))
 

@@ -29,7 +29,7 @@ _INSTALLERS = {"pip", "setuptools", "wheel"}
 
 
 class Imports(NamedTuple):
-    """What the import statements in both sides' code name."""
+    """What the import statements in both sides' code name, apart from the project's modules."""
 
     names: Collection[str] = ()
     are_all: bool = True

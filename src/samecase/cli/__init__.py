@@ -1,9 +1,7 @@
 """The command line. Commands import what they need when they run, so that `--help` is quick."""
 
-import os
 import sys
 from copy import copy
-from pathlib import Path
 
 from typer import Typer
 
@@ -23,18 +21,7 @@ app.add_typer(langfuse.app, name="langfuse")
 
 
 def main() -> None:
-    if sys.argv[1:2] == ["run"]:
-        _restart_with_hash_seed()
     run_program(_only(sys.argv[1:2]) or app)
-
-
-def _restart_with_hash_seed() -> None:
-    """`run` has the task in this process, and its sets must be in the same order as in a check."""
-    program, *arguments = sys.orig_argv[-len(sys.argv) :]
-    is_the_program = Path(program).name == "samecase" and arguments == sys.argv[1:]
-    if is_the_program and os.name == "posix" and not os.environ.get("PYTHONHASHSEED"):
-        variables = {**os.environ, "PYTHONHASHSEED": "0"}
-        os.execve(sys.executable, [sys.executable, *sys.orig_argv[1:]], variables)
 
 
 def _only(name: list[str]) -> Typer | None:

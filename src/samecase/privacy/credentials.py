@@ -56,7 +56,6 @@ _BEARER = r"Bearer (?=[\w.~+/-]{0,80}\d)([\w.~+/-]{16,}=*)"
 _INSIDE_A_WORD = re.compile(r"[A-Za-z0-9]\Z")
 _AN_ESCAPE = re.compile(r"(\\[nrt]|\\u[0-9a-f]{4}|(\\x|%)[0-9a-f]{2}|\[[\d;]*m)$", re.IGNORECASE)
 
-# Every trial is searched. That is quick only while each alternative starts with a plain character.
 _SHAPES = "|".join(
     [
         *(start + rest for starts, rest in _KEYS.items() for start in starts),
@@ -69,6 +68,19 @@ _SHAPES = "|".join(
 _NAMED = rf"""(?i:{_NAME})["']?\s?[:=]\s?["']?(?=[\w.~+/-]{{0,80}}\d)([\w.~+/-]{{12,}}=*)"""
 
 
+def _from_a_rare_character(start: str) -> str:
+    """A pattern for it that is not tried at every letter."""
+    end = next(
+        at for at, letter in enumerate(start, 1) if not (letter.islower() or letter.isdigit())
+    )
+    return f"{start[end - 1]}(?<={start[:end]}){start[end:]}"
+
+
+# Every trial is searched, and most have none of these. Each shape has one.
+_SIGNS = (*(start for starts in _KEYS for start in starts), "Bearer ", "@", "…", "=")
+_ANY_SIGN = "|".join(map(_from_a_rare_character, _SIGNS))
+
+
 @cache
 def _pattern(*alternatives: str) -> re.Pattern[str]:
     return re.compile("|".join(alternatives), re.ASCII)
@@ -76,7 +88,7 @@ def _pattern(*alternatives: str) -> re.Pattern[str]:
 
 def known_shapes(text: str) -> list[Span]:
     """Where it has a key of a known shape, or a password in an address."""
-    return _spans(_pattern(_SHAPES), text)
+    return _spans(_pattern(_SHAPES), text) if _pattern(_ANY_SIGN).search(text) else []
 
 
 def credentials(text: str) -> list[Span]:
