@@ -1,10 +1,12 @@
 """An evaluator that can reach the task's state scores in the task's process, and nowhere else."""
 
-import sqlite3
 from contextlib import closing
 
 import pytest
+from msgspec.structs import replace
 from support.project import flat, report
+
+from samecase.store import Store
 
 EXACT = "[run]\ndeterministic = true\n"
 KEPT = '[evaluators.kept]\nuse = "checks:kept"'
@@ -113,9 +115,8 @@ def test_an_edit_that_removes_the_state_does_not_bring_back_the_score(project, i
     suite = shop(project, "PAID = 0", "global PAID; PAID += 1", "not agent.PAID")
     suite.run()
     if not is_recorded:  # As in a run of 0.2.0.
-        with closing(sqlite3.connect(project.folder / ".samecase/store.sqlite")) as db, db:
-            without = "json_remove(CAST(manifest AS TEXT), '$.state_readers')"
-            db.execute(f"UPDATE runs SET manifest = CAST({without} AS BLOB)")
+        with closing(Store(project.folder / ".samecase")) as store:
+            store.save_manifests(*(replace(m, state_readers=None) for m in store.manifests()))
     project.edit("agent.py", "global PAID; PAID += 1", "pass")
     assert "which is gone. Run the task again" in flat(report(suite.score("candidate")))
 
