@@ -13,7 +13,8 @@ from pull_requests import AGENTS, CHANGES, SAMECASE, SUITES, Benchmark, copy_fil
 SAMPLE = [
     ("conversation", "init", "comment", "pass"),
     ("conversation", "init", "moved-function", "pass"),
-    ("router", "init", "web-server-version", "pass"),
+    ("mcp", "init", "web-server-version", "pass"),
+    ("router", "init", "wrong-cache-key", "review"),
     ("tickets", "init", "readme", "pass"),
     ("retrieval", "init", "dropped-instruction", "review"),
     ("tickets", "labelled", "wrong-tool", "block"),

@@ -329,7 +329,7 @@ def test_shards_cost_one_pass(project, model, tmp_path):
 
 @pytest.mark.slow
 def test_the_default_requests_of_the_openai_agents_sdk_cost_one_pass(project, models):
-    pytest.importorskip("agents")
+    pytest.importorskip("agents.run")
     agent = """
 import agents
 agents.set_tracing_disabled(True)

@@ -407,10 +407,10 @@ def answer(input, params):
 @pytest.mark.parametrize(
     ("edit", "verdict"),
     [
-        ("max_retries=0)  # Tidied", "pass"),
+        ("max_retries=0, timeout=60)", "pass"),
         ("max_retries=0, http_client=DefaultHttpxClient(proxy='http://127.0.0.1:{port}'))", "held"),
     ],
-    ids=["a comment", "a proxy that is not there"],
+    ids=["a timeout", "a proxy that is not there"],
 )
 def test_changed_code_must_show_that_it_can_connect(project, model, edit, verdict):
     suite = make(project, variants="")

@@ -37,7 +37,7 @@ class World(Struct, kw_only=True):
     path: list[str]
     """The task's `sys.path`."""
     log: str
-    """The file in which its Python programs list what they open."""
+    """The file in which its Python programs list what they open and import."""
     began: int
     """When it was made, in nanoseconds since 1970."""
     ignored: list[str] = []
@@ -101,7 +101,8 @@ class World(Struct, kw_only=True):
                 hashes[str(path)] = NOT_COMPARED
             elif str(path) not in hashes and not path.is_dir():
                 hashes[str(path)] = content_hash(path)
-        return self.comparable(Reads(hashes))
+        imports = tuple(sorted(name for name, is_written in self._lines() if is_written is None))
+        return self.comparable(Reads(hashes, packages_of_programs=imports))
 
     def has_changed(self, path: Path) -> bool:
         """Since it began. SQLite may hold its changes in a second file."""
@@ -115,11 +116,15 @@ class World(Struct, kw_only=True):
         is_own = self.is_copy and path.is_file() and path.resolve().is_relative_to(self.tree)
         return is_own and path.stat().st_atime_ns > 0 and not self.has_changed(path)
 
-    def _logged(self) -> Iterator[tuple[Path, bool]]:
+    def _lines(self) -> Iterator[tuple[str, bool | None]]:
+        """The last one may still be being written."""
         log = Path(self.log)
-        # The last line may still be being written.
-        for line in set(log.read_bytes().split(b"\n")[:-1]) if log.exists() else ():
-            name, is_written = json.loads(line)
+        return map(json.loads, set(log.read_bytes().split(b"\n")[:-1]) if log.exists() else ())
+
+    def _logged(self) -> Iterator[tuple[Path, bool]]:
+        for name, is_written in self._lines():
+            if is_written is None:
+                continue
             path = Path(source_from_cache(name) if _is_bytecode(name) else name)
             if _is_bytecode(name) and (is_written or not path.exists()):
                 continue

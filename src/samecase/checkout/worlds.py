@@ -211,9 +211,10 @@ class Worlds:
         read = [name for name in map(world.name, before) if world.was_read(name)]
         world.built = original.built
         hashes = {name: content_hash(Path(world.folder, name)) for name in read}
-        hashes |= world.reads_of_programs().task
+        logged = world.reads_of_programs()
+        hashes |= logged.task
         hashes = {name: hash for name, hash in hashes.items() if hash != NOT_COMPARED}
-        original.build_reads = Reads(hashes, programs=(Path(command[0]).stem,))
+        original.build_reads = replace(logged, task=hashes, programs=(Path(command[0]).stem,))
 
     def _add_history(self, spec: AgentSpec, tree: Path) -> None:
         """A build or an agent may ask git for its version, or for the top folder."""

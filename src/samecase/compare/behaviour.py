@@ -77,6 +77,13 @@ def had_the_same_replies(one: Trial, other: Trial) -> bool:
     return old.has_the_tasks and old.origins == new.origins and is_shared
 
 
+def got_only_the_replies_of(baseline: Trial, trial: Trial) -> bool:
+    """It may have needed fewer, as with a cache."""
+    origins = trial.requests.origins
+    is_reused = trial.requests.reused >= len(origins)
+    return is_reused and origins.items() <= baseline.requests.origins.items()
+
+
 def is_reached(runs: Runs, case_id: str) -> bool:
     """Whether the candidate's task sent a request that the baseline's would not have sent."""
     if not runs[1].manifest.shares_replies or control_of(runs[0], case_id).obstacle:

@@ -76,17 +76,18 @@ def used_libraries(runs: tuple[Run, Run]) -> list[ChangedLibrary]:
         return []
     reads = old.reads | new.reads
     programs = {*reads.programs} - _SYSTEM_PROGRAMS
-    is_remote = old.variant.is_remote or new.variant.is_remote
+    packages = (*reads.packages, *reads.packages_of_programs)
+    has_unseen_programs = may_run_another_language(old, new) or (
+        programs and not (old.reads.packages_of_programs and new.reads.packages_of_programs)
+    )
     # A process that crashes does not say what it had loaded.
     has_crashed = any(trial.crash for run in runs for trial in run.all_trials())
     is_unseen = (
-        is_remote or programs or has_crashed or not (old.reads.packages and new.reads.packages)
+        has_unseen_programs or has_crashed or not (old.reads.packages and new.reads.packages)
     )
 
     def is_used(library: ChangedLibrary) -> bool:
-        if library.name in programs or any(
-            is_among(m, reads.packages) for m in library.modules or ()
-        ):
+        if library.name in programs or any(is_among(m, packages) for m in library.modules or ()):
             return True
         may_be_used = may_run_another_language(old, new)
         if library.is_python:

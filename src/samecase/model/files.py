@@ -22,6 +22,8 @@ class Reads(Struct, omit_defaults=True):
     """What the task's process imported, or tried to, beyond the standard library."""
     programs: tuple[str, ...] = ()
     """The names of those that it started."""
+    packages_of_programs: tuple[str, ...] = ()
+    """What those in Python imported, or tried to."""
 
     def __bool__(self) -> bool:
         return self != Reads()
@@ -32,6 +34,9 @@ class Reads(Struct, omit_defaults=True):
             _merged(self.evaluators, later.evaluators),
             packages=tuple(sorted({*self.packages, *later.packages})),
             programs=tuple(sorted({*self.programs, *later.programs})),
+            packages_of_programs=tuple(
+                sorted({*self.packages_of_programs, *later.packages_of_programs})
+            ),
         )
 
 

@@ -18,6 +18,7 @@ from samecase.compare.behaviour import (
     OUTPUTS,
     behaviour_of,
     control_of,
+    got_only_the_replies_of,
     may_be_ignored,
     outputs_of,
     variation_of,
@@ -261,7 +262,7 @@ class Controls:
         variation = self._variation(baseline)
         before, after = (self._store.secrets.scrub(behaviour_of(*each)) for each in (old, new))
         differences, other_shapes = compare_tokens(before, after)
-        is_exact = not partner.requests.origins or _got_the_replies_of(reference.trial, trial)
+        is_exact = not partner.requests.origins or got_only_the_replies_of(reference.trial, trial)
         while True:
             patience, known = partner.latency or 0.0, _known(job, reference)
             fine = [each for each in differences if variation.explains(id, each, patience=patience)]
@@ -357,12 +358,3 @@ def _trial(job: Job, attempt: Attempt) -> Trial:
     trial = attempt.as_trial(job.case_id, job.number)
     note_requests(trial, attempt.reuse_results)
     return trial
-
-
-def _got_the_replies_of(baseline: Trial, trial: Trial) -> bool:
-    """The trial is not scored yet, so it lacks the requests of judges."""
-    origins = trial.requests.origins
-    return (
-        trial.requests.reused >= len(origins)
-        and origins.items() <= baseline.requests.origins.items()
-    )

@@ -11,7 +11,7 @@ from msgspec.structs import replace
 from samecase.agents import Attempt
 from samecase.agents.function import FunctionAgent
 from samecase.agents.process import SeparateAgent
-from samecase.compare.behaviour import had_the_same_replies
+from samecase.compare.behaviour import got_only_the_replies_of
 from samecase.evaluators import Evaluator, Judge, RunEvaluator
 from samecase.evaluators.parts import Part, whole
 from samecase.evaluators.scoring import Scorer
@@ -252,7 +252,7 @@ class Runner:
             trial.control = sharing.control or UNSET
 
         def save() -> None:
-            if trial.requests.origins:
+            if self._source:
                 self._note_sharing(job, trial)
             run.add(self._store.stage(run.id, trial, traces))
 
@@ -364,11 +364,12 @@ class Runner:
     def _note_sharing(self, job: Job, trial: Trial) -> None:
         if not (self._source and self._source.shares):
             return
-        if not (manifest := job.side.run.manifest).finished and not manifest.shares_replies:
+        manifest = job.side.run.manifest
+        if trial.requests.origins and not (manifest.finished or manifest.shares_replies):
             manifest.shares_replies = True
             self._store.save_manifests(manifest)
         if self._source.is_repeated(job) and (first := self._source.model_for(job)):
-            trial.repeats_replies = had_the_same_replies(first, trial) or UNSET
+            trial.repeats_replies = got_only_the_replies_of(first, trial) or UNSET
 
     def _score_control(
         self, case: Case, trial: Trial, trace: Trace, replies: TrialReplies

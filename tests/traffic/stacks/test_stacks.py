@@ -19,7 +19,7 @@ STACKS = {
     "gemini": ("google.genai", ["generated", "streamed"]),
     "boto3": ("boto3", ["converse", "streamed"]),
     "litellm": ("litellm", ["completion", "streamed"]),
-    "agents_sdk": ("agents", ["handed_over", "streamed"]),
+    "agents_sdk": ("agents.run", ["handed_over", "streamed"]),
     "pydantic_ai": ("pydantic_ai", ["run", "streamed"]),
 }
 OWN_TRACES = "import agents; agents.set_trace_processors([]); agents.set_tracing_disabled(False)"

@@ -79,6 +79,7 @@ class _World:
         """An install of the project leads to the user's files, or to a copy that is older."""
         if path is not None or name == "samecase":
             return None
+        self._note(name, None)
         finders = sys.meta_path[sys.meta_path.index(self) + 1 :]
         specs = (each.find_spec(name, None) for each in finders if hasattr(each, "find_spec"))
         spec = next(filter(None, specs), None)
@@ -119,7 +120,11 @@ class _World:
             return
         if is_written:
             self._take_over(path)
-        line = json.dumps([path, is_written]) + "\n"
+        self._note(path, is_written)
+
+    def _note(self, name: str, is_written: bool | None) -> None:
+        """With `None`, the name is that of an import."""
+        line = json.dumps([name, is_written]) + "\n"
         if self._log and line not in self._logged:
             self._logged.add(line)
             with suppress(OSError), open(self._log, "a") as log:

@@ -48,7 +48,8 @@ def decide_sameness(clause: Clause, evidence: Evidence, settings: Settings) -> F
     wanted = _settle([case for case in cases if case.standing == "open"])
     unreached = _unreached(cases, evidence, settings)
     depth = trials_to_catch(loss_to_catch(DEFAULT_TOLERANCE, len(cases)))
-    _find_rare_changes(unreached)
+    for on_the_same_replies in (True, False):
+        _find_rare_changes(unreached, on_the_same_replies=on_the_same_replies)
     found: dict[Standing, list[str]] = defaultdict(list)
     for case in cases:
         found[case.standing].append(case.id)
@@ -90,16 +91,19 @@ def _unreached(
     return [case for case in quiet if is_unreached(evidence.pairs.runs, case.id)]
 
 
-def _find_rare_changes(unreached: Sequence[CaseOutputs]) -> None:
-    """On the same replies, a difference that repeats and that the baseline lacks is the code's."""
-    unusual = {case: case.unusual() for case in unreached}
+def _find_rare_changes(unreached: Sequence[CaseOutputs], *, on_the_same_replies: bool) -> None:
+    """On the same replies, a difference that repeats and that the baseline lacks is the code's.
+
+    A rerun that sent a new request has the model's noise, so those count only if they are many.
+    """
+    unusual = {case: case.unusual(on_the_same_replies=on_the_same_replies) for case in unreached}
     before, after = (sum((own[side] for own in unusual.values()), Counter()) for side in SIDES)
     for path, times in after.items():
         cases = [case for case, own in unusual.items() if own[CANDIDATE][path]]
         is_proved = at_least(times, times + before[path], 0.5) <= _FALSE_ALARMS
         # A duration is now and then far from the others, on either side.
         is_new = times > 1 and not before[path] and not cases[0].may_have_a_duration_at(path)
-        for case in cases if is_proved or is_new else ():
+        for case in cases if is_proved or (is_new and on_the_same_replies) else ():
             case.standing = "changed"
 
 

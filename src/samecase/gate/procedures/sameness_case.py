@@ -121,10 +121,10 @@ class CaseOutputs:
             *(absent(s, self.id, range(repeats(s, self.id), depth)) for s in SIDES)
         )
 
-    def unusual(self) -> tuple[Counter[Path], Counter[Path]]:
+    def unusual(self, *, on_the_same_replies: bool) -> tuple[Counter[Path], Counter[Path]]:
         """For each side and field: how many trials have another value than the baseline's first.
 
-        It is for a case whose trials all got the same model replies.
+        It is for a case whose trials were all offered the same model replies.
         """
         runs, metric = self._evidence.pairs.runs, self._evidence.metric
         found: tuple[Counter[Path], Counter[Path]] = Counter(), Counter()
@@ -134,7 +134,7 @@ class CaseOutputs:
                 is_comparable = (
                     trial.number < repeats or trial.repeats_replies or trial.status != "ok"
                 )
-                if is_comparable and _is_answered(trial):
+                if (is_comparable or not on_the_same_replies) and _is_answered(trial):
                     first = runs[BASELINE].trials[self.id][trial.number % repeats]
                     paths = Outputs.of([first], [trial], metric).changes
                     found[side].update(p for p in paths if not self._is_as_expected(p))
