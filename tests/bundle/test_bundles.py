@@ -10,7 +10,6 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 from released.releases import DESK
 from support.project import Project, echo_cases
-from test_keep_and_undo import MEI, OLD, SAME, expected, rerouted
 
 import samecase
 from samecase import UsageError
@@ -177,14 +176,3 @@ def test_a_bundle_with_a_bad_label_is_refused_whole(project, tmp_path):
     with pytest.raises(UsageError, match="damaged"):
         samecase.import_bundle(bundle, tmp_path / "copy")
     assert not (tmp_path / "copy").exists()
-
-
-def test_a_kept_expectation_can_be_taken_back_after_an_import(project, tmp_path):
-    group = rerouted(project, OLD, evaluators=SAME)
-    before = expected(project)
-    project.suite.review.approve(group=group, keep=True, **MEI)
-    copy = Project(tmp_path / "copy")
-    samecase.import_bundle(project.suite.export(tmp_path / "all.zip").file, copy.folder)
-    assert expected(copy) != before
-    copy.suite.review.undo()
-    assert expected(copy) == before

@@ -8,8 +8,9 @@ import signal
 import stat
 
 import pytest
-from support.project import flat
+from support.project import Project, flat
 
+import samecase
 from samecase import UsageError
 
 pytestmark = pytest.mark.one_process
@@ -248,3 +249,14 @@ def test_an_interrupted_keep_leaves_both_or_neither(project, tmp_path, how, step
     assert project.cli(*keep(group)).code == 0
     assert (awaited(project), list(expected(project)), len(ledger(project))) == (*both, 3)
     assert not list(project.folder.glob(".cases*"))
+
+
+def test_a_kept_expectation_can_be_taken_back_after_an_import(project, tmp_path):
+    group = rerouted(project, OLD, evaluators=SAME)
+    before = expected(project)
+    project.suite.review.approve(group=group, keep=True, **MEI)
+    copy = Project(tmp_path / "copy")
+    samecase.import_bundle(project.suite.export(tmp_path / "all.zip").file, copy.folder)
+    assert expected(copy) != before
+    copy.suite.review.undo()
+    assert expected(copy) == before
