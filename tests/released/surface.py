@@ -8,7 +8,6 @@ import inspect
 from enum import Enum
 from functools import cache
 from importlib import import_module
-from importlib.metadata import entry_points
 from pkgutil import walk_packages
 from typing import Unpack, get_args, get_origin, get_type_hints
 
@@ -111,8 +110,7 @@ def _inside(path, hint, parents):
 
 
 def commands():
-    (script,) = entry_points(group="console_scripts", name="samecase")
-    return dict(_commands("samecase", typer.main.get_command(import_module(script.module).app)))
+    return dict(_commands("samecase", typer.main.get_command(import_module("samecase.cli").app)))
 
 
 def _commands(path, command):
