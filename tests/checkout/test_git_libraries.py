@@ -312,6 +312,7 @@ def verdict_after(project, file, old, new):
 LAZY = "def answer(input):\n    if input == 3:\n        {}\n    return input"
 CHILD = "import subprocess, sys; subprocess.run([sys.executable, '-c', 'import somelib'])"
 SPAWN = "import multiprocessing as m; (p := m.get_context('spawn').Process()).start(); p.join()"
+FORK = SPAWN.replace("spawn", "fork")  # Unlike a new Python, it does not report its imports.
 
 
 @pytest.mark.parametrize(
@@ -334,7 +335,8 @@ SPAWN = "import multiprocessing as m; (p := m.get_context('spawn').Process()).st
             "review",
         ),
         (CHILD, "requirements.txt", "somelib", "review"),
-        (SPAWN, "requirements.txt", "somelib", "review"),
+        (SPAWN, "requirements.txt", "somelib", "pass"),
+        (FORK, "requirements.txt", "somelib", "review"),
         (CHILD, "requirements-dev.txt", "ruff", "pass"),
     ],
 )
