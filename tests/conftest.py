@@ -15,7 +15,7 @@ settings.load_profile("seeded")
 WHOLE = bool(os.environ.get("SAMECASE_WHOLE"))
 WIDE = bool(os.environ.get("SAMECASE_WIDE"))
 # Their tests are about how a verdict comes about. The others need one only as their data.
-_WITH_PROCESSES_IF_WIDE = {"agents", "check", "evaluators", "gate", "runner", "traffic"}
+_WITH_PROCESSES_IF_WIDE = {"agents", "check", "runner"}
 
 # No test may reach a real service with a contributor's own keys, or follow CI's own branch.
 _AMBIENT = ("ANTHROPIC_", "OPENAI_", "LANGFUSE_", "LANGSMITH_", "LANGCHAIN_", "OTEL_", "INTENT_")
