@@ -11,7 +11,7 @@ from collections import Counter, defaultdict
 from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from datetime import UTC, datetime
 from functools import cache
-from os.path import commonprefix
+from itertools import takewhile
 from typing import Any, NamedTuple
 
 from samecase.model.replies import TokenPair
@@ -223,7 +223,7 @@ def _is_near(number: float, seen: Sequence[float], spread: float) -> bool:
 
 def _has_their_letters(token: str, seen: Sequence[str]) -> bool:
     """So that `None` is not taken for a number, or for an id in hex."""
-    start = len(commonprefix([token, *seen]))  # noqa: RUF071
+    start = len(_shared_start([token, *seen]))
     is_hex = _pattern(r"[\da-fA-F_-]*").fullmatch
     has_enough = sum(len(each) - start for each in seen) >= 2 * _SHORTEST_ID
     return bool(is_hex(token[start:])) or not (has_enough and all(is_hex(s[start:]) for s in seen))
@@ -238,9 +238,14 @@ def _has_their_shape(token: str, seen: Sequence[str]) -> bool:
             part in others or (len(set(others)) > 1 and _has_their_length(part, others))
             for part, *others in columns
         )
-    start = commonprefix(list(seen))  # noqa: RUF071
+    start = _shared_start(seen)
     letters = re.match(r"[A-Za-z]{3,}|[A-Z]+(?=[a-z\d]{5})|", start)
     return token.startswith(letters[0] if letters else "") and _has_their_length(token, seen)
+
+
+def _shared_start(tokens: Sequence[str]) -> str:
+    columns = takewhile(lambda letters: len(set(letters)) == 1, zip(*tokens, strict=False))
+    return "".join(letters[0] for letters in columns)
 
 
 def _has_their_length(token: str, seen: Sequence[str]) -> bool:
