@@ -42,9 +42,9 @@ def decide_sameness(clause: Clause, evidence: Evidence, settings: Settings) -> F
         return Finding(clause, Verdict.INVALID, NO_OUTPUTS, clause.cases)
     cases = [CaseOutputs(id, evidence, settings) for id in clause.cases]
     if not any(any(side) for case in cases for side in case.first.sides):
-        return Finding(
-            clause, Verdict.INVALID, f"no output has {evidence.metric.field}", clause.cases
-        )
+        field = evidence.metric.field
+        reason = f"no output has {field}" if field else "no case has an output on both sides"
+        return Finding(clause, Verdict.INVALID, reason, clause.cases)
     wanted = _settle([case for case in cases if case.standing == "open"])
     unreached = _unreached(cases, evidence, settings)
     depth = trials_to_catch(loss_to_catch(DEFAULT_TOLERANCE, len(cases)))
