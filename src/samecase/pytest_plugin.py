@@ -59,12 +59,12 @@ class SuiteTests(pytest.File):
 
         try:
             suite = LoadedSuite(self.path)
-            tables, comparers = suite.evaluators.tables, suite.evaluators.built_in_comparers
+            tables = suite.evaluators.tables
         except UsageError as error:
             raise self.CollectError(str(error)) from None
         ruled = {rule.metric for rule in suite.file.rules.values()}
-        unruled = (name for name in comparers if name not in ruled)
-        self._rules = list(dict.fromkeys([*(suite.file.rules or tables), *unruled]))
+        unruled = (name for name in tables if name not in ruled)
+        self._rules = list(dict.fromkeys([*suite.file.rules, *unruled]))
         if not self._rules:
             raise self.CollectError(f"{self.path} has no rule or evaluator. Add one.")
         for judge, variable in suite.evaluators.absent_judges.items():
@@ -115,7 +115,7 @@ class SuiteTests(pytest.File):
         from samecase.report.comparisons import rule_name
         from samecase.report.text import command, printable
 
-        # A default rule may show only once the evaluators are loaded. The first test takes it.
+        # The first test also takes the guards, and any rule that collecting could not know of.
         results = [
             rule
             for rule in decision.rules

@@ -124,6 +124,13 @@ def marked(value: Any, is_ignored: Callable[[str, str], bool], path: str = "") -
     return value if kept == tokens else "".join(kept)
 
 
+def without_times(text: str) -> str:
+    """With `MARK` for each time and date. The control cannot show what tomorrow will change."""
+    return _pattern(rf"{_TIME}(?:Z|[+-]\d\d:\d\d)?|\d{{4}}[-/年]\d\d?[-/月]\d\d?日?").sub(
+        MARK, text
+    )
+
+
 def are_words(tokens: Iterable[str]) -> bool:
     """As against times, numbers and ids. Three words of one length are taken for ids too."""
     distinct = set(tokens)

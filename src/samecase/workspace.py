@@ -75,6 +75,10 @@ class Workspace(ExitStack):
     def store(self) -> Store:
         return self.enter_context(closing(Store(self.suite.folder / ".samecase", self._cases)))
 
+    @property
+    def replies_folder(self) -> Path:
+        return self.store.folder
+
     def _cases(self) -> list[Case]:
         with suppress(UsageError):  # Stored results can be read without them.
             return list(self.suite.dataset)
@@ -95,6 +99,23 @@ class Workspace(ExitStack):
         from filelock import FileLock
 
         return FileLock(self.store.folder / f"{name}.lock")
+
+
+class InnerWorkspace(Workspace):
+    """For the checks that a command makes for itself. Its store is its own, so none of its runs can
+    pass for a variant's latest. It shares the model replies and the cases' files."""
+
+    def __init__(self, outer: Workspace, suite: LoadedSuite, folder: Path) -> None:
+        ExitStack.__init__(self)
+        self.options, self.visit, self.suite = outer.options, outer.visit, suite
+        self.settings = _overridden(suite.file.run, self.options)
+        self.store = self.enter_context(closing(Store(folder, self._cases)))
+        self.store.files, self.store.secrets = outer.store.files, outer.store.secrets
+        self._locks, self._outer = set(), outer
+
+    @property
+    def replies_folder(self) -> Path:
+        return self._outer.replies_folder
 
 
 def _overridden(settings: RunSettings, options: CommandOptions) -> RunSettings:

@@ -6,6 +6,7 @@ of them at least once, and `SAMECASE_WHOLE=1` runs all of it.
 
 import os
 import random
+import shutil
 import tomllib
 from itertools import combinations, product
 
@@ -197,3 +198,26 @@ def test_a_broken_candidate_never_passes(tmp_path, monkeypatch, baseline, task, 
 def test_an_unchanged_candidate_passes(tmp_path, monkeypatch, baseline, task, rule):
     with world_of(tmp_path, monkeypatch, task, rule) as world:
         assert baseline(world)().verdict == "pass"
+
+
+GUARDED = list(
+    product(
+        [variant, git, approved, reused, resumed, sharded, swept],
+        ["crashes", "model_calls", "cost", "tools"],
+    )
+)
+
+
+@pytest.mark.parametrize(
+    ("baseline", "harm"), GUARDED if os.environ.get("SAMECASE_WHOLE") else GUARDED[::3], ids=name
+)
+def test_a_harm_that_no_rule_is_about_never_passes(tmp_path, monkeypatch, baseline, harm):
+    monkeypatch.setenv("HARM", harm)
+    with World(tmp_path, monkeypatch, 'task = "agent:with_a_harm"', RULES["tolerance"]) as world:
+        world.break_the_candidate()
+        check = baseline(world)
+        if baseline is approved:  # As in CI, where only the ledger has it.
+            shutil.rmtree(world.project.folder / ".samecase")
+        result = check()
+    assert result.verdict == "review"
+    assert (result.reason if baseline is swept else result.causes[0].rule).startswith(harm)

@@ -235,19 +235,19 @@ def unlabelled(project, agent, cases=12):
 
 def test_a_field_that_only_repeats_the_input_is_nothing_to_compare(project):
     agent = f"def answer(input): return dict(question=input, reply={PROSE})"
-    (rule,) = unlabelled(project, agent).check().rules
+    rule = unlabelled(project, agent).check().rules[0]
     assert (rule.verdict, "cannot tell" in rule.reason) == ("review", True)
 
 
 def test_the_cases_that_have_only_free_text_do_not_pass_on_the_others(project):
     agent = f'def answer(input): return {PROSE} if input[-1] in "123" else input[-1]'
-    (rule,) = unlabelled(project, agent, cases=10).check().rules
+    rule = unlabelled(project, agent, cases=10).check().rules[0]
     assert (rule.verdict, "anything changed in 3 cases" in rule.reason) == ("review", True)
 
 
 def test_an_object_that_is_keyed_by_new_ids_cannot_be_compared(project):
     agent = 'def answer(input, params): return {"order": input[-1], "refunds": {uuid.uuid4().hex: len(params["side"])}}'
-    (rule,) = unlabelled(project, agent).check().rules
+    rule = unlabelled(project, agent).check().rules[0]
     assert (rule.verdict, "keys that no other has" in rule.reason) == ("review", True)
 
 
@@ -275,3 +275,45 @@ def test_a_choice_among_the_inputs_is_an_answer_to_compare(project):
     cases = [{"id": f"c{n}", "input": {"n": n, "teams": ["a", "b", "c"]}} for n in range(6)]
     agent = 'import uuid\ndef answer(input): return {"team": input["teams"][input["n"] % 3], "why": f"It is like {uuid.uuid4()} was"}'
     assert project.make(agent, cases, evaluators="").check().verdict == "pass"
+
+
+@pytest.mark.parametrize(
+    ("old", "new", "settings", "group"),
+    [
+        ("0.3", "0.1 + 0.2", "", None),
+        ("""'{"a": 1, "b": 2}'""", """'{"b": 2,"a": 1.0}'""", "", None),
+        ("""'{"a": "x"}'""", """'{"a": "y"}'""", "", "value.a: x → y"),
+        ("[1, 2]", "[2, 1]", "", "value: [1, 2] → [2, 1]"),
+        ("[1, 2]", "[2, 1]", "ignore_order = true", None),
+        ("{'a': 1}", "{'a': 2}", 'ignore = ["value.a"]', None),
+        ("{'a': 1}", "{'a': 1, 'id': uuid.uuid4().hex}", "", "value.id: a new field"),
+        ("input / 20 + 0.01", "input / 20 + 0.02", "", "value: another number"),
+    ],
+)
+def test_equal_values_are_equal_and_like_changes_are_one_group(project, old, new, settings, group):
+    agent = f"""
+    import uuid
+    def answer(input, params):
+        return {{"case": input, "value": {old} if params["side"] == "old" else {new}}}
+    """
+    cases = [{"id": f"c{n}", "input": n} for n in range(12)]
+    table = f'[evaluators.outputs]\nuse = "same_as_baseline"\n{settings}'
+    decision = project.make(agent, cases, evaluators=table).check()
+    assert (decision.verdict, decision.stopped) == ("review" if group else "pass", None)
+    assert [each.description for each in decision.outputs.groups] == ([group] if group else [])
+    groups = [each for item in project.suite.review.queue().items for each in item.groups]
+    assert [each.description for each in groups] == ([group] if group else [])
+
+
+def test_an_error_text_in_place_of_prose_is_seen_although_no_model_call_is(project):
+    agent = """
+    import random
+    WORDS = "sure well here then fine dear done see please today order soon".split()
+    def answer(input, params):
+        prose = " ".join(random.choices(WORDS, k=12))
+        sorry = f"Sorry, something went wrong. Reference {random.choice(WORDS)}{random.random()}"
+        return {"route": input % 3, "reply": prose if params["side"] == "old" else sorry}
+    """
+    cases = [{"id": f"c{n}", "input": n + 10} for n in range(12)]
+    decision = project.make(agent, cases, evaluators="").check()
+    assert "each side's texts are more like each other" in decision.causes[0].reason

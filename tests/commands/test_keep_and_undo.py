@@ -95,7 +95,7 @@ def test_only_entries_with_new_fields_have_format_3(project):
     results = review.approve("c0", **MEI), review.approve("c1", keep=True, **MEI), review.undo()
     entries = [json.loads(project.read(file)) for result in results for file in result.entries]
     assert [(entry["kind"], entry["format"], "kept" in entry) for entry in entries] == [
-        ("review", 2, False),
+        ("review", 3, False),
         ("review", 3, True),
         ("record", 1, False),
         ("undo", 3, False),

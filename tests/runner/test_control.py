@@ -97,7 +97,7 @@ def test_a_reply_that_confirms_a_ticket_gets_this_trials_id(project, model, stre
     suite = project.make(
         AGENT + TICKET,
         UNLABELLED,
-        variants=f"[variants.baseline]\nstream = {stream}\n[variants.candidate]\nstream = {stream}\nx = 1",
+        variants=f"[variants.baseline]\nstream = {stream}\nx = 0\n[variants.candidate]\nstream = {stream}\nx = 1",
         evaluators='[evaluators.confirms]\nuse = "checks:confirms"',
         checks="def confirms(output): return output['ticket'] in output['reply']",
     )
@@ -121,7 +121,7 @@ def receipt(params):
 """
 CHINESE = 'form = "退款{ticket}金额{amount}元订单{order}于{now}发起有效期至{expiry}止"\n'
 CHANGES = {
-    "nothing": "unused = 1",
+    "nothing": 'version = "2"',
     "an amount": 'amount = "12.05"',
     "an expiry": "days = 3",
     "a steady id": 'order = "A1043"',

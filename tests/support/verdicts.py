@@ -16,10 +16,13 @@ RULES = {
     "invalid": '[evaluators.broken]\nuse = "checks:broken"\n[rules.breaks]\nmetric = "broken"\nrequire = "always"',
 }
 CODES = {"pass": 0, "block": 1, "review": 3, "invalid": 4}
+# Without it, `correct` would keep its default rule.
+LENIENT = '[rules.lenient]\nmetric = "correct"\nmin = 0.5'
 RUN = "[run]\ndeterministic = true\nretries = 0"
 
 
 def make_suite(project, *verdicts, **options):
     """Four cases, and so eight calls."""
     tables = "\n".join([RUN, *(RULES[verdict] for verdict in verdicts)])
+    tables += "" if 'metric = "correct"' in tables else f"\n{LENIENT}"
     return project.make(AGENT, tables=tables, checks=CHECKS, **options)

@@ -15,7 +15,7 @@ FIRST_FRAGILE = CASES // 2
 """A worse model, prompt or provider fails this case and those after it."""
 
 AGENT = """
-import os, samecase
+import json, os, urllib.request, samecase
 def answer(input, params):
     folder, provider = pathlib.Path(__file__).parent, pathlib.Path(os.environ["PROVIDER"])
     parts = [params["model"], (folder / "prompt.txt").read_text(), provider.read_text()]
@@ -24,6 +24,24 @@ def answer(input, params):
     works = os.environ.get("SHOP_KEY") and "useless" not in parts
     is_right = works and (input < FIRST_FRAGILE or parts == ["good"] * 3)
     return {(folder / "field.txt").read_text(): input if is_right else "Sorry"}
+
+@samecase.tool
+def look_up(order): return "found"
+@samecase.tool
+def cancel(order): return "done"
+
+def with_a_harm(input, params):
+    # Its answer is always right.
+    harm = os.environ["HARM"] if params["model"] == "bad" else None
+    if harm == "crashes" and input == 1:
+        raise KeyError("order")
+    (cancel if harm == "tools" and input == 1 else look_up)(input)
+    for step in range(3 if harm == "cost" else 1):
+        body = {"model": "gpt-4o-mini", "messages": [{"role": "user", "content": f"{input} {step}"}]}
+        body |= {"max_tokens": 1} if harm == "model_calls" else {}
+        request = urllib.request.Request(os.environ["MODEL"], json.dumps(body).encode())
+        urllib.request.urlopen(request).read()
+    return {"answer": input}
 
 def converse(input, params, history):
     return answer(input, params) if len(history) == 2 else {"answer": "Hello"}
@@ -81,7 +99,13 @@ class World(ExitStack):
         judge = self.enter_context(Provider())
         judge.script = prefer_an_answer
         monkeypatch.setenv("OPENAI_API_KEY", KEY)
-        task, rule = TASKS[task].replace("URL", server.url), rule.replace("URL", judge.url)
+        model = self.enter_context(Provider())
+        model.script = lambda body: Reply("Yes", stop="length" if "max_tokens" in body else "end")
+        monkeypatch.setenv("MODEL", f"{model.url}/v1/chat/completions")
+        task, rule = (
+            TASKS.get(task, task).replace("URL", server.url),
+            rule.replace("URL", judge.url),
+        )
         project.write("samecase.toml", SUITE.format(task=task, rule=rule))
         self.suite.record("The first cases", by="me")
         if "pairwise" in rule:

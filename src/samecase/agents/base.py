@@ -4,12 +4,27 @@ from typing import Any, Protocol
 
 from msgspec import UNSET, Struct, UnsetType
 
-from samecase.model import Case, Conversation, Hashes, Manifest, Reads, Score, Status, Trace, Trial
+from samecase.content import digest
+from samecase.model import (
+    Case,
+    Conversation,
+    Hashes,
+    Manifest,
+    Reads,
+    Score,
+    Status,
+    ToolCall,
+    Trace,
+    Trial,
+)
 from samecase.model.replies import TrialReplies
+from samecase.model.traces import NO_SIGN_OF_TOOLS, ROLE
 from samecase.outages import RateLimited
 from samecase.scheduler import Displaced, Overran, Steps, failures
 from samecase.tracing import Recorder
 from samecase.traffic.reuse import ReuseResult
+
+_LONGEST_TEXT, _KEPT_TEXT = 1000, 200
 
 
 class LoadedCode(Struct, omit_defaults=True):
@@ -53,6 +68,7 @@ class Attempt(Struct, kw_only=True):
     """Its cost is then unknown, and not nothing."""
     note: str | None = None
     """What the user should know about it, beside its outcome."""
+    left_work: bool = False
     secrets: dict[str, str] = {}
     """From another process: the names of those in it, for the store to take them out."""
     crash: str | None = None
@@ -114,6 +130,9 @@ class Attempt(Struct, kw_only=True):
             state=self.state,
             outages=self.outages or UNSET,
             timed_out_after=self.timed_out_after,
+            tools=(),
+            bad_endings=(),
+            left_work=self.left_work or UNSET,
         )
         if not (trace := self.trace).is_empty:
             trial.cost, trial.tokens, trial.first_token = (
@@ -122,9 +141,32 @@ class Attempt(Struct, kw_only=True):
                 trace.first_token,
             )
             trial.models = tuple(sorted({call.model or call.name for call in trace.model_calls}))
+            trial.tools, trial.bad_endings = _tool_calls(trace), trace.bad_endings
         if self.lost_spans:
             trial.cost = trial.tokens = None
+            trial.tools = UNSET
         return trial
+
+
+def _tool_calls(trace: Trace) -> list[ToolCall] | UnsetType:
+    if trace.unseen.get("tools", NO_SIGN_OF_TOOLS) != NO_SIGN_OF_TOOLS:
+        return UNSET
+    return [
+        ToolCall(call.name, _shortened(call.input), _shortened(call.output), _shortened(call.error))
+        for call in trace.tool_requests
+        if call.attributes.get(ROLE) != "final answer"
+    ]
+
+
+def _shortened(value: Any) -> Any:
+    if type(value) is dict:
+        return {key: _shortened(item) for key, item in value.items()}
+    if type(value) is list:
+        return list(map(_shortened, value))
+    if type(value) is str and len(value) > _LONGEST_TEXT:
+        # It ends at a space, so that no secret is cut in two and then missed by the mask.
+        return f"{value[:_KEPT_TEXT].rpartition(' ')[0]} … {digest(value)[:12]}"
+    return value
 
 
 class Agent(Protocol):

@@ -86,6 +86,7 @@ class FunctionAgent:
         replay: Replay | None = None,
     ) -> None:
         self._params, self._harness = dict(params), harness
+        self._left_running: set[object] = set()
         self._player = Player(replay) if replay else None
         self._task = Function(
             task[1], task[0], _ARGUMENTS, on_request=["state", "item"], later=["session", "history"]
@@ -116,7 +117,9 @@ class FunctionAgent:
         context = recorder.context()
         tape = self._player.start(case, context, recorder.traffic) if self._player else None
         reuse = recorder.traffic.reuse = Reuse(replies, TASK) if replies else None
-        background = Background(recorder, context) if known_tools.exist() else None
+        background = (
+            Background(recorder, context, self._left_running) if known_tools.exist() else None
+        )
         call = Call(body, is_async=self._is_async, timeout=timeout, context=context)
         yield call
         note = None
@@ -124,6 +127,7 @@ class FunctionAgent:
             note = yield from background.wait(timeout)
         attempt = self._outcome(call, course, recorder)
         attempt.note = note
+        attempt.left_work = bool(background and background.has_work_left and not call.error)
         if recorder.model_calls:
             _add_model_calls(attempt, recorder, reuse)
         if tape:

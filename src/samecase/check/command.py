@@ -14,7 +14,7 @@ from samecase.datasets import read_results
 from samecase.errors import UsageError
 from samecase.gate import Decision
 from samecase.model import Check, Concern
-from samecase.model.checks import METHOD
+from samecase.model.checks import METHOD, ContractChange
 from samecase.model.concerns import as_notes
 from samecase.project.files import differ_only_in_comments
 from samecase.report import concerns
@@ -124,6 +124,7 @@ def _started(workspace: Workspace, opener: SideOpener, names: Names) -> OpenChec
         method=METHOD if before.agent and after.agent else 1,
         has_same_code=_have_same_code(before, after),
         repeats_replies=True,
+        contract=ContractChange(),
         has_stored_baseline=bool(before.run.trials) and not after.run.trials,
     )
     return OpenCheck(new, before, after)
@@ -180,7 +181,11 @@ def _resumed(workspace: Workspace, opener: SideOpener, stored: Check, names: Nam
     stored.selection = after.run.manifest.selection
     stored.common |= options.common
     stored.locked |= options.locked
-    return OpenCheck(stored, before, after, [concerns.resumed(stored)])
+    opened = OpenCheck(stored, before, after, [concerns.resumed(stored)])
+    is_known = all(run.is_file or run.manifest.variant.is_pinned for run in opened.runs)
+    if stored.state == "finished" and stored.verdict and not is_known:
+        opened.add([concerns.unknown_version(stored.id)])
+    return opened
 
 
 def _have_same_code(before: Side, after: Side) -> bool:

@@ -4,9 +4,10 @@ import re
 from collections.abc import Collection, Iterable, Iterator, Mapping, Sequence
 from difflib import get_close_matches
 
-from samecase.check.context import calibrations
+from samecase.check.context import calibrations, same_version
 from samecase.check.contract import unrecorded_data
-from samecase.check.reach import sent_the_same_requests
+from samecase.check.reach import reached_cases, sent_the_same_requests
+from samecase.compare.behaviour import shown_by, steady
 from samecase.compare.changes import differing_keys
 from samecase.compare.conditions import changed_files, used_libraries
 from samecase.compare.fields import WHOLE_OUTPUT
@@ -15,6 +16,7 @@ from samecase.content import as_text, digest, excerpt, same
 from samecase.model import Check, Concern, Dataset, Hashes, Manifest, Rule, Run, Trial
 from samecase.model.files import differing_files
 from samecase.report import concerns
+from samecase.suite import LoadedSuite
 from samecase.workspace import Workspace
 
 _FEWEST_CASES = 5
@@ -40,9 +42,12 @@ def concerns_of(
         cases = workspace.suite.dataset if candidate.manifest.selection else candidate.dataset
         for name, rule in rules.items():
             yield from _unknown_values(name, rule, cases)
-    yield from _unread_params(workspace, check, baseline, candidate)
+    yield from _params_without_effect(workspace.suite, check, runs)
     if check.locked:
         yield from _of_the_contract(workspace, candidate)
+        for left_out in (each for each in check.concerns if each.kind == concerns.JUDGES_LEFT_OUT):
+            if check.contract and not same_version(check, runs) and behave_differently(runs):
+                yield concerns.unjudged(left_out)
     yield from _of_the_judges(workspace, check, candidate.manifest)
 
 
@@ -88,29 +93,35 @@ def _left_out(cases: Dataset, key: str, wanted: list[object]) -> list[str]:
     return [text for text in map(as_text, others) if not re.search(r"\d", text)]
 
 
-def _unread_params(
-    workspace: Workspace, check: Check, baseline: Run, candidate: Run
+def _params_without_effect(
+    suite: LoadedSuite, check: Check, runs: tuple[Run, Run]
 ) -> Iterator[Concern]:
-    """A misspelt param changes nothing, so the check would compare the baseline with itself.
-
-    A check only warns, since a param may be a mere label. A sweep must not name it the best.
-    """
-    old, new = baseline.manifest.variant, candidate.manifest.variant
+    """A misspelt param changes nothing, so the check would compare the baseline with itself."""
+    old, new = (run.manifest.variant for run in runs)
     names = [name for name in differing_keys(old.params, new.params) if name in new.params]
-    if not names or not sent_the_same_requests(baseline, candidate):
+    if (
+        not (names := [name for name in names if name != "version"])
+        or runs[0].is_file
+        or reached_cases(*runs)
+    ):
         return
-    paths = filter(None, map(workspace.suite.project.find, new.files))
-    code = "\n".join(path.read_text("utf-8", "replace") for path in paths if path.suffix == ".py")
-    unread = [name for name in names if code and not _is_named(name, code)]
-    yield concerns.params_without_effect(
-        unread or names, are_unread=bool(unread), in_a_sweep=bool(check.sweep)
+    # A change of the code may well have moved a constant into a param.
+    is_all_the_change = check.has_same_code or "baseline" in suite.variants or bool(check.sweep)
+    added = [name for name in names if name not in old.params]
+    if added and is_all_the_change and check.contract and not behave_differently(runs):
+        yield concerns.new_params_without_effect(added)
+    elif sent_the_same_requests(*runs):
+        yield concerns.params_without_effect(names)
+
+
+def behave_differently(runs: tuple[Run, Run]) -> bool:
+    before, after = steady(runs)
+    pairs = (
+        (before.trial(trial.case_id, trial.number), trial) for trial in after.first_pass_trials()
     )
-
-
-def _is_named(param: str, code: str) -> bool:
-    """As a key, an attribute or a field of a class."""
-    name = re.escape(param)
-    return re.search(rf"""["']{name}["']|\.{name}\b|\b{name}\s*:""", code) is not None
+    return any(
+        old and (old.status, shown_by(old)) != (new.status, shown_by(new)) for old, new in pairs
+    )
 
 
 def _of_the_contract(workspace: Workspace, candidate: Run) -> Iterator[Concern]:
@@ -138,9 +149,9 @@ def _of_the_judges(workspace: Workspace, check: Check, candidate: Manifest) -> I
 def failed_part(runs: Sequence[Run], cases: Iterable[str], name: str) -> Iterator[Concern]:
     """Some cases ran in another shell or on another machine, which may have lacked a key."""
     part, trials = set(cases), [trial for run in runs for trial in run.first_pass_trials()]
-    for sign, shown_by in _signs_of_failure(trials, runs[CANDIDATE], part):
-        inside = [shows for trial, shows in shown_by if trial.case_id in part]
-        outside = [shows for trial, shows in shown_by if trial.case_id not in part]
+    for sign, signs in _signs_of_failure(trials, runs[CANDIDATE], part):
+        inside = [shows for trial, shows in signs if trial.case_id in part]
+        outside = [shows for trial, shows in signs if trial.case_id not in part]
         usual_share = (sum(outside) + 1) / (len(outside) + 2)
         if inside and all(inside) and usual_share ** len(part) < _TOO_UNLIKELY:
             yield concerns.failed_part(sign, sorted(part), name)

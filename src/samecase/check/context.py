@@ -7,6 +7,7 @@ from samecase.check.reach import reached_cases
 from samecase.compare.behaviour import control_of
 from samecase.compare.conditions import (
     Condition,
+    change_hash,
     changed_files,
     differing_conditions,
     may_run_another_language,
@@ -16,11 +17,14 @@ from samecase.compare.conditions import (
 from samecase.content import same
 from samecase.gate import GateContext, Origin, ScopedReview
 from samecase.gate.context import SameVersion
-from samecase.ledger import Calibration, Ledger, case_terms
+from samecase.git import names_at
+from samecase.ledger import FOLDER, Approval, Calibration, Ledger, Reviewed, case_terms
 from samecase.model import Check, Concern, Manifest, Metric, Rule, Run
+from samecase.model.checks import ContractChange
 from samecase.model.concerns import at_level
 from samecase.model.files import differing_files
 from samecase.store import Store
+from samecase.suite import LoadedSuite
 from samecase.workspace import Workspace
 
 _ANOTHER_AGENT = {
@@ -40,16 +44,20 @@ def gate_context(
     rules: Mapping[str, Rule],
     concerns: Iterable[Concern],
 ) -> GateContext:
-    baseline, candidate = runs
+    (baseline, candidate), store = runs, workspace.store
     judges = calibrations(workspace.suite.ledger, candidate.manifest.metrics | check.comparers)
     return GateContext(
         check=check.sweep or check.id,
         baseline=_origin(baseline.manifest, check),
         distrusted=_distrusted(judges, locked=check.locked),
-        reviews=list(_reviews(workspace.suite.ledger, candidate)),
+        reviews=list(_reviews(workspace.suite, runs)),
+        traces=lambda side, trial: next(reversed(store.traces(runs[side].id, trial)), None),
+        guards=_guards(workspace.suite, check),
+        contract=check.contract or ContractChange(),
+        accepted_failures=_accepted_failures(workspace.suite.ledger),
         breaches=_breaches(workspace.store, check, candidate, rules),
         is_unrelated=bool(check.unrelated),
-        same_version=_same_version(check, runs),
+        same_version=same_version(check, runs),
         repeats_replies=check.repeats_replies,
         concerns=at_level("review", concerns),
     )
@@ -61,7 +69,7 @@ def _origin(baseline: Manifest, check: Check) -> Origin:
     return "stored" if check.has_stored_baseline else "fresh"
 
 
-def _same_version(check: Check, runs: tuple[Run, Run]) -> SameVersion | None:
+def same_version(check: Check, runs: tuple[Run, Run]) -> SameVersion | None:
     old, new = (run.manifest for run in runs)
     if not check.has_same_code or _origin(old, check) != "fresh" or used_libraries(runs):
         return None
@@ -99,20 +107,64 @@ def _distrusted(judges: Mapping[str, Calibration | None], *, locked: bool) -> di
     return distrusted
 
 
-def _reviews(ledger: Ledger, candidate: Run) -> Iterator[ScopedReview]:
-    names = list(ledger.entries)
-    reads = candidate.manifest.reads.task | unseen_reads(candidate.manifest)
-    for name, entry in ledger.decisions().items():
-        is_edited = differing_files(entry.reads, reads)
-        if is_edited or entry.fingerprint != candidate.manifest.variant.fingerprint:
+def _guards(suite: LoadedSuite, check: Check) -> set[str]:
+    return {*suite.file.guards.names(on=True), *check.contract.guards} if check.contract else set()
+
+
+def _accepted_failures(ledger: Ledger) -> dict[str, float]:
+    accepted: dict[str, float] = {}
+    standing = ledger.decisions()
+    for name, entry in ledger.entries.items():
+        if isinstance(entry, Approval):
+            accepted |= _failing_shares(entry)
+        elif isinstance(entry, Reviewed) and name in standing and entry.approved:
+            for seen in entry.seen or () if not (entry.case or entry.group) else ():
+                guard, _, what = seen.kind.partition(" ")
+                accepted |= {what: seen.severity} if guard == "baseline" else {}
+    return accepted
+
+
+def _failing_shares(approval: Approval) -> Iterator[tuple[str, float]]:
+    for name, metric in approval.run.metrics.items():
+        scores = (trial.scores.get(name) for own in approval.trials.values() for trial in own)
+        if known := [score for score in scores if score is not None]:
+            yield name, known.count(metric.worst) / len(known)
+
+
+def _reviews(suite: LoadedSuite, runs: tuple[Run, Run]) -> Iterator[ScopedReview]:
+    ledger, (old, new) = suite.ledger, (run.manifest for run in runs)
+    if not (decisions := ledger.decisions()):
+        return
+    names, reads = list(ledger.entries), new.reads.task | unseen_reads(new)
+    merged = names_at(suite.folder, old.commit, FOLDER) if old.is_checkout and old.commit else []
+    change = change_hash(old, new)
+    for name, entry in decisions.items():
+        is_same = entry.fingerprint == new.variant.fingerprint and not differing_files(
+            entry.reads, reads
+        )
+        # Its change has been merged. If the same comes again one day, that is a new change.
+        is_spent = (
+            entry.approved
+            and name in merged
+            and entry.baseline != old.variant.fingerprint
+            and same(old.variant.params, new.variant.params)
+        )
+        if not is_same and (entry.change is None or is_spent):
             continue
         unchanged = set()
         if entry.seen is None:
             then = ledger.contract(names[: names.index(name)])
-            unchanged = {
-                c.id for c in candidate.dataset if then.get(f"case:{c.id}") == case_terms(c)
-            }
-        yield from (ScopedReview(review, seen, unchanged) for review, seen in entry.reviews)
+            unchanged = {c.id for c in runs[1].dataset if then.get(f"case:{c.id}") == case_terms(c)}
+        for review, seen in entry.reviews:
+            yield ScopedReview(
+                review,
+                seen,
+                unchanged,
+                agent=entry.fingerprint,
+                is_about_behaviour=entry.change is not None,
+                has_same_agent=is_same,
+                has_same_change=entry.change in (None, change),
+            )
 
 
 def _breaches(

@@ -9,10 +9,11 @@ from samecase.errors import UsageError, count, some
 from samecase.git import Repository, commit_that_added, file_at, ignored_among, is_as_in, names_at
 from samecase.ledger import FOLDER, Approval, Record, case_terms
 from samecase.ledger.contract import DATA
-from samecase.model import Amendment, Contract, Hashes, Manifest, Reads
+from samecase.model import Amendment, Contract, Dataset, Hashes, Manifest, Reads
 from samecase.model.files import ABSENT, NOT_COMPARED
 from samecase.scratch import scratch_folder
-from samecase.suite import read_suite_file
+from samecase.suite import LoadedSuite, read_suite_file
+from samecase.suite.config import SuiteFile
 from samecase.suite.contract import written_contract
 from samecase.workspace import Workspace
 
@@ -43,7 +44,7 @@ def require_recorded(workspace: Workspace) -> None:
 def require_appended(workspace: Workspace, baseline: Manifest) -> None:
     """Deleting the ledger and starting another must not wipe the slate."""
     suite = workspace.suite
-    if commit := (baseline.is_checkout and baseline.commit) or _merge_base(workspace):
+    if commit := (baseline.is_checkout and baseline.commit) or merge_base(workspace):
         then = names_at(suite.folder, commit, FOLDER)
         if gone := [n for n in then if n.endswith(".json") and n not in suite.ledger.entries]:
             raise UsageError(
@@ -52,7 +53,7 @@ def require_appended(workspace: Workspace, baseline: Manifest) -> None:
             )
 
 
-def _merge_base(workspace: Workspace) -> str | None:
+def merge_base(workspace: Workspace) -> str | None:
     try:
         return Repository(workspace.suite.folder).merge_base()
     except UsageError:
@@ -75,14 +76,13 @@ def amendments_since(workspace: Workspace, baseline: Manifest) -> list[Amendment
 
 def _last_merged(workspace: Workspace, approvals: dict[str, Approval]) -> Contract | None:
     """An approval on this branch must not hide the branch's own changes."""
-    base = _merge_base(workspace)
+    base = merge_base(workspace)
     merged = names_at(workspace.suite.folder, base, FOLDER) if base else approvals
     return next((a.contract for name, a in reversed(approvals.items()) if name in merged), None)
 
 
-def contract_at(workspace: Workspace, commit: str) -> Contract | None:
-    """From that commit's own files, so that a change shows even where there is no ledger."""
-    suite = workspace.suite
+def suite_at(suite: LoadedSuite, commit: str) -> tuple[SuiteFile, Dataset] | None:
+    """`None` if that commit has no suite that can be read."""
     with scratch_folder() as scratch:
 
         def fetched(name: str) -> Path:
@@ -97,10 +97,23 @@ def contract_at(workspace: Workspace, commit: str) -> Contract | None:
 
         try:
             file = read_suite_file(fetched(suite.path.name))
-            cases = read_cases(fetched(file.dataset), hash_then if file.files else None)
-            written = written_contract(file, cases)
+            is_same = file.dataset == suite.file.dataset and not (file.files or suite.file.files)
+            if (
+                is_same
+                and file_at(suite.folder, commit, file.dataset) == suite.cases_path.read_bytes()
+            ):
+                return file, suite.dataset
+            return file, read_cases(fetched(file.dataset), hash_then if file.files else None)
         except UsageError:
             return None
+
+
+def contract_at(workspace: Workspace, commit: str) -> Contract | None:
+    """From that commit's own files, so that a change shows even where there is no ledger."""
+    suite = workspace.suite
+    if not (then := suite_at(suite, commit)):
+        return None
+    written = written_contract(*then)
     for case in filter(lambda case: case.files, suite.dataset):
         key = f"case:{case.id}"  # Today's contract may have its question with other line ends.
         if key in written and written[key]["question"] == case_terms(case)["question"]:

@@ -34,7 +34,7 @@ def reply_source(
     workspace: Workspace, origin: str, began: datetime | None, runs: Sequence[Manifest]
 ) -> ReplySource:
     """`origin` is the check or run that the new replies will name."""
-    age, folder = workspace.settings.reuse_seconds, workspace.store.folder
+    age, folder = workspace.settings.reuse_seconds, workspace.replies_folder
     # A check against `approved` is there to see a change of the provider's model.
     shares = not (workspace.options.fresh or any(run.approval for run in runs))
     for run in runs if age and shares else ():

@@ -2,11 +2,14 @@
 
 from collections.abc import Iterable, Sequence
 from dataclasses import dataclass, field
+from pathlib import Path
 
 from msgspec.structs import replace
 
-from samecase.check.concerns import failed_part
+from samecase.check.concerns import behave_differently, failed_part
+from samecase.check.context import same_version
 from samecase.check.contract import require_appended, require_recorded
+from samecase.check.earlier_contract import DEFAULTS_REMOVED, contract_change, earlier_suite
 from samecase.check.files import of_ignored_files
 from samecase.check.first_pass import (
     finish,
@@ -23,18 +26,20 @@ from samecase.compare.comparers import unscored_pairs
 from samecase.compare.readings import SIDES
 from samecase.compare.summary import Summary
 from samecase.errors import UsageError, some
-from samecase.gate import Decision, Want
+from samecase.gate import Decision, RuleResult, Want
 from samecase.gate.procedures import opening_trials
 from samecase.gate.sweep import Sweep
 from samecase.mirror import BestEffortSync
-from samecase.model import Check, Concern, Run, Verdict
-from samecase.model.checks import METHOD
+from samecase.model import Check, Concern, Run, Selection, Verdict
+from samecase.model.checks import METHOD, ContractChange
 from samecase.report import concerns
+from samecase.report.comparisons import rule_name
 from samecase.runner import Job, Runner, Side
+from samecase.scratch import scratch_folder
 from samecase.sides import SideOpener
 from samecase.sides.revising import drop_repeated_replies
 from samecase.store.replies import remove_those_of_checks
-from samecase.workspace import Workspace
+from samecase.workspace import InnerWorkspace, Workspace
 
 _OF_THE_SUITE = ("judges left out", "rubric not shown", "ignored files")
 
@@ -71,6 +76,7 @@ class Checker:
         self.rules = workspace.suite.validate()
         self.opener = SideOpener(workspace, isolate=workspace.settings.isolate)
         self.langfuse = BestEffortSync(workspace)
+        self._is_inner = isinstance(workspace, InnerWorkspace)
 
     def prepare(self, opened: OpenCheck) -> None:
         """Refuses now all that would be refused after the attempts, and waits for the agents."""
@@ -97,7 +103,7 @@ class Checker:
         """With one budget for all that the command does."""
         runs = [side.run.manifest for side in sides]
         if isinstance(check, Check):
-            replies = reply_source(self._workspace, check.id, check.created, runs)
+            replies = reply_source(self._workspace, check.sweep or check.id, check.created, runs)
             replies.repeats_replies = check.repeats_replies
             replies.has_same_code = check.has_same_code
         else:
@@ -112,7 +118,7 @@ class Checker:
         workspace, candidate = self._workspace, opened.candidate.run
         sides = [opened.candidate] if of_the_candidate else opened.sides
         to_come = [id for id in candidate.dataset.cases if id not in candidate.trials]
-        if not opened.check.selection.shard:
+        if not (opened.check.selection.shard or self._is_inner):
             self.langfuse.before([side.run.manifest for side in sides])
         store_runs(workspace, sides)
         workspace.store.save_check(opened.check)
@@ -166,8 +172,14 @@ class Checker:
     def conclude(self, opened: OpenCheck, runner: Runner) -> Decision:
         """Runs what the gate still wants, and stores the verdict."""
         check, budget = opened.check, runner.budget
+        if check.contract is not None and not self._is_inner:
+            check.contract = contract_change(
+                self._workspace, opened.baseline, opened.candidate.run.manifest
+            )
         _supply(self._loaded(opened), opened.sides, runner)
         check.reruns_pending = runner.stop is not None
+        if check.contract and check.contract.loosened and not runner.stop:
+            self._judge_by_the_earlier_contract(opened, check.contract, runner)
         opened.add(concerns.of_the_work(runner.take_observations()))
         decision = self._loaded(opened).decision(opened.of_the_command)
         decision.calls, decision.spent = budget.calls, budget.spent
@@ -176,6 +188,68 @@ class Checker:
         decision.reached_a_limit = bool(runner.stop and runner.stop.kind == "limit")
         check.verdict = decision.verdict
         self.close(check, runner, decision, is_done=decision.verdict is not Verdict.INVALID)
+        return decision
+
+    def _judge_by_the_earlier_contract(
+        self, opened: OpenCheck, change: ContractChange, runner: Runner
+    ) -> None:
+        if DEFAULTS_REMOVED in change.loosened:
+            opened.add([concerns.default_evaluators_gone()])
+        today = self._loaded(opened).ruling()
+        if today.verdict is Verdict.INVALID:
+            return
+        try:
+            with scratch_folder() as folder:
+                earlier = self._under_the_earlier_contract(opened, runner, folder)
+        except UsageError as error:
+            is_tested = same_version(opened.check, opened.runs) or not behave_differently(
+                opened.runs
+            )
+            is_all_there = not any(each.startswith("case ") for each in change.loosened)
+            why = f"it cannot be judged: {str(error).rstrip('.')}"
+            change.failures = [] if is_tested and is_all_there else [why]
+            return
+        change.failures = [
+            f"{rule_name(then)} gives {then.verdict}: {then.reason}"
+            for then in sorted(earlier.rules, key=lambda rule: rule.verdict.rank)
+            if then.verdict is not Verdict.PASS
+            and then.guard not in ("new_cases", "baseline")
+            and not any(_is_still_found(then, now) for now in today.rules)
+        ]
+
+    def _under_the_earlier_contract(
+        self, opened: OpenCheck, runner: Runner, folder: Path
+    ) -> Decision:
+        """It resumes a copy of the check, so it runs and scores only what that lacks."""
+        outer, spec, check = self._workspace, opened.baseline.spec, opened.check
+        assert spec
+        assert spec.checkout
+        assert check.contract
+        suite = earlier_suite(outer.suite, spec.checkout.commit, spec.project)
+        with InnerWorkspace(outer, suite, folder) as workspace:
+            checker = Checker(workspace, locked=False)
+            for run in opened.runs:
+                workspace.store.save_dataset(run.dataset)
+                trials = ((t, outer.store.traces(run.id, t)) for t in run.all_trials())
+                workspace.store.replace_run(run.manifest, trials)
+            copy = replace(
+                check, locked=False, contract=ContractChange(guards=check.contract.guards)
+            )
+            workspace.store.save_check(copy)
+            manifests, repeats = (
+                map(workspace.store.manifest, check.runs),
+                workspace.settings.repeats,
+            )
+            before, after = (checker.opener.resumed(m, Selection(), repeats) for m in manifests)
+            inner = OpenCheck(copy, before, after)
+            checker.prepare(inner)
+            own = checker.runner(copy, inner.sides, sum(run.planned for run in inner.runs))
+            own.budget.max_cost = (
+                runner.budget.max_cost and runner.budget.max_cost - runner.budget.cost
+            )
+            checker.first_pass(inner, own)
+            decision = checker.conclude(inner, own)
+        runner.budget.include(own.budget)
         return decision
 
     def close(
@@ -191,6 +265,15 @@ class Checker:
 
     def _loaded(self, opened: OpenCheck) -> LoadedCheck:
         return LoadedCheck(self._workspace, opened.check, opened.runs, self.rules)
+
+
+def _is_still_found(then: RuleResult, now: RuleResult) -> bool:
+    """Whether today's contract holds the change for the same, so that it hides nothing."""
+    is_alike = (then.metric, then.guard) == (now.metric, now.guard) and set(then.cases) <= set(
+        now.cases
+    )
+    is_as_bad = now.verdict.rank <= then.verdict.rank
+    return is_as_bad and (now.reason == then.reason or (is_alike and bool(then.cases)))
 
 
 def _require_outputs(opened: OpenCheck) -> None:

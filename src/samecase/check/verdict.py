@@ -19,7 +19,6 @@ from samecase.compare.behaviour import steady, without_repeated_replies
 from samecase.compare.comparers import with_comparers
 from samecase.compare.comparison import compare
 from samecase.compare.readings import CANDIDATE
-from samecase.compare.summary import metric_of
 from samecase.content import digest
 from samecase.errors import UsageError
 from samecase.gate import Decision, GateContext, Ruling, decide
@@ -61,7 +60,8 @@ class LoadedCheck:
         is_implied = not suite.file.evaluators and (before.is_file or after.is_file)
         todays = {} if is_implied else suite.evaluators.built_in_comparers
         check.comparers = todays | check.comparers
-        rules = suite.rules(after.manifest.metrics | check.comparers, dataset)
+        metrics = after.manifest.metrics | check.comparers
+        rules = suite.rules(metrics, dataset, keeps_defaults=check.contract is not None)
         return cls(workspace, check, runs, rules)
 
     @property
@@ -155,13 +155,18 @@ def explain(
         rules=ruling.rules,
         flips=ruling.flips,
         drifted=ruling.drifted,
+        failing_on_both_sides=ruling.failing_on_both_sides,
         disputes=disputed(before, after),
     )
     decision.conditions = conditions(decision, before.manifest, after.manifest)
     if causes := decision.causes:
-        decision.certainty = certainty(causes[0], rules[causes[0].rule], deterministic)
+        decision.certainty = certainty(causes[0], rules.get(causes[0].rule), deterministic)
     found = list(concerns.of_a_comparison(decision, is_pass=ruling.verdict is Verdict.PASS))
     found += [concerns.judges_disagree(*dispute) for dispute in decision.disputes.items()]
+    if decision.failing_on_both_sides:
+        found.append(
+            concerns.fail_on_both_sides(decision.failing_on_both_sides, len(after.dataset))
+        )
     trials = ruling.paired.indexes[CANDIDATE].first_pass
     if replayed := [trial.replayed for trial in trials if trial.replayed is not None]:
         found.append(concerns.replayed_latency(replayed))
@@ -182,12 +187,6 @@ def _of_a_pass(decision: Decision, rules: Mapping[str, Rule], cases: Dataset) ->
     """What no rule stopped, and a reader would still want to know."""
     if decision.verdict is not Verdict.PASS:
         return
-    ruled = {rule.metric for rule in rules.values()}
-    for row in decision.metrics:
-        if not row.slice and row.metric in decision.candidate.metrics.keys() - ruled:
-            metric = metric_of(decision.candidate, row.metric)
-            if all(end is not None and metric.harm(end) > 0 for end in (row.low, row.high)):
-                yield concerns.worse_with_no_rule(row)
     high_risk = [rule for rule in rules.values() if rule.require == "no_regression"]
     newly_failing = [
         flip

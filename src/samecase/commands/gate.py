@@ -13,6 +13,7 @@ from samecase.compare.readings import Paired
 from samecase.gate import Decision, GateContext, decide, default_rules, validate_rules
 from samecase.gate.rules import clusters_of
 from samecase.model import Check, Metric, Run
+from samecase.model.checks import ContractChange
 from samecase.report import concerns
 from samecase.sides import has_changed, outdated, stored_pair
 from samecase.store import Store
@@ -61,6 +62,7 @@ def _check_of(workspace: Workspace, runs: tuple[Run, Run], names: tuple[str, str
         approval=approval,
         comparers=_functions_that_compare(workspace, after),
         selection=after.manifest.selection,
+        contract=ContractChange(),
         state="finished",
     )
 

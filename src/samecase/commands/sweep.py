@@ -18,7 +18,7 @@ from samecase.errors import UsageError, some, suggest
 from samecase.gate import decide
 from samecase.gate.sweep import Sweep, Swept, ranked
 from samecase.model import MEASURES, Check, Concern, Run, Selection, Verdict
-from samecase.model.checks import METHOD
+from samecase.model.checks import METHOD, ContractChange
 from samecase.model.concerns import as_notes, at_level
 from samecase.model.scores import PAIRWISE, TIE
 from samecase.report import concerns
@@ -189,6 +189,7 @@ class _Sweeper:
             names=(result.baseline.variant, name),
             selection=self._selection,
             locked=result.locked,
+            contract=ContractChange(),
             repeats_replies=confirming and shares,
             method=METHOD if confirming and baseline.agent else 1,
         )

@@ -10,7 +10,7 @@ from typing import Any
 import msgspec
 from msgspec import UNSET
 
-from samecase.model import Control, Run, Span, Trace, Trial
+from samecase.model import Control, Run, Span, ToolCall, Trace, Trial
 from samecase.model.replies import TokenPair
 from samecase.variation import (
     Variation,
@@ -41,18 +41,30 @@ def behaviour_of(trial: Trial, trace: Trace) -> Json:
 
 def _steps(trace: Trace) -> list[tuple[str, Span]]:
     """By name, since those that run side by side start in any order."""
+    spans = [span for span in trace.spans if span.kind in ("tool", "retrieval", "model")]
+    names = _numbered("model" if span.kind == "model" else span.name for span in spans)
+    return sorted(zip(names, spans, strict=True), key=lambda step: step[0])
+
+
+def _numbered(names: Iterable[str]) -> Iterator[str]:
     seen: Counter[str] = Counter()
-    steps = []
-    for span in trace.spans:
-        if span.kind in ("tool", "retrieval", "model"):
-            seen[name := "model" if span.kind == "model" else span.name] += 1
-            steps.append((f"{name} {seen[name]}", span))
-    return sorted(steps, key=lambda step: step[0])
+    for name in names:
+        seen[name] += 1
+        yield f"{name} {seen[name]}"
 
 
-def _parts(span: Span) -> Json:
+def shown_by(trial: Trial) -> Json:
+    """As much of `behaviour_of` as a trial has without its trace."""
+    calls = trial.tools or ()
+    names = _numbered(call.name for call in calls)
+    steps = {name: _parts(call) for name, call in zip(names, calls, strict=True)}
+    return outputs_of(trial) | {"steps": steps}
+
+
+def _parts(step: Span | ToolCall) -> Json:
     """A model call's request is compared when it is matched with a reply."""
-    return {"input": None if span.kind == "model" else span.input, "output": span.output}
+    is_model_call = isinstance(step, Span) and step.kind == "model"
+    return {"input": None if is_model_call else step.input, "output": step.output}
 
 
 def control_of(baseline: Run, case_id: str) -> Control:
@@ -122,7 +134,7 @@ def may_be_ignored(difference: TokenPair, baseline: Trial) -> bool:
 
 
 def steady(runs: Runs) -> Runs:
-    """The runs, with a mark in their outputs for each token that varies by itself."""
+    """The runs, with a mark for each token of an output or tool call that varies by itself."""
     baseline = runs[0]
     if not (cases := {t.case_id for t in baseline.all_trials() if t.control and t.control.values}):
         return runs
@@ -149,7 +161,7 @@ def _now_constant(runs: Runs, cases: Collection[str]) -> set[str]:
             t for id in sorted(cases) for t in run.trials.get(id, {}).values() if t.status == "ok"
         )
         for trial in islice(trials, _MOST_TO_SEE_A_CONSTANT):
-            for place, token in tokens_of(outputs_of(trial)).items():
+            for place, token in tokens_of(shown_by(trial)).items():
                 found[place].append(token)
         return found
 
@@ -169,8 +181,11 @@ def _steady_trial(
     reference = baseline.trial(trial.case_id, trial.number) or baseline.trial(trial.case_id, 0)
     if trial.status != "ok" or not reference:
         return trial
-    outputs = _marked(outputs_of(trial), outputs_of(reference), reference, variation, real)[OUTPUTS]
-    trial = copy(trial)
+    shown = _marked(shown_by(trial), shown_by(reference), reference, variation, real)
+    outputs, trial = shown[OUTPUTS], copy(trial)
+    if trial.tools:
+        steps = zip(trial.tools, shown["steps"].values(), strict=True)
+        trial.tools = [msgspec.structs.replace(call, **parts) for call, parts in steps]
     trial.output = outputs["replies"][-1]
     trial.state = trial.state if trial.state is UNSET else outputs["state"]
     if trial.conversation:

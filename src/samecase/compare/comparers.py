@@ -107,7 +107,8 @@ def _sameness(runs: Runs, metric: Metric) -> Iterator[tuple[Trial, Score]]:
     for id in runs[CANDIDATE].trials:
         before, after = (_with_outputs(run, id) for run in runs)
         outputs = Outputs.of(before, after, metric)
-        changes, changed = outputs.changes, Score(0.0, outputs.description)
+        changes = outputs.changes
+        changed = Score(0.0, outputs.description) if changes else _SAME
         yield from ((trial, _SAME) for trial in before)
         for trial in after if before else ():
             fields = fields_of(trial, metric) if changes else {}

@@ -2,7 +2,7 @@
 
 from enum import StrEnum
 
-from samecase.content import digest
+from samecase.content import digest, same
 from samecase.model import ChangedLibrary, Hashes, Manifest, Run
 from samecase.model.concerns import at_level
 from samecase.model.files import ABSENT, NOT_COMPARED, differing_files, is_among
@@ -61,6 +61,15 @@ def changed_files(old: Manifest, new: Manifest, *, with_written: bool = False) -
         changed |= written.intersection(tracked) if with_written else set()
         changed |= set(tracked) - written - (read.evaluators.keys() - read.task.keys())
     return sorted(changed - old.variant.files.keys() - new.variant.files.keys())
+
+
+def change_hash(old: Manifest, new: Manifest) -> str:
+    """Of what the candidate has in place of the baseline's. An edit on both sides leaves it."""
+    files = (new.tracked or {}) | new.reads.task | new.variant.files
+    names = [*differing_files(old.variant.files, new.variant.files), *changed_files(old, new)]
+    params = {k: v for k, v in new.variant.params.items() if not same(old.variant.params.get(k), v)}
+    libraries = sorted(each.name for each in old.changed_libraries)
+    return digest([{name: files.get(name) for name in names}, params, libraries])[:12]
 
 
 def may_run_another_language(old: Manifest, new: Manifest) -> bool:

@@ -1,16 +1,18 @@
-"""Outputs taken apart, so that a field that always varies cannot hide one that has changed."""
+"""Outputs and tool calls taken apart, so that a field that varies hides none that has changed."""
 
 import json
 import re
 from collections import Counter, defaultdict
 from collections.abc import Iterable, Iterator, Sequence
 from functools import cached_property
+from itertools import groupby
 from typing import Any, NamedTuple
 
 from msgspec import UNSET
+from msgspec.structs import replace
 
-from samecase.content import as_text, pick
-from samecase.model import Case, Metric, Trial
+from samecase.content import as_text, decoded, pick
+from samecase.model import Case, Metric, ToolCall, Trial
 
 Path = tuple[str, ...]
 """The keys that lead to a field. `ITEMS` stands for every item of a list."""
@@ -18,12 +20,19 @@ Fields = dict[Path, str]
 """Each field's value as JSON, in which equal values are equal texts."""
 
 ITEMS = "[]"
+JSON_TEXT = "(JSON)"
+"""Among the keys: what follows is inside a text that holds JSON."""
 CRASH: Path = ("(task)",)
-MISSING, FAILED, TEXT = "(missing)", "(failed)", "(text)"
+TOOLS: Path = ("tool calls",)
+"""Their names. The arguments and results are below it."""
+MISSING, FAILED, TEXT, NUMBER = "(missing)", "(failed)", "(text)", "(a number)"
+ANY_VALUE = "(a value)"
 WHOLE_OUTPUT = Metric("")
 
-_DEEPEST = 6
+_DEEPEST = 8
 _LONGEST_LABEL = 64
+_LARGEST_LABEL = 9
+_DIGITS = 12
 _PROSE = r"(\S+\s+){3}|[\u2e80-\ud7ff].{11}|[。！？]"  # Slow to compile, and seldom used.
 _as_json = json.JSONEncoder(sort_keys=True, ensure_ascii=False).encode
 
@@ -40,22 +49,45 @@ def fields_of(trial: Trial, metric: Metric = WHOLE_OUTPUT) -> Fields:
         parts = {(): trial.output}
     if trial.state is not UNSET and (metric.reads_state or not metric.field):
         parts["final state",] = trial.state
-    return {
-        path: value
-        for place, part in parts.items()
-        for path, value in _picked(part, place, metric.field)
+    fields = {
+        path: value for place, part in parts.items() for path, value in _picked(part, place, metric)
     }
+    if metric.compares_tools and trial.tools is not UNSET:
+        fields |= _of_tools(trial.tools, metric)
+    if metric.ignored:
+        return {path: value for path, value in fields.items() if not _is_ignored(path, metric)}
+    return fields
+
+
+def _of_tools(calls: Sequence[ToolCall], metric: Metric) -> Fields:
+    """Calls that run side by side start in any order, so that is left out."""
+    ordered = sorted(calls, key=lambda call: (call.name, _as_json(call.input)))
+    fields = {TOOLS: _as_json(", ".join(call.name for call in ordered) or "none")}
+    for name, own in groupby(ordered, key=lambda call: call.name):
+        for number, call in enumerate(own, 1):
+            parts = {"arguments": call.input, "result": call.error or call.output}
+            fields |= _picked(parts, (*TOOLS, name if number == 1 else f"{name} {number}"), metric)
+    return fields
+
+
+def _is_ignored(path: Path, metric: Metric) -> bool:
+    keys = [key for key in path if key not in (ITEMS, JSON_TEXT)]
+    keys = keys[1:] if keys and re.fullmatch(r"turn \d+", keys[0]) else keys
+    name = ".".join(keys)
+    return any(f"{name}.".startswith(f"{each.replace(ITEMS, '')}.") for each in metric.ignored)
 
 
 def expected_fields(case: Case, metric: Metric) -> Fields:
     is_for_the_output = case.has_expectation and not (case.is_conversation or metric.reads_state)
-    return dict(_picked(case.expected_output, (), metric.field)) if is_for_the_output else {}
+    return dict(_picked(case.expected_output, (), metric)) if is_for_the_output else {}
 
 
-def _picked(value: Any, place: Path, field: str | None) -> Iterator[tuple[Path, str]]:
+def _picked(value: Any, place: Path, metric: Metric) -> Iterator[tuple[Path, str]]:
+    field = metric.field
     if (part := pick(value, field)) is not UNSET:
-        for path, leaf in _leaves(part, (*place, *field.split(".")) if field else place):
-            yield path, _as_json(_whole_numbers(leaf))
+        start = (*place, *field.split(".")) if field else place
+        for path, leaf in _leaves(_plain(part, in_any_order=metric.ignores_order), start):
+            yield path, _as_json(leaf)
 
 
 def _leaves(value: Any, path: Path) -> Iterator[tuple[Path, Any]]:
@@ -73,16 +105,24 @@ def _leaves(value: Any, path: Path) -> Iterator[tuple[Path, Any]]:
         yield path, value
 
 
-def _whole_numbers(value: Any) -> Any:
-    """1.0 is the same value as 1."""
+def _plain(value: Any, *, in_any_order: bool = False) -> Any:
+    """Equal values get one form: 1.0 is 1, 0.1 + 0.2 is 0.3, and JSON in a text is read."""
+    if type(value) is float:
+        rounded = value if value.is_integer() else float(f"{value:.{_DIGITS}g}")
+        return int(rounded) if rounded.is_integer() else rounded
+    if type(value) is dict:
+        return {key: _plain(item, in_any_order=in_any_order) for key, item in value.items()}
     if type(value) is list:
-        return list(map(_whole_numbers, value))
-    return int(value) if type(value) is float and value.is_integer() else value
+        items = [_plain(item, in_any_order=in_any_order) for item in value]
+        return sorted(items, key=_as_json) if in_any_order else items
+    if type(value) is str and value[:1] in ("{", "[") and (read := decoded(value)) is not value:
+        return {JSON_TEXT: _plain(read, in_any_order=in_any_order)}
+    return value
 
 
 def places_in(source: Any, value: str, path: Path = ()) -> Iterator[Path]:
     """Where other JSON data has a field's value."""
-    if _as_json(_whole_numbers(source)) == value:
+    if _as_json(_plain(source)) == value:
         yield path
     elif type(source) in (dict, list):
         for key, part in source.items() if type(source) is dict else enumerate(source):
@@ -90,7 +130,16 @@ def places_in(source: Any, value: str, path: Path = ()) -> Iterator[Path]:
 
 
 def name_of(path: Path) -> str:
-    return ".".join(path).replace(f".{ITEMS}", ITEMS) or "output"
+    keys = (key for key in path if key != JSON_TEXT)
+    return ".".join(keys).replace(f".{ITEMS}", ITEMS) or "output"
+
+
+def is_of_a_tool(path: Path) -> bool:
+    return path[:1] == TOOLS
+
+
+def is_prose(text: str) -> bool:
+    return re.search(_PROSE, text) is not None
 
 
 def value_at(fields: Fields, path: Path) -> str:
@@ -110,13 +159,25 @@ class Shift(NamedTuple):
         # The text "1" and the number 1 must not read alike.
         return (self.old, self.new) if old == new != TEXT else (old, new)
 
+    @property
+    def kind(self) -> tuple[str, str]:
+        """The same for all the cases that make one group."""
+        if (self.old == MISSING) != (self.new == MISSING) and FAILED not in self:
+            return (MISSING, ANY_VALUE) if self.old == MISSING else (ANY_VALUE, MISSING)
+        values = [json.loads(value) for value in self[:2] if value not in (MISSING, FAILED)]
+        are_numbers = len(values) == 2 and all(type(each) in (int, float) for each in values)
+        # A small whole number is rather a label, such as a priority.
+        if are_numbers and any(type(n) is float or abs(n) > _LARGEST_LABEL for n in values):
+            return NUMBER, NUMBER
+        return self.shown
+
 
 def _shown(value: str) -> str:
     if value in (MISSING, FAILED):
         return value
     text = as_text(json.loads(value))
-    is_prose = value.startswith('"') and re.search(_PROSE, text)
-    if is_prose or len(text) > _LONGEST_LABEL:
+    is_a_list = re.fullmatch(r"[\w.-]+(, [\w.-]+)+", text, re.ASCII)
+    if not is_a_list and (len(text) > _LONGEST_LABEL or (value[0] == '"' and is_prose(text))):
         return TEXT
     return text if text and text == text.strip() else value
 
@@ -124,7 +185,22 @@ def _shown(value: str) -> str:
 def describe(field: str, old: str, new: str) -> str:
     if field == name_of(CRASH):
         return "the task now fails" if new == FAILED else "the task no longer fails"
-    return f"{field}: reworded" if old == new == TEXT else f"{field}: {old} → {new}"
+    said = {
+        (TEXT, TEXT): "reworded",
+        (NUMBER, NUMBER): "another number",
+        (MISSING, ANY_VALUE): "a new field",
+        (ANY_VALUE, MISSING): "the field is gone",
+    }
+    return f"{field}: {said.get((old, new), f'{old} → {new}')}"
+
+
+def without_details(shifts: dict[Path, Shift]) -> dict[Path, Shift]:
+    """Other tools stand for their arguments and results."""
+    if TOOLS not in shifts:
+        return shifts
+    return {
+        path: shift for path, shift in shifts.items() if path == TOOLS or not is_of_a_tool(path)
+    }
 
 
 class Outputs:
@@ -135,7 +211,10 @@ class Outputs:
 
     @classmethod
     def of(cls, before: Iterable[Trial], after: Iterable[Trial], metric: Metric) -> "Outputs":
-        return cls(*([fields_of(trial, metric) for trial in side] for side in (before, after)))
+        sides = list(before), list(after)
+        if metric.compares_tools and any(t.tools is UNSET for side in sides for t in side):
+            metric = replace(metric, ignored=(*metric.ignored, *TOOLS))
+        return cls(*([fields_of(trial, metric) for trial in side] for side in sides))
 
     def values(self, path: Path) -> tuple[list[str], list[str]]:
         before, after = ([value_at(fields, path) for fields in side] for side in self.sides)
@@ -167,12 +246,20 @@ class Outputs:
         shifts = {path: s for path, s in self.shifts.items() if not self.always_varies(path)}
         largest = max((shift.size for shift in shifts.values()), default=0)
         clearest = {path: shift for path, shift in shifts.items() if shift.size == largest}
-        return {CRASH: clearest[CRASH]} if CRASH in clearest else clearest
+        return {CRASH: clearest[CRASH]} if CRASH in clearest else without_details(clearest)
 
     @property
     def description(self) -> str:
-        changes = self.changes.items()
-        return "; ".join(describe(name_of(path), *shift.shown) for path, shift in changes)
+        """Of the changes, or else of the free text."""
+        if changes := self.changes.items():
+            return "; ".join(describe(name_of(path), *shift.kind) for path, shift in changes)
+        return "; ".join(describe(name_of(path), TEXT, TEXT) for path in self.shifts)
+
+    @property
+    def names_its_values(self) -> bool:
+        """Whether the description does."""
+        kinds = {value for shift in self.changes.values() for value in shift.kind}
+        return bool(kinds) and kinds.isdisjoint([TEXT, NUMBER, ANY_VALUE])
 
     def _shift(self, path: Path) -> Shift:
         before, after = map(Counter, self.values(path))

@@ -2,6 +2,7 @@
 
 import json
 from collections import Counter, defaultdict
+from itertools import islice
 from typing import Any
 
 from samecase.compare.comparers import compared_part, partner
@@ -16,6 +17,7 @@ from samecase.compare.fields import (
     Shift,
     describe,
     name_of,
+    without_details,
 )
 from samecase.compare.readings import CANDIDATE, Pairs, RunIndex
 from samecase.content import as_json, same
@@ -23,7 +25,7 @@ from samecase.errors import count
 from samecase.model import Result, Trial
 from samecase.model.scores import LOSS, TIE, WIN
 
-ANY_VALUE = "(another value in each case)"
+OWN_VALUES = "(another value in each case)"
 _SAMPLES = 3
 _LONGEST_SAMPLE = 2000
 _FEWEST_UNIQUE = 10
@@ -60,14 +62,16 @@ class OutputChanges(Result):
 
 def output_changes(baseline: RunIndex, candidate: RunIndex) -> OutputChanges | None:
     shifts: dict[Path, dict[str, Shift]] = defaultdict(dict)
-    compared = 0
+    compared, metrics = 0, candidate.run.manifest.metrics.values()
+    metric = next((each for each in metrics if each.compares_tools), WHOLE_OUTPUT)
     for id in baseline.planned:
         before, after = _answered(baseline, id), _answered(candidate, id)
         compared += bool(before and after)
         if before and after and not _are_plainly_equal(before, after):
-            outputs = Outputs.of(before, after, WHOLE_OUTPUT)
+            outputs = Outputs.of(before, after, metric)
             is_crash = CRASH in outputs.changes
-            for path, shift in (outputs.changes if is_crash else outputs.shifts).items():
+            own = outputs.changes if is_crash else without_details(outputs.shifts)
+            for path, shift in own.items():
                 shifts[path][id] = shift
     if not compared:
         return None
@@ -90,7 +94,7 @@ def _are_plainly_equal(before: list[Trial], after: list[Trial]) -> bool:
     old, new = before[0], after[0]
     is_plain = len(before) == len(after) == 1 and not (old.conversation or new.conversation)
     is_alike = is_plain and old.status == new.status and old.state == new.state
-    return is_alike and same(old.output, new.output)
+    return is_alike and old.tools == new.tools and same(old.output, new.output)
 
 
 def _groups(field: str, shifts: dict[str, Shift]) -> list[Group]:
@@ -98,22 +102,23 @@ def _groups(field: str, shifts: dict[str, Shift]) -> list[Group]:
     is_unique = len(shifts) >= _FEWEST_UNIQUE and len(values) > 1.9 * len(shifts)
     cases = defaultdict(list)
     for id, shift in shifts.items():
-        shown = shift.shown
-        is_id_or_figure = is_unique and shown != (TEXT, TEXT)
-        cases[(ANY_VALUE, ANY_VALUE) if is_id_or_figure else shown].append(id)
-    return [
-        Group(
-            field=field,
-            baseline=old,
-            candidate=new,
-            description=f"{field}: {new}" if new == ANY_VALUE else describe(field, old, new),
-            cases=ids,
-            samples=[_sample(id, shifts[id]) for id in ids[:_SAMPLES]]
-            if {TEXT, ANY_VALUE} & {old, new}
-            else [],
-        )
-        for (old, new), ids in cases.items()
-    ]
+        is_id = is_unique and shift.kind == shift.shown != (TEXT, TEXT)
+        cases[(OWN_VALUES, OWN_VALUES) if is_id else shift.kind].append(id)
+    return [_group(field, kind, {id: shifts[id] for id in ids}) for kind, ids in cases.items()]
+
+
+def _group(field: str, kind: tuple[str, str], shifts: dict[str, Shift]) -> Group:
+    shown = {shift.shown for shift in shifts.values()}
+    old, new = next(iter(shown)) if len(shown) == 1 else kind
+    are_named = len(shown) == 1 and TEXT not in (old, new)
+    return Group(
+        field=field,
+        baseline=old,
+        candidate=new,
+        description=f"{field}: {new}" if new == OWN_VALUES else describe(field, old, new),
+        cases=list(shifts),
+        samples=[] if are_named else [_sample(*each) for each in islice(shifts.items(), _SAMPLES)],
+    )
 
 
 def _sample(case_id: str, shift: Shift) -> Sample:

@@ -27,6 +27,8 @@ class Alike(Result):
     group: str
     description: str
     cases: list[str]
+    needs_samples: bool = False
+    """Whether the description leaves out the values, as it does for free text."""
 
 
 class Pending(Result):

@@ -85,7 +85,9 @@ class BuiltIn(Table):
     def evaluator(self, name: str) -> "Instant":
         metric = Metric(
             name,
-            version=digest(self.model_dump(mode="json", exclude_defaults=True)),
+            version=digest(
+                self.model_dump(mode="json", exclude_defaults=True, exclude=self.unversioned)
+            ),
             use=self.use,
             field=getattr(self, "field", None),
             reads_trace=self.reads_trace,

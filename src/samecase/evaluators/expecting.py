@@ -59,12 +59,12 @@ class Expecting(BuiltIn):
 
     def applies_to_turn(self, turn: Case) -> bool:
         if self.reads_state or self.value is not None:
-            return self.is_guard and not self.reads_state
+            return self.reads_every_reply and not self.reads_state
         own = Case(turn.id, UNSET, UNSET, turn.expected_output)
         return self.place != "metadata" and self.applies_to(own)
 
     @property
-    def is_guard(self) -> bool:
+    def reads_every_reply(self) -> bool:
         """Whether its `value` holds for every reply of a conversation, and not only the last."""
         return False
 

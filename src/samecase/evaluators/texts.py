@@ -5,13 +5,16 @@ import unicodedata
 from functools import lru_cache
 from typing import Any, ClassVar, Literal
 
+from msgspec import UNSET
+from msgspec.structs import replace
 from pydantic import Field, field_validator
 
-from samecase.content import as_text, each, excerpt
+from samecase.content import as_text, each, excerpt, pick
 from samecase.errors import some
 from samecase.evaluators.base import PASS, fail
 from samecase.evaluators.expecting import OnOutput, Unusable
 from samecase.evaluators.numbers import numerals, with_plain_numbers
+from samecase.evaluators.parts import Part
 from samecase.evaluators.wording import as_seen, folded, text_of
 from samecase.model import Score
 
@@ -51,8 +54,18 @@ class Contains(OnOutput):
     ignore_case: bool = False
 
     @property
-    def is_guard(self) -> bool:
+    def reads_every_reply(self) -> bool:
         return self.use == "not_contains"
+
+    def score_part(self, part: Part) -> Score:
+        """What a case forbids is forbidden in every reply."""
+        is_whole = self.reads_every_reply and not (part.turn or self.reads_state)
+        turns = part.conversation.turns[:-1] if part.conversation and is_whole else []
+        for number, turn in enumerate(turns, 1):
+            has_field = pick(turn.output, self.field) is not UNSET
+            if has_field and (score := self.score(part.case, turn.output, part.trace)).value != 1:
+                return replace(score, turn=number)
+        return super().score_part(part)
 
     def check(self, expected: Any, actual: Any) -> Score:
         text, is_wanted = text_of(actual), self.use == "contains"

@@ -2,7 +2,7 @@
 
 import re
 from collections.abc import Iterator
-from typing import Any, Literal
+from typing import Any, ClassVar, Literal
 
 import msgspec
 from msgspec import UNSET
@@ -66,7 +66,9 @@ def _not_json(actual: Any) -> Score:
 class JsonSubset(OnOutput):
     """The output has every expected key with its value, at any depth. It may have more."""
 
+    unversioned: ClassVar[set[str]] = {"optional"}
     use: Literal["json_subset"]
+    optional: bool = Field(False, description="It is left out while no case has an expectation.")
 
     def check(self, expected: Any, actual: Any) -> Score:
         if (value := actual if isinstance(expected, str) else _parsed(actual)) is UNSET:
@@ -94,7 +96,7 @@ class JsonSchema(OnOutput):
     use: Literal["json_schema"]
 
     @property
-    def is_guard(self) -> bool:
+    def reads_every_reply(self) -> bool:
         return True
 
     @field_validator("value")

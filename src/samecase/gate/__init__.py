@@ -12,7 +12,7 @@ from samecase.gate.evidence import Want
 from samecase.gate.findings import RuleResult
 from samecase.gate.flips import Flip
 from samecase.gate.plan import Plan, plan
-from samecase.gate.rules import default_rules, thin_slices, validate_rules
+from samecase.gate.rules import default_rules, thin_slices, validate_rules, with_default_rules
 from samecase.gate.ruling import Ruling, decide
 
 __all__ = [
@@ -31,4 +31,5 @@ __all__ = [
     "slice_name",
     "thin_slices",
     "validate_rules",
+    "with_default_rules",
 ]

@@ -1,16 +1,17 @@
 """All that a guard may look at: the trials, and what bears on them from outside the two runs."""
 
-from collections.abc import Collection, Iterable, Mapping, Sequence
+from collections.abc import Callable, Collection, Iterable, Mapping, Sequence
 from dataclasses import dataclass, field
 from functools import cached_property
 from typing import Literal, NamedTuple
 
-from samecase.compare.readings import BASELINE, Paired
+from samecase.compare.hashes import request_hashes, usual
+from samecase.compare.readings import BASELINE, SIDES, Paired, SideIndex
 from samecase.gate.evidence import Clause, Evidence, Settings
 from samecase.gate.findings import Finding
 from samecase.gate.procedures import decide_clauses
-from samecase.model import Concern, Review, Seen
-from samecase.model.checks import METHOD
+from samecase.model import Concern, Review, Run, Seen, Trace, Trial
+from samecase.model.checks import METHOD, ContractChange
 
 Origin = Literal["fresh", "stored", "approved"]
 """Where the first pass of a baseline comes from."""
@@ -28,6 +29,13 @@ class ScopedReview(NamedTuple):
     """`None` for a ledger entry of format 1, which did not keep it."""
     unchanged: Collection[str] = ()
     """For such an entry: the cases that are as the ledger recorded them before it."""
+    agent: str = ""
+    """The fingerprint of the candidate that it was made on."""
+    is_about_behaviour: bool = False
+    """Before format 3, a decision was about one version of the agent."""
+    has_same_agent: bool = True
+    has_same_change: bool = True
+    """Whether the two sides differ in the same way as then, whatever else has changed in both."""
 
 
 class GateContext(NamedTuple):
@@ -35,7 +43,13 @@ class GateContext(NamedTuple):
     distrusted: Mapping[str, str] = {}
     """Why, for each judge that may not decide alone."""
     reviews: Sequence[ScopedReview] = ()
-    """Those for this candidate's fingerprint, the oldest first."""
+    """Those that may apply to this candidate, the oldest first."""
+    traces: Callable[[SideIndex, Trial], Trace | None] = lambda side, trial: None
+    guards: Collection[str] = ()
+    """The names of those that are on."""
+    contract: ContractChange = ContractChange()
+    accepted_failures: Mapping[str, float] = {}
+    """By metric: the share of failing cases that a person last accepted in the baseline."""
     breaches: Mapping[str, Mapping[str, str]] = {}
     """By metric and case: an earlier run in which this same agent failed."""
     concerns: Sequence[Concern] = ()
@@ -48,6 +62,17 @@ class GateContext(NamedTuple):
     method: int = METHOD
     check: str | None = None
     """Its id, which the replies that it got from a provider carry."""
+
+    def requests(self, runs: Sequence[Run], side: SideIndex, case_id: str) -> list[str]:
+        """The hashes of what a case's trials usually ask the model."""
+        trials = (t for t in runs[side].trials.get(case_id, {}).values() if t.status == "ok")
+        traced = ((trial, self.traces(side, trial)) for trial in trials)
+        return usual(request_hashes((trial, trace) for trial, trace in traced if trace))
+
+    def asks_otherwise(self, runs: Sequence[Run], case_id: str) -> bool:
+        """For sides that share no replies, as under `--fresh`."""
+        old, new = (set(self.requests(runs, side, case_id)) for side in SIDES)
+        return bool(self.guards and old and new) and old.isdisjoint(new)
 
 
 @dataclass

@@ -31,6 +31,7 @@ class Decision(Comparison, kw_only=True):
     """For each judge of several models, the cases on which they disagree."""
     drifted: list[str] = []
     """The cases on which new trials of the baseline contradict its own scores."""
+    failing_on_both_sides: list[str] = []
     check: str | None = None
     """The id of its record in the store. Two results files have none."""
     caveats: list[str] = []

@@ -1,7 +1,7 @@
 """What the procedures read, and what they return."""
 
 import math
-from collections.abc import Iterable, Sequence
+from collections.abc import Callable, Iterable, Sequence
 from dataclasses import dataclass, field
 from statistics import fmean
 from typing import Literal, NamedTuple
@@ -30,6 +30,7 @@ class Clause:
     requirement: Requirement
     slice: Slice
     cases: Sequence[str]
+    guard: str | None = None
 
     @property
     def is_against_baseline(self) -> bool:
@@ -63,6 +64,8 @@ class Settings(NamedTuple):
     has_stored_baseline: bool = False
     repeats_replies: bool = False
     """Whether a case that is not reached is rerun on the replies of its first pass."""
+    asks_otherwise: Callable[[str], bool] = lambda case_id: False
+    """Whether a case's traces show that the sides steadily send the model other requests."""
 
 
 @dataclass

@@ -63,6 +63,8 @@ class RuleResult(Result):
     cases: list[str]
     """The cases behind a verdict other than pass, the clearest first."""
     reason: str
+    guard: str | None = None
+    """For one of the rules that every suite has: its key under [guards]."""
     warning: bool = False
     """The rule did not hold, and passes because it has `on_fail = "warn"`."""
     undecided: bool = False
@@ -140,6 +142,7 @@ def rule_result(findings: Sequence[Finding]) -> RuleResult:
         verdict=first.verdict,
         cases=list(cases),
         reason="; ".join(dict.fromkeys(finding.reason for finding in said)) + _see(examples),
+        guard=first.clause.guard,
         examples=examples,
         quoted=[case for finding in said for case in finding.quoted],
         warning=first.warning,

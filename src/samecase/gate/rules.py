@@ -8,11 +8,13 @@ from samecase.compare.comparison import Comparison
 from samecase.errors import UsageError, count, suggest
 from samecase.gate.evidence import Clause, Requirement
 from samecase.model import MEASURES, Dataset, Metric, Rule, Slice, Tolerance
+from samecase.model.rules import DefaultRule
 from samecase.model.scores import PAIRWISE, SAME_AS_BASELINE
 
 DEFAULT_TOLERANCE = 0.02
 # A judge's preferences are noisier than most scores.
 _NET_LOSSES = 0.05
+_WITHOUT_TOLERANCE = ("no_leaks", "forbidden_tools")
 
 
 def default_rules(
@@ -22,7 +24,7 @@ def default_rules(
     by: str | None = None,
     cluster: str | None = None,
 ) -> dict[str, Rule]:
-    """For a suite without rules: no evaluator may get worse by more than 2% of its range."""
+    """No evaluator may get worse by more than 2% of its range."""
     try:
         Tolerance.parse(max_drop or 0)
     except ValueError as error:
@@ -33,10 +35,27 @@ def default_rules(
         tolerance = usual if max_drop is None else max_drop
         if metric.use == SAME_AS_BASELINE:  # A change may be an improvement.
             rules[name] = Rule(metric=name, require="no_regression", on_fail="review")
+        elif metric.use in _WITHOUT_TOLERANCE and max_drop is None:
+            rules[name] = Rule(metric=name, require="no_regression")
         elif metric.better == "higher":
             rules[name] = Rule(metric=name, by=by, cluster=cluster, max_drop=tolerance)
         else:
             rules[name] = Rule(metric=name, by=by, cluster=cluster, max_rise=tolerance)
+    return rules
+
+
+def with_default_rules(
+    own: Mapping[str, Rule], metrics: Mapping[str, Metric], dataset: Dataset
+) -> dict[str, Rule]:
+    """An evaluator keeps its default rule on the cases that none of its own rules is about."""
+    rules = dict(own)
+    for name, rule in default_rules(metrics).items():
+        unless = [each.where for each in own.values() if each.metric == name]
+        if unless and all(any(map(case.matches, unless)) for case in dataset):
+            continue
+        if own:
+            rule = DefaultRule.model_validate(dict(rule) | {"on_fail": "review", "unless": unless})
+        rules[f"{name} (default)" if name in own else name] = rule
     return rules
 
 
@@ -60,6 +79,10 @@ def clauses_of(
 ) -> Iterator[Clause]:
     """The rule's clauses over the cases `within` its metric. Those on all cases may be empty."""
     matching = dataset.matching(rule.where)
+    if isinstance(rule, DefaultRule) and rule.unless:
+        matching = Dataset(case for case in matching if not any(map(case.matches, rule.unless)))
+        if not any(id in within for id in matching.cases):
+            return
     slices: list[tuple[Slice, Collection[str]]] = [({}, matching.cases)]
     if rule.by:
         slices += [({rule.by: value}, ids) for value, ids in matching.slices(rule.by)]

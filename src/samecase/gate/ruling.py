@@ -1,8 +1,8 @@
 """The gate's one entry: from two runs to a verdict, and the trials that it still wants."""
 
-from collections.abc import Collection, Mapping, Sequence
-from dataclasses import dataclass
-from functools import cached_property
+from collections.abc import Collection, Iterator, Mapping, Sequence
+from dataclasses import dataclass, replace
+from functools import cached_property, partial
 
 from samecase.compare.readings import CANDIDATE, Paired, Pairs
 from samecase.gate.context import Facts, GateContext
@@ -10,8 +10,10 @@ from samecase.gate.evidence import Settings, Want
 from samecase.gate.findings import Finding, RuleResult, deciding, rule_result
 from samecase.gate.flips import Flip, list_flips
 from samecase.gate.guards import GUARDS
-from samecase.gate.guards.reviews import rejections, seen
+from samecase.gate.guards.cases import failing_on_both_sides
+from samecase.gate.guards.reviews import rejections
 from samecase.gate.rules import clauses_of
+from samecase.gate.seen import seen
 from samecase.model import Rule, Run, Seen, Verdict
 from samecase.model.scores import SAME_AS_BASELINE
 
@@ -45,16 +47,30 @@ class Ruling:
         labels = (fillings[0].labels for fillings in self._facts.evidence.values())
         return list({id: None for own in labels for id in own if own[id] == "drifted"})
 
-    def seen(self, rules: Collection[str], *, with_blocks: bool) -> list[Seen]:
+    @property
+    def failing_on_both_sides(self) -> list[str]:
+        found = failing_on_both_sides(self._facts)
+        return list(
+            {id: None for name, ids, _ in found if name in self.paired.metrics for id in ids}
+        )
+
+    def approved(self, rules: Collection[str], *, with_blocks: bool) -> list[Seen]:
         """What a person who approves these rules has in front of them."""
         verdicts = (Verdict.REVIEW, Verdict.BLOCK) if with_blocks else (Verdict.REVIEW,)
-        candidate, deterministic = self.paired.runs[CANDIDATE], self._facts.settings.deterministic
+        return [seen(f, self._facts) for f in self._of(rules) if f.verdict in verdicts]
+
+    def rejected(self, rules: Collection[str], cases: Sequence[str]) -> list[Seen]:
+        """The same for a rejection, which may also be of what no rule has found fault with."""
+        findings = (
+            f for f in self._of(rules) if f.verdict is not Verdict.PASS or not f.clause.slice
+        )
         return [
-            seen(finding, candidate, deterministic=deterministic)
-            for findings in deciding(self._open)
-            for finding in findings
-            if finding.clause.name in rules and finding.verdict in verdicts
+            seen(replace(f, cases=cases, extent=None) if cases else f, self._facts)
+            for f in findings
         ]
+
+    def _of(self, rules: Collection[str]) -> Iterator[Finding]:
+        return (f for findings in deciding(self._open) for f in findings if f.clause.name in rules)
 
 
 def decide(
@@ -80,7 +96,7 @@ def decide(
     findings = rejections(open, facts)
 
     is_over = any(f.verdict is Verdict.BLOCK and not f.may_be_lifted for f in findings)
-    if is_over and any(finding.is_deepening for finding in findings):
+    if is_over and any(finding.is_deepening for finding in findings) and context.method > 1:
         # Those trials are not worth their cost now, so the other rules go by what there is.
         first_method = context._replace(method=1)
         ruling = decide(
@@ -117,6 +133,7 @@ def _facts(
         is_paired=old.shares_replies and new.shares_replies and old.repeats == new.repeats,
         has_stored_baseline=context.baseline != "fresh",
         repeats_replies=context.repeats_replies,
+        asks_otherwise=partial(context.asks_otherwise, paired.runs),
     )
     return Facts(paired, clauses, settings, context)
 

@@ -8,7 +8,7 @@ from samecase.model import Amendment, Case, Contract, How, Rule, Terms, Toleranc
 DATA = "evaluator_data:"
 """How the key of a file that an evaluator reads begins."""
 
-_EXEMPTIONS = ("settings:shared", "settings:unrelated")
+_EXEMPTIONS = {"settings:shared": "files", "settings:unrelated": "files", "settings:guards": "off"}
 _CASE_PARTS = {"question": "input or context", "expected": "expectation", "metadata": "metadata"}
 # From the strictest value to the most lenient.
 _SCALES: dict[str, tuple[Any, ...]] = {
@@ -37,7 +37,8 @@ def amendments(before: Contract, after: Contract) -> list[Amendment]:
 def _amendment(key: str, old: Terms | None, new: Terms | None) -> Amendment:
     part, _, name = key.partition(":")
     if key in _EXEMPTIONS:
-        return _of_exemptions(part, name, *((terms or {}).get("files", []) for terms in (old, new)))
+        entries = ((terms or {}).get(_EXEMPTIONS[key], []) for terms in (old, new))
+        return _of_exemptions(part, name, *entries)
     if old is None or new is None:
         return Amendment(part=part, name=name, how="added" if old is None else "removed")
     if part == "rule":
@@ -58,7 +59,8 @@ def _amendment(key: str, old: Terms | None, new: Terms | None) -> Amendment:
 
 def _of_exemptions(part: str, name: str, old: list[str], new: list[str]) -> Amendment:
     added, removed = sorted({*new} - {*old}), sorted({*old} - {*new})
-    detail = [f"{entry} added" for entry in added] + [f"{entry} removed" for entry in removed]
+    more, less = ("switched off", "switched on") if name == "guards" else ("added", "removed")
+    detail = [f"{entry} {more}" for entry in added] + [f"{entry} {less}" for entry in removed]
     how: How = "loosened" if added else "tightened"
     return Amendment(part=part, name=name, how=how, detail=", ".join(detail))
 

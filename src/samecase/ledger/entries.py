@@ -9,6 +9,7 @@ from msgspec.structs import replace
 
 from samecase.errors import some
 from samecase.model import Contract, Hashes, Manifest, Review, Seen, Status, Terms, Trial
+from samecase.model.traces import BadEnding
 
 FORMAT = 3
 """The latest. Each kind of entry is written in the earliest format that has all of its fields."""
@@ -41,13 +42,21 @@ class ApprovedTrial(Struct, omit_defaults=True):
     tokens: int | None = None
     first_token: float | None = None
     turns: int = 1
+    tools: list[str] | None = None
+    bad_endings: list[BadEnding] | None = None
+    """These two are for the guards. They are unknown before format 3."""
 
     @classmethod
     def of(cls, trial: Trial) -> Self:
         scores = {name: score.value for name, score in trial.scores.items()}
         latency = trial.latency and round(trial.latency, 6)
         measures = (trial.cost, trial.tokens, trial.first_token, trial.turns)
-        return cls(scores, trial.status, latency, *measures)
+        tools = None if trial.tools is UNSET else [call.name for call in trial.tools]
+        endings = None if trial.bad_endings is UNSET else list(trial.bad_endings)
+        return cls(scores, trial.status, latency, *measures, tools, endings)
+
+    def has_the_results_of(self, trial: Trial) -> bool:
+        return replace(self.of(trial), tools=self.tools, bad_endings=self.bad_endings) == self
 
 
 class Approval(Entry, kw_only=True):
@@ -88,24 +97,27 @@ class Kept(Struct):
 
 
 class Reviewed(Entry, kw_only=True, tag="review"):
-    format: int = 2
+    format: int = 3
     fingerprint: str
-    """The candidate's. The decision ends when the agent changes."""
+    """The candidate's. Before format 3, the decision ends when the agent changes."""
     approved: bool
     rules: list[str]
     case: str | None
     overrides: bool
     seen: list[Seen] | None = None
-    """The findings that an approval covers. Format 1 has none."""
+    """The findings that it is about. Format 1 has none, and format 2 none for a rejection."""
     reads: Hashes = {}
-    """The files that the candidate read. The decision also ends when one of them changes."""
+    """The files that the candidate read. With the fingerprint, they say if an agent is that one."""
+    baseline: str | None = None
+    change: str | None = None
+    """The baseline's fingerprint, and a hash of how the two sides differed. From format 3 on."""
 
     trace: str | None = None
     """For an answer from Langfuse: the trace that it was given on."""
     group: list[str] = []
     """In place of `case`, for a decision on several."""
     kept: dict[str, Kept] | UnsetType = UNSET
-    """By case. Only an entry that has it is of format 3."""
+    """By case."""
 
     @property
     def reviews(self) -> Iterator[tuple[Review, list[Seen] | None]]:

@@ -9,7 +9,17 @@ from samecase.model.conversations import Conversation, Turn
 from samecase.model.files import ChangedLibrary, Hashes, Reads
 from samecase.model.reviews import Amendment, Contract, How, Label, Review, Seen, SeenCase, Terms
 from samecase.model.rules import Rule, Tolerance, Verdict
-from samecase.model.runs import Control, Manifest, Prompt, Requests, Run, Status, Trial, Variant
+from samecase.model.runs import (
+    Control,
+    Manifest,
+    Prompt,
+    Requests,
+    Run,
+    Status,
+    ToolCall,
+    Trial,
+    Variant,
+)
 from samecase.model.scores import MEASURES, Metric, Score
 from samecase.model.traces import Span, SpanKind, Trace, Usage
 
@@ -49,6 +59,7 @@ __all__ = [
     "Table",
     "Terms",
     "Tolerance",
+    "ToolCall",
     "Trace",
     "Trial",
     "Turn",

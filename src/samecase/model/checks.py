@@ -15,6 +15,18 @@ CheckState = Literal["started", "stopped", "finished"]
 """A check that was killed stays `started`. One that ran out of budget, or lacks scores, stops."""
 
 
+class ContractChange(Struct, omit_defaults=True):
+    """What a change does to the cases, evaluators, rules and guards of the commit before it."""
+
+    new_cases: list[str] = []
+    guards: list[str] = []
+    """Those that are on in the baseline's commit. The change cannot switch them off for itself."""
+    loosened: list[str] = []
+    """Each amendment that may make a pass easier, in words."""
+    failures: list[str] | None = None
+    """What holds the change under the earlier contract alone. `None` until that was tried."""
+
+
 class Check(Struct, kw_only=True, omit_defaults=True):
     """Two runs with the options under which they were compared. Several checks may share a run."""
 
@@ -45,6 +57,8 @@ class Check(Struct, kw_only=True, omit_defaults=True):
     """Whether a case that the change does not reach is rerun on the replies of its first pass."""
     method: int = 1
     """The first is also for checks that cannot add trials, which the second needs."""
+    contract: ContractChange | None = None
+    """`None` in the checks of earlier releases, to which no guard applies."""
     state: CheckState = "started"
     reruns_pending: bool = False
     """Whether it ended before the gate had all the trials that it wanted."""

@@ -58,6 +58,10 @@ class SeenCase(Struct, omit_defaults=True):
     """Whether several trials gave the one output, or the suite says that they would."""
     example: str | None = None
     """The start of an output that may vary, redacted, for reports to show beside a later one."""
+    requests: list[str] = []
+    values: list[str] = []
+    """Hashes of what the model was asked, and of the outputs without the model's own prose. Neither
+    has what varies by itself. Each is empty if no two trials agree, and before format 3."""
 
 
 class Seen(Struct, kw_only=True, omit_defaults=True):
@@ -74,6 +78,8 @@ class Seen(Struct, kw_only=True, omit_defaults=True):
     """For a finding about many cases together: a hash of them all."""
     severity: float = 0.0
     """For the same: how bad it was, on the finding's own scale."""
+    requests: str | None = None
+    """For the same: a hash of every case's first model request."""
 
 
 class Label(Struct):

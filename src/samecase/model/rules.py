@@ -100,3 +100,28 @@ class Rule(Table):
     def tolerance(self) -> Tolerance | None:
         written = self.max_rise if self.max_drop is None else self.max_drop
         return None if written is None else Tolerance.parse(written)
+
+
+class DefaultRule(Rule):
+    """That of an evaluator, on the cases that none of the suite's own rules is about."""
+
+    unless: list[dict[str, Any]] = Field([], description="The `where` of each of those rules.")
+
+
+class Guards(Table):
+    """The rules that every suite has. Each gives a review, and false switches it off."""
+
+    crashes: bool = Field(True, description="The candidate crashes more than the baseline.")
+    model_calls: bool = Field(
+        True, description="More of its model calls fail, are refused or are cut off."
+    )
+    cost: bool = Field(True, description="Its tokens or its cost are twice the baseline's.")
+    tools: bool = Field(True, description="A case with no expected tools steadily uses others.")
+    new_cases: bool = Field(True, description="A case that the change adds fails.")
+    contract: bool = Field(
+        True, description="It passes only as it removed or loosened a case, evaluator or rule."
+    )
+    baseline: bool = Field(True, description="The baseline looks broken too.")
+
+    def names(self, *, on: bool) -> list[str]:
+        return [name for name, is_on in self if is_on == on]

@@ -1,4 +1,4 @@
-from collections.abc import Iterator, Mapping
+from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass, field
 from datetime import datetime
 from typing import Any, Literal
@@ -13,11 +13,15 @@ from samecase.model.concerns import Concern
 from samecase.model.conversations import Conversation
 from samecase.model.files import ChangedLibrary, Hashes, Reads
 from samecase.model.scores import Metric, Score
+from samecase.model.traces import BadEnding
 
 # Changing what goes into a fingerprint voids every approval, so it takes a new number.
 _FINGERPRINT_RECIPE = 1
 
 PIN_IT = "An HTTP or command task needs `sources` or a param `version`: add one"
+
+FRESH_REPLIES = 1000
+"""From this number on, a rerun never gets the model replies of the first pass."""
 
 Status = Literal["ok", "task_error", "environment_error"]
 
@@ -129,6 +133,15 @@ class Control(Struct, frozen=True, omit_defaults=True):
         )
 
 
+class ToolCall(Struct, frozen=True, omit_defaults=True):
+    """As far as it is compared. A long text in it is cut, and ends with a hash."""
+
+    name: str
+    input: Any = None
+    output: Any = None
+    error: str | None = None
+
+
 class Trial(Struct, gc=False):
     """One case run once."""
 
@@ -165,6 +178,12 @@ class Trial(Struct, gc=False):
     control: Control | UnsetType = UNSET
     repeats_replies: bool | UnsetType = UNSET
     """For a rerun that got the model replies of the case's first pass."""
+    tools: Sequence[ToolCall] | UnsetType = UNSET
+    """In the order of their start. Unknown if one may have been missed, and before format 3."""
+    left_work: bool | UnsetType = UNSET
+    """Whether work that the task started was still to run when its trace ended."""
+    bad_endings: Sequence[BadEnding] | UnsetType = UNSET
+    """Of its model calls. Unknown before format 3."""
 
     def value(self, metric: str) -> float | None:
         score = self.scores.get(metric)
@@ -325,7 +344,8 @@ class Run:
 
         def rank(trial: Trial) -> tuple[bool, float, int]:
             value = trial.value(metric)
-            harm = known.harm(value) if known and value is not None else 0.0
+            harm = float(trial.status == "task_error" or bool(trial.bad_endings))
+            harm = known.harm(value) if known and value is not None else harm
             return value is None, harm if best else -harm, trial.number
 
         return min(self.trials.get(case_id, {}).values(), key=rank, default=None)

@@ -61,10 +61,17 @@ class Metric(Struct, frozen=True, omit_defaults=True):
     reads_state: bool = False
     compares: bool = False
     """Whether it needs both sides' outputs. It then belongs to a check, and not to a run."""
+    ignored: tuple[str, ...] = ()
+    ignores_order: bool = False
+    """These two are for `same_as_baseline`."""
 
     @property
     def is_judge(self) -> bool:
         return self.use in ("judge", PAIRWISE)
+
+    @property
+    def compares_tools(self) -> bool:
+        return self.use == SAME_AS_BASELINE and not (self.field or self.reads_state)
 
     @property
     def is_measure(self) -> bool:

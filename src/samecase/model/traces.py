@@ -32,10 +32,13 @@ MAY_HAVE_FAILED = "samecase.may_have_failed"
 EMBEDDING = "samecase.embedding"
 UNREADABLE = "samecase.unreadable"
 """On a model call: why its reply could not be read."""
+ENDING = "samecase.ending"
+"""On a model call that gave no whole answer, although the provider worked: a `BadEnding`."""
 NO_SIGN_OF_TOOLS = (
     "nothing shows that the task's tools are traced, so a call could have been missed. Put "
     "@samecase.tool on them"
 )
+BadEnding = Literal["failed", "refused", "cut off"]
 Aspect = Literal["model_calls", "tools", "arguments", "route"]
 SpanKind = Literal["task", "turn", "node", "edge", "model", "tool", "retrieval", "step"]
 
@@ -166,6 +169,10 @@ class Trace(Struct, omit_defaults=True):
             elif name := span.attributes.get(REQUESTED):
                 requests.append(replace(span, name=name))
         return requests
+
+    @property
+    def bad_endings(self) -> list[BadEnding]:
+        return [span.attributes[ENDING] for span in self.spans if ENDING in span.attributes]
 
     @property
     def first_token(self) -> float | None:

@@ -16,7 +16,7 @@ from urllib.parse import quote, unquote
 import msgspec
 
 from samecase.content import digest, encodable
-from samecase.model import Case, Conversation, Span, Trace, Trial
+from samecase.model import Case, Conversation, Span, ToolCall, Trace, Trial
 from samecase.privacy.credentials import covered, known_shapes
 from samecase.privacy.env_files import env_file_variables
 
@@ -202,6 +202,8 @@ class Secrets:
             scores=scores,
             conversation=conversation,
             state=self.scrub(trial.state),
+            tools=trial.tools
+            and [ToolCall(*map(self.scrub, msgspec.structs.astuple(call))) for call in trial.tools],
             control=trial.control
             and replace(trial.control, values=self.scrub(trial.control.values)),
         )

@@ -154,7 +154,10 @@ def what_to_do(decision: Decision, where: Sequence[str] = ()) -> str | None:
             f"Fix the cause, then run {run('check', '--resume')}. If the fix changes the agent, "
             "leave out --resume."
         )
-    return f"Run {run('review')}, and approve or reject what it lists."
+    step = f"Run {run('review')}, and approve or reject what it lists."
+    if guards := [f"`{rule.guard} = false`" for rule in decision.causes if rule.guard]:
+        step += f" To switch a guard off, add {some(guards, 7)} under `[guards]` in the suite."
+    return step
 
 
 def _verdict(decision: Decision, where: Sequence[str]) -> Iterator[RenderableType]:
@@ -185,7 +188,9 @@ def _other_rules(decision: Decision) -> Iterator[tuple[Text, Text]]:
     """A rule's slices that pass take one line together."""
     said = {rule.reason: rule_name(rule) for rule in _on_top(decision)}
     named = [id for rule in _on_top(decision) for id in rule.cases]
-    rest = (rule for rule in decision.rules if not any(rule is top for top in _on_top(decision)))
+    guards = [r for r in decision.rules if r.guard and r.verdict is Verdict.PASS and not r.reviews]
+    shown = [*_on_top(decision), *guards]
+    rest = (rule for rule in decision.rules if not any(rule is other for other in shown))
     for _, group in groupby(rest, key=lambda rule: rule.rule):
         results = list(group)
         quiet = [
@@ -207,6 +212,9 @@ def _other_rules(decision: Decision) -> Iterator[tuple[Text, Text]]:
         if quiet and not any(r.is_blind for r in decision.rules if r.rule == quiet[0].rule):
             slices = f"it holds for {count(len(quiet), 'value')} of {next(iter(quiet[0].slice))}"
             yield text("pass", STYLES["pass"]), text(quiet[0].rule, "bold") + text(f": {slices}")
+    if guards:
+        names = ", ".join(rule.rule for rule in guards)
+        yield text("pass", STYLES["pass"]), text("guards", "bold") + text(f": {names}")
 
 
 def figures(row: Difference, metric: Metric) -> list[str]:

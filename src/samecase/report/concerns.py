@@ -4,7 +4,7 @@ import json
 from collections.abc import Iterator, Mapping, Sequence
 from datetime import datetime
 
-from samecase.compare.comparison import Comparison, Difference
+from samecase.compare.comparison import Comparison
 from samecase.content import as_text, digest
 from samecase.errors import age, count, some
 from samecase.gate import Flip
@@ -13,6 +13,7 @@ from samecase.model import Check, Concern, Manifest, Verdict
 from samecase.runner.runner import Observations
 
 _RECORD = '`samecase record --reason "…"`'
+JUDGES_LEFT_OUT = "judges left out"
 _SHARED_STATE = "share state, such as an agent that is built only once"
 
 # The suite
@@ -22,7 +23,21 @@ def judges_left_out(variables: Mapping[str, str]) -> Concern:
     """`variables` has the one that each judge lacks."""
     unset = some(sorted(set(variables.values())))
     text = f"Without {unset}, these judges are left out: {some(list(variables))}"
-    return Concern("judges left out", "caveat", text)
+    return Concern(JUDGES_LEFT_OUT, "caveat", text)
+
+
+def unjudged(left_out: Concern) -> Concern:
+    text = f"the two sides differ, and not every evaluator ran. {left_out.text}"
+    return Concern("unjudged", "review", text, "Set that, and check again")
+
+
+def default_evaluators_gone() -> Concern:
+    text = "This change adds the suite's first evaluator, so `outputs` and `expected` no longer run"
+    step = (
+        'To keep them, add [evaluators.outputs] with use = "same_as_baseline", and '
+        '[evaluators.expected] with use = "json_subset" and optional = true'
+    )
+    return Concern("default evaluators", "caveat", text, step)
 
 
 def rubric_not_shown(judge: str, material: str, words: str) -> Concern:
@@ -101,6 +116,14 @@ def resumed(check: Check) -> Concern:
         "again"
     )
     return Concern("resumed", "caveat", text, "For new trials, leave out --resume")
+
+
+def unknown_version(check: str) -> Concern:
+    text = (
+        f"these trials are from the finished check {check}, and samecase cannot see whether the "
+        "agent has changed since"
+    )
+    return Concern("unknown version", "review", text, "Check again, without --resume")
 
 
 def checked_before(checks: Sequence[Check]) -> Concern:
@@ -390,14 +413,15 @@ def shared_code(names: Sequence[str]) -> Concern:
     return Concern("shared code", "review", text, step)
 
 
-def params_without_effect(params: Sequence[str], *, are_unread: bool, in_a_sweep: bool) -> Concern:
-    said = f"param {some(params)} differs, but both sides sent the same model requests"
-    if not are_unread:
-        return Concern("unread params", "caveat", f"The {said}")
-    said, step = f"{said}, and the agent's code does not name it", "Check its spelling"
-    if in_a_sweep:
-        return Concern("unread params", "review", f"the {said}", step)
-    return Concern("unread params", "caveat", f"The {said}", step)
+def params_without_effect(params: Sequence[str]) -> Concern:
+    text = f"The param {some(params)} differs, but both sides sent the same model requests"
+    return Concern("unread params", "note", text)
+
+
+def new_params_without_effect(params: Sequence[str]) -> Concern:
+    text = f"only the candidate has the param {some(params)}, and it changes nothing"
+    step = "Check its spelling. If it is right, give the baseline a value for it too"
+    return Concern("unread params", "review", text, step, subject=digest(list(params))[:12])
 
 
 # What the comparison shows
@@ -429,12 +453,9 @@ def replayed_latency(seconds: Sequence[float]) -> Concern:
     return Concern("replayed", "note", text)
 
 
-def worse_with_no_rule(row: Difference) -> Concern:
-    text = (
-        f"{row.metric} got worse in {len(row.worse):,} of {count(row.cases, 'case')}, and no "
-        "rule is about it. A suite with rules gets no default ones"
-    )
-    return Concern("no rule", "caveat", text, cases=tuple(row.worse))
+def fail_on_both_sides(cases: Sequence[str], every: int) -> Concern:
+    text = f"Failing on both sides: {len(cases):,} of {count(every, 'case')} ({some(cases)})"
+    return Concern("fail on both sides", "note", text, cases=tuple(cases))
 
 
 def failed_only_in_the_candidate(flips: Sequence[Flip]) -> Concern:

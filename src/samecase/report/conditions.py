@@ -11,7 +11,7 @@ from samecase.model import MEASURES, Manifest, Metric, Rule, Verdict
 _NOTABLE_CHANGE = 0.05
 
 
-def certainty(cause: RuleResult, rule: Rule, deterministic: bool) -> str:
+def certainty(cause: RuleResult, rule: Rule | None, deterministic: bool) -> str:
     if cause.verdict is Verdict.INVALID:
         return "The check could not compare the two versions, so it says nothing about the change."
     if cause.reviews:
@@ -20,7 +20,11 @@ def certainty(cause: RuleResult, rule: Rule, deterministic: bool) -> str:
         return "There were too few trials to tell this from noise."
     if not cause.is_broken:
         return "The trials do not show whether the candidate is good or bad."
-    if not rule.tolerance and rule.require != "no_regression":
+    if cause.guard in ("contract", "baseline"):
+        return "The trials do not show whether the candidate is good or bad."
+    if cause.guard == "new_cases":
+        return "It was seen directly."
+    if rule and not rule.tolerance and rule.require != "no_regression":
         return "It was seen directly. This rule makes no allowance for noise."
     if deterministic:
         return "The agent is declared deterministic, so one trial counts as proof."

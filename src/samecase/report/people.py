@@ -100,7 +100,10 @@ def _pending(item: Pending) -> Iterator[RenderableType]:
     for alike in item.groups[:_MOST_SHOWN]:
         title = f"\n{alike.description}, {count(len(alike.cases), 'case')}"
         yield text(title, "bold") + text(f"  --group {alike.group}", "dim")
-        yield from (brief(exhibits[id].input, 72, "dim") for id in alike.cases[:_EXAMPLES])
+        if alike.needs_samples:
+            yield from (part for id in alike.cases[:_EXAMPLES] for part in _exhibit(exhibits[id]))
+        else:
+            yield from (brief(exhibits[id].input, 72, "dim") for id in alike.cases[:_EXAMPLES])
     grouped = {id for alike in item.groups for id in alike.cases}
     single = [exhibit for exhibit in item.cases if exhibit.case not in grouped]
     for exhibit in single[:_MOST_SHOWN]:
@@ -115,9 +118,9 @@ def _exhibit(exhibit: Exhibit) -> Iterator[RenderableType]:
     def cell(side: Answer | None) -> RenderableType:
         if side is None:
             return text("not run", "dim")
-        score = "no score" if side.score is None else f"{side.score:g}"
+        score = "" if side.score is None else f"{side.score:g}"
         output = text("no output", "dim") if side.output is None else brief(side.output, 600)
-        return output + text("\n") + brief(f"{score} {side.reason}", 300, "dim")
+        return output + text("\n") + brief(f"{score} {side.reason}".strip(), 300, "dim")
 
     yield text(f"\n{exhibit.case}", "bold") + text(": ") + brief(exhibit.input, 300)
     sides = Table(box=None, pad_edge=False, header_style="dim", expand=True)

@@ -82,6 +82,15 @@ class Budget:
         rest._cost_before = self._cost_before + self.cost
         return rest
 
+    def include(self, part: "Budget") -> None:
+        """What a check within this command has used."""
+        self.calls, self.controls = self.calls + part.calls, self.controls + part.controls
+        self.model_calls.live += part.model_calls.live
+        self.model_calls.reused += part.model_calls.reused
+        self.cost += part.cost
+        self.unpriced |= part.unpriced
+        self._unseen = self._unseen or part._unseen
+
     @property
     def calls_left(self) -> int:
         return self.max_calls - self._calls_before - self.calls

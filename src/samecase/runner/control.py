@@ -20,7 +20,7 @@ from samecase.compare.behaviour import (
     control_of,
     got_only_the_replies_of,
     may_be_ignored,
-    outputs_of,
+    shown_by,
     variation_of,
 )
 from samecase.model import Case, Control, Trace, Trial
@@ -185,12 +185,12 @@ class Controls:
         return True
 
     def _may_vary(self, baseline: Trial, candidate: Trial) -> bool:
-        """A quick first look. With no model call, only an id or the like in the outputs counts."""
+        """A quick first look. With no model call, only an id or the like counts."""
         if baseline.requests.origins:
             return True
         if not self._of_outputs or baseline.status != "ok":
             return False
-        differences, _ = compare_tokens(outputs_of(baseline), outputs_of(candidate))
+        differences, _ = compare_tokens(shown_by(baseline), shown_by(candidate))
         return any(may_be_ignored(difference, baseline) for difference in differences)
 
     def _stored(self, side: Side, trial: Trial) -> _Seen:

@@ -11,6 +11,7 @@ from samecase.compare.behaviour import control_of, is_unreached
 from samecase.compare.conditions import changed_files
 from samecase.model import Trial
 from samecase.model.replies import StoredReply, TrialReplies
+from samecase.model.runs import FRESH_REPLIES
 from samecase.privacy import Secrets
 from samecase.runner.jobs import Job
 from samecase.store.replies import ReplyStore
@@ -75,7 +76,8 @@ class ReplySource:
         if not (job.sides and self.shares and self.repeats_replies):
             return False
         runs = job.sides[0].run, job.sides[1].run
-        return job.number >= runs[0].repeats(job.case_id) and is_unreached(runs, job.case_id)
+        is_rerun = runs[0].repeats(job.case_id) <= job.number < FRESH_REPLIES
+        return is_rerun and is_unreached(runs, job.case_id)
 
     def _may_connect_otherwise(self, job: Job) -> bool:
         assert job.sides

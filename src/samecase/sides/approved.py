@@ -4,13 +4,14 @@ import os
 from collections.abc import Iterator
 from datetime import UTC, datetime
 
+from msgspec import UNSET
 from msgspec.structs import replace
 
 from samecase.compare.conditions import Condition, differing_conditions
 from samecase.datasets import read_text
 from samecase.errors import UsageError, count, some
 from samecase.ledger import Approval, ApprovedTrial
-from samecase.model import Dataset, Reads, Run, Score, Trace, Trial, Variant
+from samecase.model import Dataset, Reads, Run, Score, ToolCall, Trace, Trial, Variant
 from samecase.sides.reference import APPROVED
 from samecase.sides.specs import edited_evaluator_data
 from samecase.workspace import Workspace
@@ -113,7 +114,7 @@ def _with_outputs(workspace: Workspace, run: Run) -> Iterator[tuple[Trial, list[
     original = next(map(store.run, same), None)
     for trial in list(run.all_trials()):
         whole = original and original.trial(trial.case_id, trial.number)
-        if whole and ApprovedTrial.of(whole) == ApprovedTrial.of(trial):
+        if whole and ApprovedTrial.of(trial).has_the_results_of(whole):
             yield whole, store.traces(approved.id, whole)
         else:
             yield trial, []
@@ -137,6 +138,8 @@ def _trial(case_id: str, number: int, kept: ApprovedTrial, models: tuple[str, ..
         first_token=kept.first_token,
         turns=kept.turns,
         models=models,
+        tools=UNSET if kept.tools is None else list(map(ToolCall, kept.tools)),
+        bad_endings=UNSET if kept.bad_endings is None else kept.bad_endings,
         scores={
             name: Score.not_applicable() if value is None else Score(value, "as approved")
             for name, value in kept.scores.items()

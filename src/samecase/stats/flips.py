@@ -43,6 +43,15 @@ def at_least(successes: int, trials: int, chance: float) -> float:
     return sum(map(exactly, range(successes, trials + 1)))
 
 
+def odds_of_a_lean(worse: int, better: int) -> float:
+    """The odds that a pair which disagrees is more often worse, against equally often.
+
+    With no such lean they ever reach k in at most one case of k, whichever cases are rerun.
+    """
+    log_odds = (worse * log(2 * p) + better * log(2 - 2 * p) for p in (0.7, 0.85, 0.98))
+    return fmean(exp(min(each, 100)) for each in log_odds)
+
+
 class Effect(NamedTuple):
     size: float
     variance: float

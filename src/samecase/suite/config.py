@@ -27,6 +27,7 @@ from samecase.evaluators import EvaluatorTable, RunEvaluatorTable, every_kind
 from samecase.langfuse import LangfuseTable
 from samecase.model import Rule, Table
 from samecase.model.bases import UnknownKey
+from samecase.model.rules import Guards
 from samecase.model.scores import RESERVED_NAMES
 from samecase.replay import ReplayTable
 from samecase.runner import RunSettings
@@ -135,6 +136,7 @@ class SuiteFile(Table):
     )
     run_evaluators: dict[str, RunEvaluatorTable] = {}
     rules: dict[str, Rule] = {}
+    guards: Guards = Field(default_factory=Guards)
     replay: ReplayTable | None = None
     langfuse: LangfuseTable | None = None
     prices: dict[str, Price] = Field({}, description="By model name, before the known prices.")

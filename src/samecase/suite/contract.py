@@ -21,6 +21,7 @@ def written_contract(file: SuiteFile, dataset: Dataset) -> Contract:
         "final_state": {"use": file.final_state} if file.final_state else {},
         "shared": {"files": sorted(set(file.shared))} if file.shared else {},
         "unrelated": {"files": sorted(set(file.unrelated))} if file.unrelated else {},
+        "guards": {"off": off} if (off := file.guards.names(on=False)) else {},
     }
     return {
         **{f"settings:{name}": terms for name, terms in settings.items() if terms},

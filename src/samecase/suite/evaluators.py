@@ -31,17 +31,26 @@ class Evaluators:
         self, path: Path, file: SuiteFile, project: Project, dataset: Callable[[], Dataset]
     ) -> None:
         self._path, self._file, self._project, self._dataset = path, file, project, dataset
+        self._folder = path.parent
 
     @cached_property
     def tables(self) -> dict[str, EvaluatorTable]:
         """A suite that has none compares the outputs, and checks any expectation that it has."""
-        if own := self._file.evaluators:
-            return {name: table for name, table in own.items() if name not in self.absent_judges}
-        tables: dict[str, EvaluatorTable] = {"outputs": SameAsBaseline(use="same_as_baseline")}
-        expected = JsonSubset(use="json_subset")
-        if any(applies(expected, case) for case in self._dataset()):
-            tables["expected"] = expected
-        return tables
+        written: dict[str, EvaluatorTable] = self._file.evaluators or {
+            "outputs": SameAsBaseline(use="same_as_baseline"),
+            "expected": JsonSubset(use="json_subset", optional=True),
+        }
+        return {
+            name: table
+            for name, table in written.items()
+            if name not in self.absent_judges and not self._is_waiting(table)
+        }
+
+    def _is_waiting(self, table: EvaluatorTable) -> bool:
+        return isinstance(table, JsonSubset) and table.optional and not self._applies(table)
+
+    def _applies(self, table: BuiltIn) -> bool:
+        return any(applies(table, case) for case in self._dataset())
 
     @property
     def absent_judges(self) -> dict[str, str]:
@@ -53,7 +62,7 @@ class Evaluators:
     @cached_property
     def judges(self) -> dict[str, Judge]:
         return {
-            name: judge_of(name, table, table.rubric_text(self._path.parent))
+            name: judge_of(name, table, table.rubric_text(self._folder))
             for name, table in self.tables.items()
             if isinstance(table, JudgeTable | PairwiseTable)
         }
@@ -63,7 +72,8 @@ class Evaluators:
         """All that a runner calls, each found fit for the cases."""
         if not self.tables:
             unset = some(list(self.absent_judges.values()))
-            raise UsageError(f"{self._path}: no evaluator can run. Set {unset}.")
+            fix = f"Set {unset}" if unset else "Give a case an expected_output"
+            raise UsageError(f"{self._path}: no evaluator can run. {fix}.")
         evaluators = list(filter(None, map(self._load, self.tables)))
         for metric in (*(each.metric for each in evaluators), *self.built_in_comparers.values()):
             if metric.reads_state and not self._file.final_state:
@@ -93,17 +103,20 @@ class Evaluators:
     def place(self, name: str) -> str:
         return f"{self._path}: evaluators.{name}"
 
+    def _function(self, name: str, table: Custom) -> Evaluator:
+        call = self._project.load(table.use, self.place(name))
+        return FunctionEvaluator(name, table, call, self._project.files(table.use))
+
     def _load(self, name: str) -> Evaluator | None:
         table, place = self.tables[name], self.place(name)
         if isinstance(table, ModelTable):
             self.judges[name].require_fit(self._dataset(), place)
             return self.judges[name]
         if isinstance(table, Custom):
-            call, files = self._project.load(table.use, place), self._project.files(table.use)
-            return FunctionEvaluator(name, table, call, files)
+            return self._function(name, table)
         if not isinstance(table, BuiltIn):
             return None
-        if not any(applies(table, case) for case in self._dataset()):
+        if not self._applies(table):
             raise UsageError(
                 f"{place}: no case has {table.needs}, so it could score nothing. Correct the "
                 f"evaluator, or the cases in {self._file.dataset}."

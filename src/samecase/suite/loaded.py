@@ -1,6 +1,7 @@
 import os
 from collections.abc import Iterable
 from contextlib import suppress
+from copy import copy
 from functools import cached_property
 from itertools import islice, product
 from pathlib import Path
@@ -22,7 +23,7 @@ from samecase.evaluators import (
     RunEvaluator,
     RunEvaluatorTable,
 )
-from samecase.gate import default_rules, validate_rules
+from samecase.gate import validate_rules, with_default_rules
 from samecase.git import Repository
 from samecase.langfuse import Keys, LangfuseTable
 from samecase.ledger import FOLDER, Ledger, case_terms
@@ -35,7 +36,7 @@ from samecase.project import Project, content_hash
 from samecase.project.modules import module_of
 from samecase.replay import Recording
 from samecase.store.files import FILES
-from samecase.suite.config import read_suite_file, suite_path
+from samecase.suite.config import SuiteFile, read_suite_file, suite_path
 from samecase.suite.contract import written_contract
 from samecase.suite.evaluators import Evaluators
 from samecase.suite.patterns import Patterns
@@ -365,14 +366,24 @@ class LoadedSuite:
         require_playable(self.dataset, self.file.user, str(self.path))
         return self.rules(self.metrics | self.evaluators.comparers, self.dataset)
 
-    def rules(self, metrics: dict[str, Metric], dataset: Dataset) -> dict[str, Rule]:
+    def rules(
+        self, metrics: dict[str, Metric], dataset: Dataset, *, keeps_defaults: bool = True
+    ) -> dict[str, Rule]:
         """The suite's rules and the default ones, found fit for these metrics and cases."""
         own = self.file.rules
         validate_rules(own, metrics, dataset, str(self.path))
-        ruled = {rule.metric for rule in own.values()}
-        is_chosen = own and self.file.evaluators
-        unruled = {
-            n: m for n, m in metrics.items() if n not in ruled and (m.compares or not is_chosen)
-        }
-        defaults = default_rules(unruled).items()
-        return own | {f"{name} (default)" if name in own else name: rule for name, rule in defaults}
+        if not keeps_defaults and own and self.file.evaluators:
+            metrics = {name: metric for name, metric in metrics.items() if metric.compares}
+        return with_default_rules(own, metrics, dataset)
+
+    def with_contract(
+        self, file: SuiteFile, dataset: Dataset, evaluators: Evaluators
+    ) -> "LoadedSuite":
+        """The same agent and project, under other cases, evaluators and rules."""
+        _ = self._versioned  # What counts as a file of the agent must not change.
+        other = copy(self)
+        for derived in ("contract", "sharing_evaluators", "sharing", "state_readers"):
+            vars(other).pop(derived, None)
+        other.file, other.dataset, other.evaluators = file, dataset, evaluators
+        other.run_evaluators = []
+        return other

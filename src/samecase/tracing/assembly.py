@@ -6,12 +6,20 @@ from collections.abc import Sequence
 from contextlib import suppress
 from typing import TYPE_CHECKING, Any
 
-from samecase.content import decoded
+from samecase.content import decoded, each
 from samecase.model import Span, Trace
-from samecase.model.traces import NO_SIGN_OF_TOOLS, TRACES_TOOLS, UNREADABLE, Aspect
+from samecase.model.traces import (
+    ENDING,
+    NO_SIGN_OF_TOOLS,
+    TRACES_TOOLS,
+    UNREADABLE,
+    Aspect,
+    BadEnding,
+)
 from samecase.tracing.counting import count_once
 from samecase.tracing.tools import join_tools
 from samecase.tracing.tree import Tree
+from samecase.traffic.endings import bad_ending
 from samecase.traffic.messages import ToolRequest, ToolResult, ToolUse, as_one, read_messages
 
 if TYPE_CHECKING:
@@ -46,6 +54,10 @@ def assemble(
     count_once(tree, captured, uses)
     reported = [call for call in tree.of_kind("model") if call.id not in uses and call.parent]
     uses |= {call.id: reported_tool_use(call) for call in reported}
+    seen = {call.span.id for call in captured}
+    for call in tree.of_kind("model"):
+        if call.id not in seen and (ending := _reported_ending(call)):
+            call.attributes = call.attributes | {ENDING: ending}
     has_tool_spans = bool(tree.of_kind("tool"))
     join_tools(tree, uses)
 
@@ -71,6 +83,13 @@ def assemble(
     if lacking := [call.name for call in tree.of_kind("tool") if call.input is None]:
         unseen["arguments"] = f"the trace does not have the arguments of {lacking[0]}"
     return Trace(id, tree.in_order(), unseen)
+
+
+def _reported_ending(call: Span) -> BadEnding | None:
+    words = (word for key in _REASONS for word in each(decoded(call.attributes.get(key))))
+    return (
+        "failed" if call.error and call.parent else next(filter(None, map(bad_ending, words)), None)
+    )
 
 
 def reported_tool_use(call: Span) -> ToolUse:

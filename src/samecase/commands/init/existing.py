@@ -24,8 +24,12 @@ dataset = {dataset}
 [run]
 reuse = "7d"  # pay once for an identical request to a model
 
-# With no [evaluators], a check compares each output with the baseline's,
-# and with the case's expected_output where it has one.
+[evaluators.outputs]
+use = "same_as_baseline"  # a person decides on each change of an output or a tool call
+
+[evaluators.expected]
+use = "json_subset"  # the output has all that is in the case's expected_output
+optional = true
 """
 _FUNCTION = """\
 task = {task}  # the baseline is this function as your default branch has it

@@ -14,7 +14,7 @@ from samecase.commands.dataset.editing import set_expectations
 from samecase.commands.record import require_reason
 from samecase.commands.review.expectations import expectations, is_still_kept, remember
 from samecase.commands.review.queue import awaiting, decide_again, groups_of, load_check
-from samecase.compare.conditions import unseen_reads
+from samecase.compare.conditions import change_hash, unseen_reads
 from samecase.compare.queue import Queue
 from samecase.content import as_text
 from samecase.errors import UsageError, count, some, suggest
@@ -74,6 +74,9 @@ def record_decision(
     group, rule = _group(ruling, subject) if subject.group else ([], subject.rule)
     cases = group or ([subject.case] if subject.case else [])
     rules = _rules_concerned(ruling, subject.case, rule, approved)
+    # A group's description names the tools and the crash, so their guards need no second decision.
+    guards = (result for result in ruling.rules if result.guard in ("tools", "crashes"))
+    rules += [result.rule for result in guards if not set(group).isdisjoint(result.cases)]
     results = [result for result in ruling.rules if result.rule in rules]
     blocks = [r for r in results if r.verdict is Verdict.BLOCK and not r.rejected]
     if only_if_awaited:
@@ -84,18 +87,19 @@ def record_decision(
         own = [entry for entry in earlier.values() if entry.by == by]
         kept = expectations(workspace, ruling, results, cases, of_candidate=approved, own=own)
 
-    findings = ruling.seen(rules, with_blocks=overrides) if approved else []
-    # Any other approval ends by itself when an output changes.
-    is_open_ended = any(
-        not f.cases or not all(c.is_steady for c in f.cases.values()) for f in findings
-    )
+    if approved:
+        findings = ruling.approved(rules, with_blocks=overrides)
+    else:
+        findings = ruling.rejected(rules, cases)
     reads = reads_for_the_ledger(workspace, candidate.manifest).task
     entry = Reviewed(
         at=ledger.now(),
         by=by,
         reason=reason,
         fingerprint=fingerprint,
-        reads=reads | unseen_reads(candidate.manifest) if is_open_ended else reads,
+        reads=reads | unseen_reads(candidate.manifest),
+        baseline=loaded.runs[0].manifest.variant.fingerprint,
+        change=change_hash(*(run.manifest for run in loaded.runs)),
         approved=approved,
         rules=rules,
         case=None if group else subject.case,
@@ -105,7 +109,7 @@ def record_decision(
         seen=list(map(_for_ledger, _covered(findings, cases, subject.slice))),
     )
     if kept:
-        entry.format, entry.kept = 3, remember(workspace, kept)
+        entry.kept = remember(workspace, kept)
     entries = set_expectations(workspace, kept, entry, is_foreign=True)
     return _confirmed(workspace, loaded, entry, entries)
 

@@ -10,7 +10,16 @@ from msgspec import UNSET, to_builtins
 
 from samecase.commands.dataset.history import known_cases
 from samecase.compare.comparers import outputs_of
-from samecase.compare.fields import CRASH, ITEMS, TEXT, Path, fields_of, value_at
+from samecase.compare.fields import (
+    CRASH,
+    ITEMS,
+    JSON_TEXT,
+    TEXT,
+    Path,
+    fields_of,
+    is_of_a_tool,
+    value_at,
+)
 from samecase.content import as_json, clone, digest, pick
 from samecase.errors import UsageError, some
 from samecase.gate import RuleResult, Ruling
@@ -177,13 +186,18 @@ def _kept(runs: Runs, id: str, metric: Metric, of_candidate: bool) -> dict[Path,
         runs[of_candidate].telling_trial(id, metric.name, best=not of_candidate),
     )
     paths = [tuple(metric.field.split(".")) if metric.field else ()]
-    if metric.use == SAME_AS_BASELINE and (changes := outputs_of(runs, id, metric).changes):
+    if metric.use == SAME_AS_BASELINE:
+        changes = outputs_of(runs, id, metric).changes
+        changes = {path: shift for path, shift in changes.items() if not is_of_a_tool(path)}
         usual = {path: shift.new if of_candidate else shift.old for path, shift in changes.items()}
         trial = next((t for t in run.trials[id].values() if _gives(t, metric, usual)), trial)
         if CRASH not in changes:
             # Free text would have to match to the letter, so it is kept only if it is all there is.
             values = [path for path, shift in changes.items() if TEXT not in shift.shown]
-            paths = [tuple(takewhile(ITEMS.__ne__, path)) for path in values or changes]
+            paths = [
+                tuple(takewhile(lambda key: key not in (ITEMS, JSON_TEXT), path))
+                for path in values or changes
+            ]
     kept = (
         {path: _at(trial.output, path) for path in paths} if trial and trial.status == "ok" else {}
     )

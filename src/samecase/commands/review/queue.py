@@ -7,8 +7,8 @@ from samecase.check.records import checked_runs, find_check
 from samecase.check.verdict import LoadedCheck
 from samecase.compare.comparers import outputs_of
 from samecase.compare.queue import Alike, Answer, Exhibit, Pending, Queue
-from samecase.content import digest
-from samecase.errors import UsageError
+from samecase.content import digest, excerpt
+from samecase.errors import UsageError, some
 from samecase.gate import Decision, RuleResult
 from samecase.model import Run, Trial, Verdict
 from samecase.model.scores import SAME_AS_BASELINE
@@ -41,11 +41,16 @@ def groups_of(runs: tuple[Run, Run], metric: str, ids: Sequence[str]) -> list[Al
     known = runs[1].manifest.metrics.get(metric)
     if not known or known.use != SAME_AS_BASELINE:
         return []
-    alike = defaultdict(list)
+    alike, outputs = defaultdict(list), {id: outputs_of(runs, id, known) for id in ids}
     for id in ids:
-        alike[outputs_of(runs, id, known).description].append(id)
+        alike[outputs[id].description].append(id)
     return [
-        Alike(group=digest([metric, description])[:6], description=description, cases=cases)
+        Alike(
+            group=digest([metric, description])[:6],
+            description=description,
+            cases=cases,
+            needs_samples=not outputs[cases[0]].names_its_values,
+        )
         for description, cases in sorted(alike.items(), key=lambda pair: -len(pair[1]))
         if description
     ]
@@ -90,10 +95,19 @@ def queue_of(loaded: LoadedCheck, results: Sequence[RuleResult]) -> Queue:
     )
 
 
+def _calls(trial: Trial) -> str:
+    endings = [f"a model call: {ending}" for ending in dict.fromkeys(trial.bad_endings or ())]
+    tools = [
+        f"{call.name}({excerpt(call.input, 60) if call.input else ''})"
+        for call in trial.tools or ()
+    ]
+    return "; ".join([*endings, *([f"it called {some(tools)}"] if tools else [])])
+
+
 def _exhibit(case_id: str, metric: str, baseline: Run, candidate: Run) -> Exhibit:
     def side(trial: Trial | None) -> Answer | None:
         score = trial.scores.get(metric) if trial else None
-        reason = (score and score.reason) or (trial and trial.error) or ""
+        reason = (score and score.reason) or (trial and (trial.error or _calls(trial))) or ""
         value = score.value if score else getattr(trial, metric, None)
         if not trial:
             return None

@@ -4,16 +4,21 @@ A guard takes the findings so far, and returns them as they then stand. So the o
 
 - `disagreeing` is first, since it needs exactly one finding for each clause.
 - `only_noise` turns findings into passes. A guard that it must not overrule comes after it.
+- The seven that a suite can switch off by name add rules of their own, which no other one changes.
 - `approvals` covers only what comes before it. Nobody can approve a failed evaluation.
 """
 
-from collections.abc import Callable
-
-from samecase.gate.context import Facts
-from samecase.gate.findings import Finding
-from samecase.gate.guards import blindness, drift, failures, judges, reviews, same_version
-
-Guard = Callable[[list[Finding], Facts], list[Finding]]
+from samecase.gate.guards import (
+    behaviour,
+    blindness,
+    cases,
+    drift,
+    failures,
+    judges,
+    reviews,
+    same_version,
+)
+from samecase.gate.guards.named import Guard
 
 GUARDS: list[Guard] = [
     judges.disagreeing,
@@ -28,6 +33,13 @@ GUARDS: list[Guard] = [
     failures.unruled_crashes,
     failures.more_outages,
     failures.concerns,
+    behaviour.crashes,
+    behaviour.model_calls,
+    behaviour.cost,
+    behaviour.tools,
+    cases.new_cases,
+    cases.contract,
+    cases.baseline,
     reviews.approvals,
     failures.failed_evaluation,
 ]

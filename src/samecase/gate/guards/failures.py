@@ -122,7 +122,7 @@ def failed_evaluation(findings: list[Finding], facts: Facts) -> list[Finding]:
 
     def invalidated(finding: Finding) -> Finding:
         fault = unfinished or (finding.clause.is_against_baseline and crashing)
-        if not fault or finding.verdict is Verdict.BLOCK:
+        if not fault or finding.verdict is Verdict.BLOCK or finding.clause.guard:
             return finding
         return Finding(
             finding.clause,

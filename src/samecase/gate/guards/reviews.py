@@ -1,33 +1,40 @@
 """People's decisions, applied to findings.
 
-An approval covers the cases, the content and the kind of finding that its author saw. A rejection
-holds for the agent, even if chance is kinder to it in a later check.
+A decision is about the behaviour that its author saw. It holds while that stays, whichever files
+change. A rejection also holds if only chance is kinder to the same agent in a later check.
 """
 
 from collections import defaultdict
 from collections.abc import Iterable, Sequence
 from dataclasses import dataclass, field, replace
-from typing import Any, get_args
+from typing import get_args
 
-from msgspec import UNSET
-
+from samecase.compare.comparers import outputs_of
+from samecase.compare.fields import TEXT
 from samecase.compare.readings import CANDIDATE
-from samecase.content import as_text, digest, excerpt, pick
+from samecase.content import excerpt
 from samecase.errors import some
 from samecase.gate.context import Facts, ScopedReview
 from samecase.gate.evidence import Clause, Requirement, Want
 from samecase.gate.findings import Finding
 from samecase.gate.procedures.sameness import CHANGES
-from samecase.model import MEASURES, Metric, Review, Run, Seen, SeenCase, Trial, Verdict
-from samecase.model.scores import PAIRWISE, SAME_AS_BASELINE
-from samecase.stats.power import MARGIN
+from samecase.gate.seen import (
+    TRIALS_TO_SEE_VARIATION,
+    asks_the_same,
+    first_requests,
+    is_same_as_a_whole,
+    is_same_behaviour,
+    is_same_finding,
+    seen,
+    seen_case,
+    varies,
+)
+from samecase.model import Review, Seen, SeenCase, Verdict
+from samecase.model.scores import SAME_AS_BASELINE
 
-_TRIALS_TO_SEE_VARIATION = 3
 _KINDS_OF_FORMAT_1 = (*get_args(Requirement), "missing", "disputed", "distrusted")
 # Each of these names only its worst cases, and may have more to say once those are approved.
 _KINDS_THAT_HIDE_OTHERS = ("always", "no_regression", "missing", CHANGES, "crashed")
-_HASH_LENGTH = 12
-_STEADY_TRIALS = 2
 
 
 @dataclass
@@ -56,28 +63,51 @@ class _Reviews:
         self._facts, self._candidate = facts, facts.paired.runs[CANDIDATE]
         self._deterministic = facts.settings.deterministic
         self._approvals: dict[str, list[ScopedReview]] = defaultdict(list)
-        self._rejections: dict[str, dict[str | None, Review]] = defaultdict(dict)
+        self._rejections: dict[str, list[ScopedReview]] = defaultdict(list)
         for scoped in facts.context.reviews:
             for rule in scoped.review.rules:
                 self._add(rule, scoped)
 
     def _add(self, rule: str, scoped: ScopedReview) -> None:
         """A decision takes back the opposite one on the same rule and case."""
-        review = scoped.review
-        if review.approved:
-            self._rejections[rule].pop(review.case, None)
-            self._approvals[rule].append(scoped)
-        else:
-            self._rejections[rule][review.case] = review
-            kept = [each for each in self._approvals[rule] if each.review.case != review.case]
-            self._approvals[rule] = kept
+        own, opposite = self._approvals, self._rejections
+        if not scoped.review.approved:
+            own, opposite = opposite, own
+        own[rule].append(scoped)
+        opposite[rule] = [each for each in opposite[rule] if not _is_taken_back(each, scoped)]
+
+    def _still_holds(self, rejection: ScopedReview, finding: Finding) -> bool:
+        if not rejection.is_about_behaviour:
+            return True
+        for then in (each for each in rejection.seen or () if each.rule == finding.clause.name):
+            is_open = finding.verdict is not Verdict.PASS and finding.kind == then.kind
+            is_the_same = rejection.has_same_agent and rejection.has_same_change
+            is_whole = not then.cases and (is_the_same or (is_open and rejection.has_same_change))
+            if is_whole and then.requests == first_requests(finding, self._facts):
+                return True
+            for id in then.cases.keys() & set(finding.clause.cases):
+                before, after = then.cases[id], seen_case(finding, id, self._facts)
+                if before.version != after.version or not (is_the_same or id in finding.cases):
+                    continue
+                is_chance = is_the_same and not before.is_steady and asks_the_same(before, after)
+                if is_chance or is_same_behaviour(before, after, rejection):
+                    return True
+        return False
+
+    def _is_overruled(self, rejection: ScopedReview, finding: Finding) -> bool:
+        """By a later approval of the same behaviour."""
+        order = [scoped.review for scoped in self._facts.context.reviews]
+        later = order[order.index(rejection.review) + 1 :]
+        return any(each in later and each.case == rejection.review.case for each in finding.reviews)
 
     def with_rejections(self, finding: Finding) -> Finding:
-        rejections = [
-            review
-            for case, review in self._rejections[finding.clause.name].items()
-            if not finding.clause.slice or case in finding.cases
-        ]
+        latest = {
+            scoped.review.case: scoped.review
+            for scoped in self._rejections[finding.clause.name]
+            if not finding.clause.slice or scoped.review.case in finding.cases
+            if self._still_holds(scoped, finding) and not self._is_overruled(scoped, finding)
+        }
+        rejections = list(latest.values())
         if not rejections:
             return finding
         cases = dict.fromkeys([*filter(None, (r.case for r in rejections)), *finding.cases])
@@ -104,6 +134,9 @@ class _Reviews:
             # Which flaky cases flip differs from check to check. Only real losses need a person.
             others = self._decide_clause(_case_by_case(finding.clause, unseen))
             is_covered, wanted = others.verdict is Verdict.PASS, wanted | others.wanted
+        is_unrelated = not any(each.has_same_agent for each in approvals)
+        if is_unrelated and not (cover.cases or cover.whole or cover.changed):
+            return [finding]
         if cover.changed or not is_covered:
             return [_still_open(finding, cover, approvals, wanted)]
         return [_approved(finding, cover), *self._hidden_by(finding)]
@@ -115,43 +148,65 @@ class _Reviews:
         named = set(finding.cases)
         rest = [id for id in finding.clause.cases if id not in named]
         is_smaller = 0 < len(rest) < len(finding.clause.cases)
-        if not is_smaller or finding.kind not in _KINDS_THAT_HIDE_OTHERS:
+        if not is_smaller or finding.clause.guard or finding.kind not in _KINDS_THAT_HIDE_OTHERS:
             return []
         return self.with_approvals(self._decide_clause(replace(finding.clause, cases=rest)))
 
     def _cover(self, finding: Finding, approvals: Sequence[ScopedReview]) -> _Cover:
-        now = seen(finding, self._candidate, deterministic=self._deterministic)
         noise = finding.extent.noise if finding.extent else 0.0
-        cover = _Cover()
+        cover, nows = _Cover(), dict[bool, Seen]()
         for scoped in approvals:
             if scoped.seen is None:
                 _cover_by_format_1(cover, finding, scoped)
-            for then in scoped.seen or ():
-                if _is_same_finding(then, now, noise):
-                    self._cover_cases(cover, scoped.review, then, now)
-                    if finding.extent and scoped.review.case is None:
+            is_old = not scoped.is_about_behaviour
+            for then in (each for each in scoped.seen or () if each.kind == finding.kind):
+                if is_old not in nows:
+                    nows[is_old] = seen(finding, self._facts, as_in_format_2=is_old)
+                if is_same_finding(then, now := nows[is_old], noise):
+                    self._cover_cases(cover, scoped, then, now)
+                    is_whole = finding.extent and scoped.review.case is None
+                    if is_whole and is_same_as_a_whole(then, now.requests, scoped):
                         cover.whole = scoped.review
         cover.changed = [id for id in dict.fromkeys(cover.changed) if id not in cover.cases]
         return cover
 
-    def _cover_cases(self, cover: _Cover, review: Review, then: Seen, now: Seen) -> None:
+    def _cover_cases(self, cover: _Cover, scoped: ScopedReview, then: Seen, now: Seen) -> None:
         for id, after in now.cases.items():
             before = then.cases.get(id)
             if not before or before.version != after.version:
                 continue
-            if set(after.outputs) <= set(before.outputs):
-                cover.cases[id] = review
-            elif _varies(before, after, len(self._candidate.trials[id])):
-                cover.cases[id] = review
+            trials = len(self._candidate.trials[id])
+            is_same = self._is_same(id, then, before, after, scoped)
+            if not (is_same or (scoped.has_same_agent and varies(before, after, trials))):
+                cover.changed.append(id)
+                continue
+            cover.cases[id] = scoped.review
+            if before.example and not set(after.outputs) <= set(before.outputs):
                 cover.remarks.append(
                     f"the output of {id} varies: {excerpt(before.example, 120)} was approved, "
                     f"and now it is {excerpt(after.example, 120)}"
                 )
-            else:
-                cover.changed.append(id)
+
+    def _is_same(
+        self, id: str, then: Seen, before: SeenCase, after: SeenCase, scoped: ScopedReview
+    ) -> bool:
+        if not (before.outputs or after.outputs):  # The finding is about no output of the case.
+            is_known = scoped.has_same_agent or scoped.has_same_change
+            return is_known and asks_the_same(before, after)
+        if not scoped.is_about_behaviour and self._hides_a_text(id, then):
+            return False
+        return is_same_behaviour(before, after, scoped)
+
+    def _hides_a_text(self, id: str, then: Seen) -> bool:
+        """Format 2 hashed the word "reworded", and not the text. It holds only in its own check."""
+        metric = self._candidate.manifest.metrics.get(then.evaluator.rpartition(" ")[0])
+        if not (self._facts.context.guards and metric and metric.use == SAME_AS_BASELINE):
+            return False
+        changes = outputs_of(self._facts.paired.runs, id, metric).changes
+        return any(TEXT in shift.shown for shift in changes.values())
 
     def _trials_to_see_variation(self, case_ids: Iterable[str]) -> frozenset[Want]:
-        numbers = () if self._deterministic else range(_TRIALS_TO_SEE_VARIATION)
+        numbers = () if self._deterministic else range(TRIALS_TO_SEE_VARIATION)
         return frozenset(
             Want(CANDIDATE, id, number)
             for id in case_ids
@@ -160,25 +215,9 @@ class _Reviews:
         )
 
 
-def _is_same_finding(then: Seen, now: Seen, noise: float) -> bool:
-    return (
-        (then.rule, then.slice, then.kind) == (now.rule, now.slice, now.kind)
-        and (then.evaluator, then.selection) == (now.evaluator, now.selection)
-        and (then.was_block or not now.was_block)
-        and now.severity <= then.severity + noise + MARGIN
-    )
-
-
-def _varies(before: SeenCase, after: SeenCase, trials: int) -> bool:
-    """Whether the new output is one more of many, and no new behaviour."""
-
-    def statuses(case: SeenCase) -> set[str]:
-        return {output.partition(" ")[0] for output in case.outputs}
-
-    if before.is_steady or not statuses(after) <= statuses(before):
-        return False
-    has_settled = after.is_steady and trials >= _TRIALS_TO_SEE_VARIATION
-    return len(after.outputs) > 1 or (len(before.outputs) > 1 and not has_settled)
+def _is_taken_back(earlier: ScopedReview, later: ScopedReview) -> bool:
+    """A decision on another version of the agent may well be about other behaviour."""
+    return earlier.review.case == later.review.case and earlier.agent == later.agent
 
 
 def _cover_by_format_1(cover: _Cover, finding: Finding, scoped: ScopedReview) -> None:
@@ -240,57 +279,3 @@ def _settled(finding: Finding, verdict: Verdict, how: str, reviews: list[Review]
         overridden=False,
         may_be_lifted=False,
     )
-
-
-def seen(finding: Finding, candidate: Run, *, deterministic: bool) -> Seen:
-    clause = finding.clause
-    metric = (MEASURES | candidate.manifest.metrics)[clause.rule.metric]
-    cases = candidate.dataset.cases
-    selection = digest(sorted(cases[id].version for id in clause.cases)) if finding.extent else ""
-    return Seen(
-        rule=clause.name,
-        slice=clause.slice,
-        kind=finding.kind,
-        evaluator=f"{metric.name} {metric.version[:_HASH_LENGTH]}".strip(),
-        was_block=finding.verdict is Verdict.BLOCK,
-        cases={id: _seen_case(candidate, id, metric, deterministic) for id in finding.cases},
-        selection=selection[:_HASH_LENGTH] or None,
-        severity=finding.extent.severity if finding.extent else 0.0,
-    )
-
-
-def _seen_case(run: Run, case_id: str, metric: Metric, deterministic: bool) -> SeenCase:
-    trials = [trial for trial in run.trials.get(case_id, {}).values() if _fell_short(trial, metric)]
-    outputs = {
-        f"{trial.status} {digest(shown := _shown(trial, metric))[:_HASH_LENGTH]}": shown
-        for trial in trials
-    }
-    is_steady = len(outputs) == 1 and (deterministic or len(trials) >= _STEADY_TRIALS)
-    return SeenCase(
-        version=run.dataset.cases[case_id].version[:_HASH_LENGTH],
-        outputs=sorted(outputs),
-        is_steady=is_steady,
-        example=next((as_text(output) for output in outputs.values()), None),
-    )
-
-
-def _fell_short(trial: Trial, metric: Metric) -> bool:
-    if metric.is_measure:
-        return trial.status == "task_error"
-    if metric.use == PAIRWISE:
-        return trial.value(metric.name) == metric.worst
-    return trial.value(metric.name) not in (None, metric.best)
-
-
-def _shown(trial: Trial, metric: Metric) -> Any:
-    """What the evaluator found fault with."""
-    if trial.status != "ok":
-        return trial.error
-    is_in_the_reason = metric.use == SAME_AS_BASELINE or (
-        metric.reads_trace and not metric.is_judge
-    )
-    if is_in_the_reason and (why := trial.scores[metric.name].reason):
-        return why
-    judged = trial.judged_by(metric)
-    part = pick(judged, metric.field)
-    return judged if part is UNSET else part

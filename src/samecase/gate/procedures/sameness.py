@@ -12,6 +12,7 @@ from samecase.compare.behaviour import is_reached, is_unreached
 from samecase.compare.comparers import NO_OUTPUTS
 from samecase.compare.fields import (
     Path,
+    is_of_a_tool,
     name_of,
 )
 from samecase.compare.readings import BASELINE, CANDIDATE, SIDES
@@ -20,7 +21,7 @@ from samecase.gate.evidence import Clause, Evidence, Extent, Settings, Want
 from samecase.gate.findings import Finding
 from samecase.gate.procedures.sameness_case import FRESH_PAIRS, PAIRS_FOR_ALL, CaseOutputs, Standing
 from samecase.gate.rules import DEFAULT_TOLERANCE
-from samecase.model import Verdict
+from samecase.model import Metric, Verdict
 from samecase.stats.flips import at_least
 from samecase.stats.power import allowed_losses, loss_to_catch, trials_to_catch
 from samecase.stats.samples import shuffled_error, z_for
@@ -31,8 +32,9 @@ ADD_A_JUDGE = (
     '[evaluators.better]\nuse = "pairwise"\nmodel = "anthropic:claude-haiku-4-5"\n'
     'rubric = "Which reply helps the user more?"'
 )
+_LONGEST_TEXT = 4000
 _FALSE_ALARMS, _FALSE_ALARMS_AT_LAST = 0.005, 0.02
-_STEADY_BY_CHANCE = 1 / 16
+_STEADY_BY_CHANCE = 1 / 8
 """At most, the chance that noise alone repeats the first pass in two fresh pairs."""
 
 
@@ -59,10 +61,13 @@ def decide_sameness(clause: Clause, evidence: Evidence, settings: Settings) -> F
 
     # A person decides on all changes at once, so a review waits until every case is settled.
     is_waiting = wanted and settings.rerun and clause.rule.on_fail != "block"
-    if len(found["changed"]) > allowed and not is_waiting:
-        return Finding(
-            clause, Verdict.BLOCK, changed, found["changed"] + found["open"], kind=CHANGES
-        )
+    spare = allowed - len(found["changed"])
+    unjudged = None if is_waiting else _unjudged(clause, cases, evidence, settings, spare)
+    if spare < 0 and not is_waiting:
+        ids = found["changed"] + found["open"]
+        if unjudged and clause.rule.on_fail != "block":
+            ids, changed = [*ids, *unjudged.cases], f"{changed}; {unjudged.reason}"
+        return Finding(clause, Verdict.BLOCK, changed, ids, kind=CHANGES)
     if found["open"]:
         ids = found["changed"] + found["open"]
         reason = (
@@ -72,8 +77,7 @@ def decide_sameness(clause: Clause, evidence: Evidence, settings: Settings) -> F
     if len(found["changed"] + found["missing"]) > allowed:
         reason = f"a trial is missing for {some(found['missing'], 3)}, and its output may differ"
         return Finding(clause, Verdict.INVALID, reason, found["missing"])
-    spare = allowed - len(found["changed"])
-    if doubt := _doubt(clause, cases, found, spare) or _unjudged(clause, cases, evidence, spare):
+    if doubt := unjudged or _doubt(clause, cases, found, spare):
         return doubt
     if settings.method > 1 and (more := frozenset().union(*(c.further(depth) for c in unreached))):
         reason = "each case needs more trials, to show a change that comes and goes"
@@ -174,23 +178,53 @@ def _doubt(
 
 
 def _unjudged(
-    clause: Clause, cases: Sequence[CaseOutputs], evidence: Evidence, spare: int
+    clause: Clause, cases: Sequence[CaseOutputs], evidence: Evidence, settings: Settings, spare: int
 ) -> Finding | None:
-    """The model was asked something else, and nothing reads what it wrote."""
+    """Free text that may well have changed, and that nothing reads."""
     runs = evidence.pairs.runs
-    if any(metric.is_judge for metric in runs[CANDIDATE].manifest.metrics.values()):
+    judges = [metric for metric in runs[CANDIDATE].manifest.metrics.values() if metric.is_judge]
+    texts = {
+        case: paths
+        for case in cases
+        if case.standing != "changed"
+        and (paths := [path for path in case.free_text if not _is_judged(path, judges)])
+    }
+    unread = [
+        case for case in texts if is_reached(runs, case.id) or settings.asks_otherwise(case.id)
+    ]
+    why = "the candidate sent the model another request"
+    if not unread and (unread := _with_texts_of_another_kind(list(texts))):
+        why = "each side's texts are more like each other than like the other side's"
+    if len(unread) <= max(0, spare):
         return None
-    unread = [case for case in cases if case.free_text and is_reached(runs, case.id)]
-    if len(unread) <= spare:
-        return None
-    names = list(dict.fromkeys(name_of(path) for case in unread for path in case.free_text))
+    names = list(dict.fromkeys(name_of(path) for case in unread for path in texts[case]))
     reason = (
-        f"in {count(len(unread), 'case')}, the candidate sent the model another request, and "
-        f"nothing judges the free text in {some(names)}"
+        f"in {count(len(unread), 'case')}, {why}, and nothing judges the free text in {some(names)}"
     )
-    return Finding(
-        clause, Verdict.REVIEW, reason, extent=Extent(), kind="free text", advice=ADD_A_JUDGE
+    ids = [case.id for case in unread]
+    return Finding(clause, Verdict.REVIEW, reason, ids, kind=CHANGES, advice=ADD_A_JUDGE)
+
+
+def _is_judged(path: Path, judges: Sequence[Metric]) -> bool:
+    """Where the answer is judged, the wording of a search or the like needs no person."""
+    name = f".{name_of(path)}."
+    return any(
+        not judge.field or is_of_a_tool(path) or f".{judge.field}." in name for judge in judges
     )
+
+
+def _with_texts_of_another_kind(cases: Sequence[CaseOutputs]) -> list[CaseOutputs]:
+    """Two texts of each side make three pairings. With no change, each is as often the closest."""
+    if not cases:
+        return []
+    from rapidfuzz.distance.Indel import normalized_similarity as alike
+
+    def is_apart(case: CaseOutputs) -> bool:
+        (a, b), (c, d) = ([text[:_LONGEST_TEXT] for text in side[:2]] for side in case.texts[0])
+        return alike(a, b) + alike(c, d) > max(alike(a, c) + alike(b, d), alike(a, d) + alike(b, c))
+
+    apart = list(filter(is_apart, cases))
+    return list(cases) if at_least(len(apart), len(cases), 1 / 3) <= _FALSE_ALARMS else []
 
 
 def _varying_more(clause: Clause, noisy: Sequence[CaseOutputs], spare: int) -> Finding | None:
@@ -240,11 +274,14 @@ def _passed(
     reason: str,
     allowed: int,
 ) -> Finding:
+    if varying := Counter(path for case in cases for path in case.free_text):
+        names = some([name_of(path) for path, _ in varying.most_common()], 3)
+        reason = f"apart from the free text in {names}, which was not compared, {reason}"
     if noisy := sum(case.standing == "noise" and bool(case.agreement) for case in cases):
         reason += f"; {noisy:,} vary on both sides"
     size = f"{count(allowed + 1, 'output')} or more" if allowed else "Any output"
     catches = f"{size} that changed in every trial would have been caught."
-    if not (varying := Counter(path for case in cases for path in case.free_text)):
+    if not varying:
         return Finding(clause, Verdict.PASS, reason, catches=catches)
     left_out = some([f"{name_of(p)} in {count(n, 'case')}" for p, n in varying.most_common()], 3)
     catches += f" Not compared, since it is different in every trial: {left_out}."

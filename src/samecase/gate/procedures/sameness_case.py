@@ -32,6 +32,8 @@ class CaseOutputs:
     def __init__(self, id: str, evidence: Evidence, settings: Settings) -> None:
         self.id, self._evidence, self._is_stored = id, evidence, settings.has_stored_baseline
         self.free_text: list[Path] = []
+        self.texts: list[tuple[list[str], list[str]]] = []
+        """For each of those: the values of each side."""
         self.agreement: tuple[list[float], list[float]] | None = None
         """For each side's first fresh trials: whether they repeat the baseline's first pass."""
         self.lean = 0.0
@@ -75,6 +77,7 @@ class CaseOutputs:
         fresh = Outputs.of(before, after, self._evidence.metric)
         every = Outputs(*([*self.first.sides[s], *fresh.sides[s]] for s in SIDES))
         self.free_text += filter(every.always_varies, self._paths)
+        self.texts = [every.values(path) for path in self.free_text]
         if pairs == FRESH_PAIRS[0]:
             self.passing_key = every.passing_key
         self._paths = [path for path in self._paths if path not in self.free_text]
@@ -160,8 +163,9 @@ class CaseOutputs:
         if self._is_symmetric():
             self.lean = fmean(gives(f, "old") - gives(f, "new") for f in chain(*fresh.sides))
         self.is_steady = any(
-            fresh.values(p) == ([s.old] * PAIRS_FOR_ALL, [s.new] * PAIRS_FOR_ALL)
-            for p, s in shifts.items()
+            more.passes == PAIRS_FOR_ALL and not less.passes
+            for path in shifts
+            for more, less in self._tallies(fresh, path)
         )
 
     def _is_symmetric(self) -> bool:

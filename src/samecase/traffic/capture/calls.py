@@ -11,12 +11,13 @@ import msgspec
 from samecase.content import as_text, encodable, excerpt
 from samecase.errors import Unavailable, describe
 from samecase.model import Span
-from samecase.model.traces import EMBEDDING, SERVER, SERVICE_TIER, UNREADABLE
+from samecase.model.traces import EMBEDDING, ENDING, SERVER, SERVICE_TIER, UNREADABLE
 from samecase.outages import by_error_event, by_status
 from samecase.traffic.capture.events import events_in
 from samecase.traffic.capture.replies import read_reply
 from samecase.traffic.capture.requests import Request, read_request
 from samecase.traffic.capture.streams import join
+from samecase.traffic.endings import bad_ending
 from samecase.traffic.exchange import Exchange
 from samecase.traffic.messages import ToolUse, as_one, read_messages, shown
 
@@ -67,6 +68,8 @@ def model_call(exchange: Exchange, span_id: str, parent: str) -> ModelCall | Non
     except Exception as error:  # Whatever a server sends, the trial must not be lost.
         if not span.error:
             span.attributes[UNREADABLE] = encodable(describe(error))[:200]
+    if span.error and not call.outage:
+        span.attributes[ENDING] = "failed"
     return call
 
 
@@ -117,6 +120,8 @@ def _read_reply(call: ModelCall) -> None:
         span.provider = "ollama"
     if reply.tier:
         span.attributes[SERVICE_TIER] = reply.tier
+    if ending := bad_ending(reply.ending):
+        span.attributes[ENDING] = ending
     if reply.said is not None:
         call.tools.read_reply(message := as_one(read_messages(reply.said, "assistant")))
         span.output = shown([message])[-1]

@@ -18,6 +18,8 @@ class Reply(NamedTuple):
     tier: str | None = None
     cost: float | None = None
     """As a gateway reports it."""
+    ending: str | None = None
+    """Why the model stopped, in the API's own word."""
 
 
 def read_reply(document: Json) -> Reply:
@@ -26,27 +28,53 @@ def read_reply(document: Json) -> Reply:
     match document:
         case {"choices": list(choices)}:
             said = [choice.get("message") or choice["text"] for choice in choices]
-            return Reply(said, openai_usage(counts), model, tier, counts.get("cost"))
+            ending = _chat_ending(choices[0]) if choices else None
+            return Reply(said, openai_usage(counts), model, tier, counts.get("cost"), ending)
         case {"output": list(items)}:
-            return Reply(items, openai_usage(counts), model, tier, counts.get("cost"))
+            ending = _responses_ending(document, items)
+            return Reply(items, openai_usage(counts), model, tier, counts.get("cost"), ending)
         case {"content": list(blocks)}:
-            return Reply(blocks, _anthropic_usage(counts), model, tier)
+            ending = document.get("stop_reason")
+            return Reply(blocks, _anthropic_usage(counts), model, tier, ending=ending)
         case {"candidates": _} | {"promptFeedback": _}:
             said = [candidate.get("content") for candidate in document.get("candidates") or ()]
             usage = _gemini_usage(document.get("usageMetadata"))
-            return Reply(list(filter(None, said)), usage, document.get("modelVersion"))
+            model, ending = document.get("modelVersion"), _gemini_ending(document)
+            return Reply(list(filter(None, said)), usage, model, ending=ending)
         case {"output": {"message": message}}:
             tier = (document.get("serviceTier") or {}).get("type")
-            return Reply(message, _bedrock_usage(counts), tier=tier)
+            return Reply(
+                message, _bedrock_usage(counts), tier=tier, ending=document.get("stopReason")
+            )
         case {"done": _} | {"embeddings": _, "model": _}:
             tokens = [document.get(key) for key in ("prompt_eval_count", "eval_count")]
             usage = Usage(*(number or 0 for number in tokens)) if any(tokens) else None
-            return Reply(document.get("message") or document.get("response"), usage, model)
+            message = document.get("message") or document.get("response")
+            return Reply(message, usage, model, ending=document.get("done_reason"))
         case {"data": [{"embedding": _}, *_]}:
             return Reply(None, openai_usage(counts), model)
         case {"embedding": _, "inputTextTokenCount": tokens}:
             return Reply(None, Usage(tokens))
     raise ValueError("it has the form of no known API")
+
+
+def _chat_ending(choice: Json) -> str | None:
+    return (
+        "refusal" if (choice.get("message") or {}).get("refusal") else choice.get("finish_reason")
+    )
+
+
+def _responses_ending(document: Json, items: list[Any]) -> str | None:
+    messages = (item for item in items if isinstance(item, dict) and item.get("type") == "message")
+    if any(part.get("type") == "refusal" for each in messages for part in each.get("content", ())):
+        return "refusal"
+    return (document.get("incomplete_details") or {}).get("reason") or document.get("status")
+
+
+def _gemini_ending(document: Json) -> str | None:
+    if (document.get("promptFeedback") or {}).get("blockReason"):
+        return "refusal"
+    return next((each.get("finishReason") for each in document.get("candidates") or ()), None)
 
 
 def _anthropic_usage(counts: Json) -> Usage | None:

@@ -37,7 +37,8 @@ def _first(events: list[Json], has_text: Callable[[Json], object]) -> int | None
 
 
 def _chat(events: list[Json]) -> Joined:
-    texts, is_finished, first_text = [], False, None
+    texts, ending, first_text = [], None, None
+    refusals: list[str] = []
     calls: list[Json] = []
     by_index: dict[object, Json] = {}
     document: Json = {}
@@ -46,7 +47,8 @@ def _chat(events: list[Json]) -> Joined:
             document = event
         for choice in event.get("choices") or ():
             delta = choice.get("delta") or {}
-            is_finished = is_finished or bool(choice.get("finish_reason"))
+            ending = ending or choice.get("finish_reason")
+            refusals += filter(None, [delta.get("refusal")])
             if (text := delta.get("content") or choice.get("text")) and not choice.get("index"):
                 texts.append(text)
                 first_text = at if first_text is None else first_text
@@ -60,8 +62,9 @@ def _chat(events: list[Json]) -> Joined:
                 function = part.get("function") or {}
                 call["name"] = call["name"] or function.get("name") or ""
                 call["arguments"] += function.get("arguments") or ""
-    message = {"role": "assistant", "content": texts, "tool_calls": calls}
-    return Joined(document | {"choices": [{"message": message}]}, is_finished, first_text)
+    message = {"role": "assistant", "content": texts, "tool_calls": calls, "refusal": refusals}
+    choice = {"message": message, "finish_reason": ending}
+    return Joined(document | {"choices": [choice]}, bool(ending), first_text)
 
 
 def _responses(events: list[Json]) -> Joined:
@@ -94,6 +97,7 @@ def _anthropic(events: list[Json]) -> Joined:
             case "message_delta":
                 counts = {key: n for key, n in (event.get("usage") or {}).items() if n is not None}
                 document["usage"] = (document.get("usage") or {}) | counts
+                document["stop_reason"] = (event.get("delta") or {}).get("stop_reason")
                 is_finished = True
     for (index, key), texts in pieces.items():
         blocks[index]["input" if key == "partial_json" else key] = "".join(texts)
@@ -112,9 +116,10 @@ def _gemini(events: list[Json]) -> Joined:
 
     document = {key: value for event in events for key, value in event.items()}
     reasons = (one.get("finishReason") for event in events for one in event.get("candidates") or ())
-    is_finished = any(reasons) or "promptFeedback" in document
+    ending = next(filter(None, reasons), None)
+    is_finished = bool(ending) or "promptFeedback" in document
     content = {"role": "model", "parts": [part for event in events for part in parts(event)]}
-    document["candidates"] = [{"content": content}]
+    document["candidates"] = [{"content": content, "finishReason": ending}]
     return Joined(document, is_finished, _first(events, has_text))
 
 
@@ -125,7 +130,7 @@ def _bedrock(events: list[Json]) -> Joined:
     document: Json = {}
     calls: dict[int, Json] = {}
     for event in events:
-        document |= event.get("metadata", {})
+        document |= event.get("metadata", {}) | event.get("messageStop", {})
         if (block := event.get("contentBlockStart")) and "toolUse" in block["start"]:
             calls[block["contentBlockIndex"]] = block["start"]["toolUse"] | {"input": ""}
         elif (block := event.get("contentBlockDelta")) and "toolUse" in block["delta"]:

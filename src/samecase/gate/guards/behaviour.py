@@ -1,0 +1,351 @@
+"""The guards on what the candidate does, whatever its scores: crashes, model calls, cost, tools."""
+
+import math
+from collections import Counter
+from collections.abc import Callable, Iterable, Iterator, Sequence
+from statistics import fmean
+from typing import NamedTuple
+
+from msgspec import UNSET
+
+from samecase.compare.readings import BASELINE, CANDIDATE, SIDES
+from samecase.errors import count, some
+from samecase.gate.context import Facts
+from samecase.gate.evidence import Extent, Want
+from samecase.gate.guards.named import Sighting, named
+from samecase.model import MEASURES, Trial
+from samecase.stats.flips import Tally, at_least, fisher, odds_of_a_lean
+
+_FALSE_ALARMS = 0.005
+_ODDS_WITHOUT_RERUNS = 8
+_SAME_VERSION = Sighting("both sides are the same version")
+
+_PAIRS_FOR_A_FAILURE = (4, 8, 16)
+_RAREST_FAILURE = 0.05
+_PAIRS_FOR_THE_RAREST = 320
+
+_COST_LIMIT = 2
+_COSTLIEST_CASES, _PAIRS_FOR_COST = 10, 2
+
+_PAIRS_FOR_A_TOOL = (2, 6, 12)
+_STEADY = 0.7
+"""By how much the shares of trials that use a tool must differ."""
+
+Pair = tuple[Trial, Trial]
+
+
+def _pairs(facts: Facts, case_id: str, *, fresh: bool = False) -> list[Pair]:
+    """The trials that ran on both sides. Those that are `fresh` came after the first pass."""
+    old, new = (run.trials.get(case_id, {}) for run in facts.paired.runs)
+    first = _first_fresh(facts, case_id) if fresh else 0
+    pairs = ((old[n], new[n]) for n in sorted(old.keys() & new.keys()) if n >= first)
+    return [pair for pair in pairs if all(t.status != "environment_error" for t in pair)]
+
+
+def _first_fresh(facts: Facts, case_id: str) -> int:
+    return max(run.repeats(case_id) for run in facts.paired.runs)
+
+
+def _absent(facts: Facts, case_id: str, pairs: int) -> frozenset[Want]:
+    """Of so many fresh pairs."""
+    first, runs = _first_fresh(facts, case_id), facts.paired.runs
+    numbers = range(first, first + pairs)
+    return frozenset(
+        Want(s, case_id, n) for s in SIDES for n in numbers if not runs[s].trial(case_id, n)
+    )
+
+
+def _can_rerun(facts: Facts) -> bool:
+    return facts.settings.rerun and not facts.settings.deterministic
+
+
+# Crashes and failed model calls
+
+
+class _Discord(NamedTuple):
+    """The pairs in which only one side failed. With no change, each is as likely on either side."""
+
+    worse: int
+    better: int
+    pairs: int
+
+    @classmethod
+    def of(cls, pairs: Sequence[Pair], failures: Callable[[Trial], int]) -> "_Discord":
+        gaps = [failures(new) - failures(old) for old, new in pairs]
+        return cls(sum(gap > 0 for gap in gaps), sum(gap < 0 for gap in gaps), len(gaps))
+
+    @property
+    def odds(self) -> float:
+        return odds_of_a_lean(self.worse, self.better)
+
+
+class _Failures:
+    """Whether the candidate fails more often: steadily in a few cases, or now and then in any."""
+
+    def __init__(self, facts: Facts, failures: Callable[[Trial], int]) -> None:
+        self._facts, self._failures = facts, failures
+        before, after = (
+            [t for t in side.with_reruns if failures(t)] for side in facts.paired.indexes
+        )
+        self.trials = after
+        self._old, self._new = (Counter(t.case_id for t in side) for side in (before, after))
+        self.cases = [
+            id for id in self._new if self._rate(CANDIDATE, id) > self._rate(BASELINE, id)
+        ]
+
+    def _rate(self, side: int, id: str) -> float:
+        trials = self._facts.paired.runs[side].trials.get(id, {}).values()
+        return fmean([self._failures(trial) for trial in trials] or [0])
+
+    def _discord(self, ids: Iterable[str], *, fresh: bool = False) -> _Discord:
+        pairs = [pair for id in ids for pair in _pairs(self._facts, id, fresh=fresh)]
+        return _Discord.of(pairs, self._failures)
+
+    def sighting(self, what: str, detail: str) -> Sighting:
+        facts, cases = self._facts, self.cases
+        old, new = (len(side.with_reruns) for side in facts.paired.indexes)
+        reason = (
+            f"{what} in {self._new.total():,} of {count(new, 'trial')} of the candidate, and in "
+            f"{self._old.total():,} of {old:,} of the baseline"
+        )
+        if not cases:
+            return Sighting(reason)
+        held = Sighting(f"{reason}: {detail}. See {some(cases, 3)}", True, cases)
+        whole = self._discord(facts.paired.runs[CANDIDATE].dataset.cases)
+        if facts.settings.deterministic or self._is_proved(whole):
+            return held
+        if not _can_rerun(facts):
+            is_steady = any(self._new[id] > 2 and not self._old[id] for id in cases)
+            return held if is_steady or whole.odds >= _ODDS_WITHOUT_RERUNS else Sighting(reason)
+        if wanted := frozenset(want for id in cases for want in self._next_pairs(id)):
+            return held._replace(wanted=wanted)
+        if self._may_be_rare(whole):
+            if facts.settings.method < 2:
+                return held if whole.odds >= _ODDS_WITHOUT_RERUNS else Sighting(reason)
+            return held._replace(cases=(), wanted=self._next_round(), is_deepening=True)
+        return Sighting(f"{reason}, which may be noise")
+
+    def _is_proved(self, whole: _Discord) -> bool:
+        fresh = [self._discord([id], fresh=True) for id in self.cases]
+        has_recurred = sum(each.worse - each.better for each in fresh) > 0
+        return (has_recurred and whole.odds >= 1 / _FALSE_ALARMS) or any(
+            each.odds >= len(fresh) / _FALSE_ALARMS for each in fresh
+        )
+
+    def _next_pairs(self, id: str) -> frozenset[Want]:
+        for pairs in _PAIRS_FOR_A_FAILURE:
+            if wanted := _absent(self._facts, id, pairs):
+                return wanted
+            fresh = self._discord([id], fresh=True)
+            if fresh.worse - fresh.better < pairs / 4:
+                break
+        return frozenset()
+
+    def _may_be_rare(self, whole: _Discord) -> bool:
+        """Whether a failure in one trial of twenty would look like this."""
+        net = whole.worse - whole.better
+        if net <= 0 or whole.pairs >= _PAIRS_FOR_THE_RAREST:
+            return False
+        return 1 - at_least(net + 1, whole.pairs, _RAREST_FAILURE) > _FALSE_ALARMS
+
+    def _next_round(self) -> frozenset[Want]:
+        facts, pairs = self._facts, 1
+        cases = facts.paired.runs[CANDIDATE].dataset.cases
+        while not (wanted := frozenset(w for id in cases for w in _absent(facts, id, pairs))):
+            pairs += 1
+        return wanted
+
+
+@named
+def crashes(facts: Facts) -> Sighting:
+    if facts.context.same_version == "wholly":
+        return _SAME_VERSION
+    found = _Failures(facts, lambda trial: trial.status == "task_error")
+    errors = (trial.error for trial in found.trials if trial.case_id in found.cases)
+    return found.sighting("the task crashed", next(errors, None) or "no message")
+
+
+@named
+def model_calls(facts: Facts) -> Sighting:
+    if facts.context.same_version == "wholly":
+        return _SAME_VERSION
+    if not all(_has_endings(side.first_pass) for side in facts.paired.indexes):
+        return Sighting("a side's results do not say how its model calls ended")
+    found = _Failures(facts, lambda trial: len(trial.bad_endings or ()))
+    endings = Counter(ending for trial in found.trials for ending in trial.bad_endings or ())
+    detail = ", ".join(f"{number:,} {ending}" for ending, number in endings.most_common())
+    return found.sighting("a model call gave no whole answer", detail)
+
+
+def _has_endings(trials: Iterable[Trial]) -> bool:
+    """Results files, approvals and the trials of earlier releases have none."""
+    return any(trial.bad_endings is not UNSET for trial in trials)
+
+
+# Cost
+
+
+@named
+def cost(facts: Facts) -> Sighting:
+    if any(clause.rule.metric in ("cost", "tokens") for clause in facts.clauses):
+        return Sighting("the suite's own rule on cost or tokens decides")
+    if facts.context.same_version == "wholly":
+        return _SAME_VERSION
+    if not facts.paired.indexes[CANDIDATE].models and not facts.paired.runs[CANDIDATE].is_file:
+        return Sighting("no model call of the candidate was seen")
+    sightings = list(filter(None, (_spending(facts, name) for name in ("tokens", "cost"))))
+    unknown = Sighting("neither tokens nor cost are known on both sides")
+    return next((each for each in sightings if each.holds), sightings[0] if sightings else unknown)
+
+
+def _spending(facts: Facts, name: str) -> Sighting | None:
+    def means(pairs: Iterable[Pair]) -> list[float] | None:
+        values = [
+            [getattr(t, name) for t in p] for p in pairs if p[0].status == p[1].status == "ok"
+        ]
+        known = [own for own in values if None not in own]
+        return [fmean(side) for side in zip(*known, strict=True)] if known else None
+
+    def ratio() -> float:
+        old, new = (math.fsum(side) for side in zip(*spent.values(), strict=True))
+        return new / old if old else math.inf if new else 1.0
+
+    cases = facts.paired.runs[CANDIDATE].dataset.cases
+    first_passes = {id: _pairs(facts, id)[: _first_fresh(facts, id)] for id in cases}
+    if not (spent := {id: own for id, pairs in first_passes.items() if (own := means(pairs))}):
+        return None
+    risen = sorted(
+        (id for id, (old, new) in spent.items() if new > old),
+        key=lambda id: spent[id][0] - spent[id][1],
+    )
+    costliest, wanted = risen[:_COSTLIEST_CASES], frozenset[Want]()
+    if ratio() >= _COST_LIMIT:
+        spent |= {id: own for id in costliest if (own := means(_pairs(facts, id, fresh=True)))}
+        absent = frozenset(want for id in costliest for want in _absent(facts, id, _PAIRS_FOR_COST))
+        wanted = absent if _can_rerun(facts) else wanted
+    before, after = (
+        MEASURES[name].format(fmean(side)) for side in zip(*spent.values(), strict=True)
+    )
+    reason = f"{name} for a case went from {before} to {after}"
+    if ratio() < _COST_LIMIT and not wanted:
+        return Sighting(reason, metric=name)
+    times = f", which is {ratio():.1f} times as much" if math.isfinite(ratio()) else ""
+    # An approval covers up to half as much again.
+    extent = Extent(math.log(min(max(ratio(), 1), 1e9)), math.log(1.5))
+    reason = f"{reason}{times}. See {some(costliest, 3)}"
+    return Sighting(reason, True, costliest, wanted, metric=name, extent=extent)
+
+
+# Tools
+
+
+class _Use(NamedTuple):
+    """A tool that only one side used in a case's first pass."""
+
+    case: str
+    tool: str
+    side: int
+
+
+@named
+def tools(facts: Facts) -> Sighting:
+    if facts.context.same_version == "wholly":
+        return _SAME_VERSION
+    if unseen := _unseen_only_in_the_candidate(facts):
+        reason = (
+            "a tool call of the candidate may have been missed, as when work goes on after the "
+            f"reply. That never happens in the baseline. See {some(unseen, 3)}"
+        )
+        return Sighting(reason, True, unseen, extent=Extent(), subject="unseen")
+    if not any(trial.tools for side in facts.paired.indexes for trial in side.first_pass):
+        return Sighting("no tool call was seen")
+    uses = list(_uses_of_one_side(facts))
+    steady, wanted = _steady_uses(facts, uses)
+    if not steady:
+        return Sighting("no case steadily uses other tools")
+    groups = Counter((use.tool, use.side) for use in steady).most_common()
+    said = [
+        f"{'now uses' if side == CANDIDATE else 'no longer uses'} {tool} in {count(cases, 'case')}"
+        for (tool, side), cases in groups
+    ]
+    cases = list(dict.fromkeys(use.case for use in steady))
+    return Sighting(f"the candidate {some(said, 3)}. See {some(cases, 3)}", True, cases, wanted)
+
+
+def _unseen_only_in_the_candidate(facts: Facts) -> list[str]:
+    if any(run.is_file or run.manifest.variant.is_remote for run in facts.paired.runs):
+        return []
+    before, after = (
+        [
+            t.case_id
+            for t in side.with_reruns
+            if t.status == "ok" and (t.tools is UNSET or t.left_work)
+        ]
+        for side in facts.paired.indexes
+    )
+    return [] if before else list(dict.fromkeys(after))
+
+
+def _names(pairs: Iterable[Pair]) -> list[list[set[str]]]:
+    """For each side, the tools of each trial."""
+    known = [p for p in pairs if all(t.status == "ok" and t.tools is not UNSET for t in p)]
+    return [[{call.name for call in pair[side].tools or ()} for pair in known] for side in SIDES]
+
+
+def _uses_of_one_side(facts: Facts) -> Iterator[_Use]:
+    candidate = facts.paired.runs[CANDIDATE]
+    expecting = [
+        name for name, metric in candidate.manifest.metrics.items() if metric.use == "tools"
+    ]
+    for id in candidate.dataset.cases:
+        pairs = _pairs(facts, id)[: _first_fresh(facts, id)]
+        names = _names(pairs)
+        if names[0] and all(new.value(name) is None for _, new in pairs for name in expecting):
+            for side in SIDES:
+                only = set.intersection(*names[side]).difference(*names[1 - side])
+                yield from (_Use(id, tool, side) for tool in sorted(only))
+
+
+def _steady_uses(facts: Facts, uses: list[_Use]) -> tuple[list[_Use], frozenset[Want]]:
+    """With the trials that are wanted, also those that are not decided yet."""
+
+    def tallies(use: _Use, pairs: int) -> tuple[Tally, Tally]:
+        names = _names(_pairs(facts, use.case, fresh=True)[:pairs])
+        more, less = (names[side] for side in (use.side, 1 - use.side))
+        return Tally(sum(use.tool in t for t in more), len(more)), Tally(
+            sum(use.tool in t for t in less), len(less)
+        )
+
+    def gap(use: _Use, pairs: int) -> float:
+        more, less = tallies(use, pairs)
+        return more.rate - less.rate if more.trials else 0.0
+
+    if facts.settings.deterministic:
+        return uses, frozenset()
+    steady: list[_Use] = []
+    open, level = uses, _FALSE_ALARMS / max(1, len({use.case for use in uses}))
+    for pairs in _PAIRS_FOR_A_TOOL:
+        if wanted := frozenset(want for use in open for want in _absent(facts, use.case, pairs)):
+            if _can_rerun(facts):
+                return steady + open, wanted
+            return steady + _one_sided(open, uses), frozenset()
+        repeated = [use for use in open if gap(use, pairs) >= _STEADY]
+        found = [use for use in repeated if fisher(*tallies(use, pairs)) <= level]
+        cases, every = ({use.case for use in own} for own in (repeated, open))
+        # Noise repeats the first pass twice in at most one case of 16. So many cannot be noise.
+        if open is uses and at_least(len(cases), len(every), 1 / 16) <= _FALSE_ALARMS / 50:
+            found = repeated
+        steady += found
+        open = [use for use in open if use not in found and gap(use, pairs) >= 1 / 2]
+    return steady, frozenset()
+
+
+def _one_sided(open: Iterable[_Use], uses: Iterable[_Use]) -> list[_Use]:
+    """With no reruns: the tools that many more cases use on one side than on the other."""
+    cases = Counter((use.tool, use.side) for use in uses)
+    return [
+        use
+        for use in open
+        if odds_of_a_lean(cases[use.tool, use.side], cases[use.tool, 1 - use.side])
+        >= _ODDS_WITHOUT_RERUNS
+    ]
