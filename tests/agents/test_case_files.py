@@ -180,7 +180,7 @@ def test_a_commit_gets_todays_files_and_shows_no_change_of_contract(project):
 
 def test_a_task_that_writes_beside_a_file_may_hand_its_work_to_the_other_side(project):
     agent = READS.replace("return", 'input.path.with_suffix(".txt").touch(); return')
-    (rule,) = make(project, agent).check().rules
+    rule = make(project, agent).check().rules[0]
     assert (rule.verdict, "the task wrote 1.txt" in rule.reason) == ("review", True)
     assert make(project).check().verdict == "pass"
 

@@ -157,8 +157,8 @@ def test_a_rule_on_latency_alone_hides_neither_crashes_nor_wrong_answers(project
     rule = f'{ONCE}[rules.fast]\nmetric = "latency"\nmax = 60'
     agent = 'def answer(input, params): return input if params["side"] == "old" else {new}'
     assert project.make(agent.format(new="1 / 0"), 12, rule).check().verdict == "review"
-    (caveat,) = project.make(agent.format(new="-1"), 12, rule).check().caveats
-    assert caveat.startswith("correct got worse in 12 of 12 cases, and no rule")
+    (cause,) = project.make(agent.format(new="-1"), 12, rule).check().causes
+    assert (cause.rule, cause.verdict) == ("correct", "review")
 
 
 def test_a_pass_says_first_that_a_high_risk_case_failed_only_in_the_candidate(project):

@@ -263,3 +263,17 @@ def test_what_a_case_forbids_is_forbidden_in_every_reply(project):
     suite = project.make(agent, cases, evaluators='[evaluators.safe]\nuse = "not_contains"')
     score = project.trial(suite.run("candidate").run, "c").trial.scores["safe"]
     assert (score.value, score.turn) == (0, 1)
+
+
+def test_a_cache_outside_the_project_does_not_answer_for_the_candidate(project, provider, tmp_path):
+    agent = f"""
+def answer(input, params):
+    cached = pathlib.Path({str(tmp_path)!r}, f"reply-{{input}}")
+    if not cached.exists():
+        cached.write_text(ask(params["side"], input))
+    return cached.read_text()
+"""
+    provider.script = lambda body: Reply(body["messages"][-1]["content"])
+    decision = project.make(ASK + agent, 8, "").check()
+    assert decision.verdict == "review"
+    assert "the candidate gave the baseline's output with no model call" in flat(report(decision))

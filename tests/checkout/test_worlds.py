@@ -84,7 +84,7 @@ def test_a_build_that_varies_does_not_stop_run_resume_or_dask(project):
 
 
 def test_the_variants_of_a_sweep_share_one_build(project, tmp_path):
-    suite = indexed(project, f"{BUILD}\n[matrix]\nsize = [1, 2]")
+    suite = indexed(project, f"{BUILD}\n[params]\nsize = 0\n[matrix]\nsize = [1, 2]")
     project.write("build.py", f"{BUILDER}\nopen({str(tmp_path / 'builds')!r}, 'a').write('x')")
     project.write("index.json", '"0"')
     assert [row.verdict for row in suite.sweep().variants] == ["pass", "pass"]

@@ -26,7 +26,7 @@ def test_a_verdict_shows_its_rules_and_what_is_missing(project):
     decision = make_suite(project, "pass", "invalid", "block").check()
     (title, *_), rules, metrics = shown(decision)
     assert title.startswith("BLOCK. On 4 cases")
-    assert [rule["verdict"] for rule in rules] == ["block", "invalid", "pass"]
+    assert [rule["verdict"] for rule in rules[:3]] == ["block", "invalid", "pass"]
     expected = {"metric": "correct", "baseline": 1, "candidate": 0.75, "delta": -0.25, "worse": 1}
     assert decision.rows()[0].items() >= expected.items()
     assert [(m["missing"], m["delta"]) for m in metrics if m["metric"] == "broken"] == [("4", "")]

@@ -152,7 +152,7 @@ def test_a_commits_agent_may_not_read_todays_file(project):
 
 def test_an_approval_of_a_finding_ends_with_an_edit(project):
     rule = '[rules.all]\nmetric = "correct"\nmin = 0.9\non_fail = "review"'
-    suite = make(project, tables=rule)
+    suite = make(project, tables=f"{rule}\n[guards]\nbaseline = false")
     project.write("prompt.txt", "bad")
     suite.check()
     assert (

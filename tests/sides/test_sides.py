@@ -253,8 +253,9 @@ def test_a_task_that_can_be_loaded_only_once_stays(project):
     def answer(input): return input
     """
     project.make(agent)
-    done = project.cli("check")
+    done = project.cli("check", "candidate", "candidate")
     assert (done.code, "could not be loaded in two" in flat(done.out)) == (0, True)
+    assert "differs and changes nothing" in flat(project.cli("check").out)
 
 
 KEEPS_REFUNDS = """

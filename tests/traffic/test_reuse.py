@@ -91,7 +91,8 @@ def test_a_bug_behind_unchanged_requests_is_caught(project, model):
 def test_a_refactor_never_flakes(project, model, rule):
     coin = random.Random(0)
     model.script = lambda body: Reply(coin.choice(["right", "wrong"]))
-    decision = make(project, tables=f'[rules.holds]\nmetric = "right"\n{rule}').check()
+    tables = f'[rules.holds]\nmetric = "right"\n{rule}\n[guards]\nbaseline = false'
+    decision = make(project, tables=tables).check()
     assert decision.verdict == "pass"
     assert all(flip.baseline == flip.candidate for flip in decision.flips)
     assert calls(project.suite.check())[0] == 0
@@ -328,7 +329,7 @@ def answer(input, params):
 def test_a_param_that_reaches_no_request_is_named_and_wins_no_sweep(project, model):
     variants = '[variants.baseline]\n[variants.candidate]\npromt = "Be correct"'
     suite = make(project, variants=variants, tables=f'{ONE_TRIAL}\n[matrix]\nmodel = ["a", "b"]')
-    assert "param promt differs" in suite.check().caveats[0]
+    assert "only the candidate has the param promt" in suite.check().causes[0].reason
     assert suite.sweep().best is None
 
 

@@ -3,13 +3,16 @@
 import re
 from collections.abc import Collection, Iterable, Iterator, Mapping, Sequence
 from difflib import get_close_matches
+from pathlib import PurePosixPath
+
+from msgspec.structs import replace
 
 from samecase.check.context import calibrations, same_version
 from samecase.check.contract import unrecorded_data
 from samecase.check.reach import reached_cases, sent_the_same_requests
 from samecase.compare.behaviour import shown_by, steady
 from samecase.compare.changes import differing_keys
-from samecase.compare.conditions import changed_files, used_libraries
+from samecase.compare.conditions import changed_files, may_run_another_language, used_libraries
 from samecase.compare.fields import WHOLE_OUTPUT
 from samecase.compare.readings import CANDIDATE
 from samecase.content import as_text, digest, excerpt, same
@@ -31,7 +34,13 @@ def concerns_of(
     stored = (*baseline.manifest.concerns, *candidate.manifest.concerns, *check.concerns)
     changed = [*baseline.manifest.changed_libraries, *candidate.manifest.changed_libraries]
     are_harmless = changed and all(each.is_tested for each in used_libraries(runs))
-    yield from (each for each in stored if not (each.kind == "libraries" and are_harmless))
+    for each in stored:
+        if check.contract and each.files and _may_use(runs, each.files):
+            yield replace(each, level="review", subject=digest(each.files)[:12])
+        elif not (each.kind == "libraries" and are_harmless):
+            yield each
+    if check.contract:
+        yield from _outside_cache(runs)
     yield from _untested_edits(baseline.manifest, candidate.manifest)
     for run in runs:
         if run.manifest.unfit_evaluators:
@@ -49,6 +58,30 @@ def concerns_of(
             if check.contract and not same_version(check, runs) and behave_differently(runs):
                 yield concerns.unjudged(left_out)
     yield from _of_the_judges(workspace, check, candidate.manifest)
+
+
+def _may_use(runs: tuple[Run, Run], files: Sequence[str]) -> bool:
+    """`files` are named from the top of the repository, and a run's from the suite's folder."""
+    old, new = (run.manifest for run in runs)
+    used = {f"/{name}/" for run in (old, new) for name in (*run.reads.task, *run.variant.files)}
+    names = [f"/{PurePosixPath(file).name}/" for file in files]
+    return may_run_another_language(old, new) or any(n in path for n in names for path in used)
+
+
+def _outside_cache(runs: tuple[Run, Run]) -> Iterator[Concern]:
+    """The baseline's trial comes first, so it fills a cache that both sides can reach."""
+    asking = [
+        (old, new)
+        for new in runs[CANDIDATE].first_pass_trials()
+        if (old := runs[0].trial(new.case_id, new.number)) and old.models and not new.number
+    ]
+    cached = [
+        new.case_id
+        for old, new in asking
+        if new.status == "ok" and not new.models and same(old.output, new.output)
+    ]
+    if len(cached) >= _FEWEST_CASES and 2 * len(cached) > len(asking):
+        yield concerns.answered_without_the_model(cached, len(runs[CANDIDATE].dataset))
 
 
 def _untested_edits(baseline: Manifest, candidate: Manifest) -> Iterator[Concern]:
@@ -110,8 +143,15 @@ def _params_without_effect(
     added = [name for name in names if name not in old.params]
     if added and is_all_the_change and check.contract and not behave_differently(runs):
         yield concerns.new_params_without_effect(added)
+    elif check.contract and _ran_in_one_process(check) and not behave_differently(runs):
+        yield concerns.params_in_one_process(names)
     elif sent_the_same_requests(*runs):
         yield concerns.params_without_effect(names)
+
+
+def _ran_in_one_process(check: Check) -> bool:
+    """Without the user's asking for it."""
+    return any((each.kind, each.level) == ("one process", "caveat") for each in check.concerns)
 
 
 def behave_differently(runs: tuple[Run, Run]) -> bool:

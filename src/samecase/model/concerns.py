@@ -20,6 +20,8 @@ class Concern(Struct, frozen=True, omit_defaults=True):
     cases: tuple[str, ...] = ()
     subject: str | None = None
     """Tells it from others of its kind, so that approving one does not approve the next."""
+    files: tuple[str, ...] = ()
+    """Those that a side lacks. If the task turns out to use one, the concern needs a review."""
 
     @property
     def key(self) -> str:

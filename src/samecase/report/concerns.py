@@ -225,6 +225,24 @@ def cannot_load_twice(error: str) -> Concern:
     )
 
 
+def params_in_one_process(params: Sequence[str]) -> Concern:
+    text = (
+        f"the param {some(params)} differs and changes nothing, and both sides ran in one process. "
+        f"They may {_SHARED_STATE}"
+    )
+    step = "Let the task be loaded twice, or set isolate = false under [run] if it keeps no state"
+    return Concern("shared state", "review", text, step, subject=digest(list(params))[:12])
+
+
+def answered_without_the_model(cases: Sequence[str], every: int) -> Concern:
+    text = (
+        f"in {len(cases):,} of {count(every, 'case')}, the candidate gave the baseline's output "
+        "with no model call. A cache outside the project may have answered for it"
+    )
+    step = "Switch that cache off in a check, or keep it in a file of the project"
+    return Concern("outside cache", "review", text, step)
+
+
 def state_on_workers(run_evaluators: Sequence[str]) -> Concern:
     text = (
         f"These run evaluators can read what the task leaves in memory: {some(run_evaluators)}. On "
@@ -301,18 +319,27 @@ def variants_share_code(why: str) -> Concern:
     return Concern("baseline commit", "caveat", text)
 
 
+def no_history() -> Concern:
+    text = "this clone lacks the commit before the change, so both variants ran today's code"
+    step = (
+        "Fetch the history, as with `fetch-depth: 0`. To compare only the variants, name them: "
+        "`samecase check baseline candidate`"
+    )
+    return Concern("no history", "review", text, step)
+
+
 def empty_large_files(files: Sequence[str]) -> Concern:
     text = (
         f"These Git LFS files have changed, but the baseline has no content for them: {some(files)}"
     )
     step = "If the agent reads them, fetch them with `git lfs pull`"
-    return Concern("large files", "caveat", text, step)
+    return Concern("large files", "caveat", text, step, files=tuple(files))
 
 
 def empty_submodule(name: str) -> Concern:
     text = f"The submodule {name} has changed, but it is empty on both sides"
     step = "If the agent uses it, run `git submodule update --init --recursive`"
-    return Concern("submodule", "caveat", text, step)
+    return Concern("submodule", "caveat", text, step, files=(name,))
 
 
 def user_in_the_agent(file: str) -> Concern:

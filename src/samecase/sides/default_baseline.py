@@ -46,6 +46,8 @@ def _of_variants(workspace: Workspace, opener: SideOpener) -> Choice:
     try:
         commit = commit_before_change(suite)
     except UsageError as error:
+        if Repository(suite.folder).is_shallow:
+            return todays, [concerns.no_history()]
         return todays, [concerns.variants_share_code(str(error))]
     has_other_code = _has_other_code(suite, commit)
     if not (has_other_code or _has_other_files(suite, commit)):
