@@ -1,7 +1,7 @@
 """How often the gate is wrong on simulated agents, beside four simple gates.
 
 In each run 15% of the cases pass with a chance between 0.2 and 0.9, 5% never pass, and the rest
-always do. An error is a block of a change that is within tolerance, or a pass of one that is not.
+always do. A change is held if it gets any verdict but pass. The guards are on.
 
 With `--reuse`, the agent has two steps, and half of a case's bad luck lies in each. The sides share
 the reply of the first, and the change reaches the second in every case.
@@ -15,7 +15,7 @@ from concurrent.futures import ProcessPoolExecutor
 from functools import partial
 from statistics import fmean
 
-from simulation import empty_runs, numbered_cases, simulate
+from simulation import GUARDS, empty_runs, numbered_cases, simulate
 
 from samecase.model import Rule
 
@@ -122,13 +122,15 @@ def measure(scenario, runs, reuse=False):
     for _ in range(runs):
         chances = pass_chances(cases, change, size, rng)
         agent = (in_two_steps if reuse else independent)(chances, rng)
-        ruling, made = simulate(empty_runs(dataset, shares_replies=reuse), rules, agent)
+        ruling, made = simulate(
+            empty_runs(dataset, shares_replies=reuse), rules, agent, guards=GUARDS
+        )
         verdicts[ruling.verdict] += 1
         calls += made
         for at, blocks in enumerate(simple_gates(chances, tolerance, rng)):
             simple[at] += blocks != is_regression
-    wrong = verdicts["pass" if is_regression else "block"]
-    shares = [f"{100 * n / runs:.2f}" for n in (wrong, verdicts["review"] + verdicts["invalid"])]
+    held = runs - verdicts["pass"]
+    shares = [f"{100 * n / runs:.2f}" for n in (verdicts["pass"], held, verdicts["block"])]
     others = ["" if reuse or change == "coins" else f"{100 * n / runs:.1f}" for n in simple]
     label = f"{change} {size}" if size else change
     return [f"{cases}, {tolerance}", label, *shares, f"{calls / runs:,.0f}", *others]
@@ -143,8 +145,8 @@ if __name__ == "__main__":
     options = parser.parse_args()
     rows = [row for row in SCENARIOS if not options.cases or row[0] in options.cases]
     rows = [row for row in rows if not options.change or row[2] in options.change]
-    print("| Cases, tolerance | Change | Error % | Review % | Attempts ", end="")
-    print("| Mean of 1 | Mean of 3 | Any flip | Retry |\n" + "|---" * 9 + "|")
+    print("| Cases, tolerance | Change | Passed % | Held % | Blocked % | Attempts ", end="")
+    print("| Mean of 1 | Mean of 3 | Any flip | Retry |\n" + "|---" * 10 + "|")
     with ProcessPoolExecutor() as pool:
         for row in pool.map(partial(measure, runs=options.runs, reuse=options.reuse), rows):
             print("|", " | ".join(row), "|", flush=True)

@@ -5,7 +5,7 @@ import random
 from collections import Counter
 from concurrent.futures import ProcessPoolExecutor
 
-from simulation import empty_runs, numbered_cases, simulate
+from simulation import GUARDS, empty_runs, numbered_cases, simulate
 
 from samecase.model import Rule
 
@@ -53,19 +53,22 @@ def measure(scenario, runs):
 
     verdicts, attempts = Counter(), 0
     for _ in range(runs):
-        ruling, made = simulate(empty_runs(numbered_cases(cases)), rules, score)
+        ruling, made = simulate(empty_runs(numbered_cases(cases)), rules, score, guards=GUARDS)
         verdicts[ruling.verdict] += 1
         attempts += made
-    return {
-        name: verdicts[name] / runs for name in ("pass", "block", "review")
-    }, attempts / runs / cases
+    counts = {
+        "passed": verdicts["pass"],
+        "held": runs - verdicts["pass"],
+        "blocked": verdicts["block"],
+    }
+    return {name: number / runs for name, number in counts.items()}, attempts / runs / cases
 
 
 if __name__ == "__main__":
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("--runs", type=int, default=2000)
     runs = parser.parse_args().runs
-    print("| Cases | Mean | Noise | Pass % | Block % | Review % | Attempts for each case |")
+    print("| Cases | Mean | Noise | Passed % | Held % | Blocked % | Attempts for each case |")
     print("|---" * 7 + "|")
     with ProcessPoolExecutor() as pool:
         results = pool.map(measure, SCENARIOS, [runs] * len(SCENARIOS))

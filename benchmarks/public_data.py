@@ -31,3 +31,22 @@ def outcomes(name, **wanted):
 def write_lines(file, values):
     lines = (json.dumps(value, ensure_ascii=False) + "\n" for value in values)
     file.write_text("".join(lines), encoding="utf-8")
+
+
+def router():
+    """SmolLM2-1.7B-Instruct's chance of each route, for 48 queries of CLINC150 and 50 prompts."""
+    return json.loads(path("router/bank-router.json").read_text())
+
+
+def at_temperature(chances, temperature):
+    weights = [chance ** (1 / temperature) for chance in chances]
+    return [weight / sum(weights) for weight in weights]
+
+
+def router_chances(prompt, temperature):
+    """Each case's chance of the right route."""
+    data = router()
+    return [
+        at_temperature(chances, temperature)[data["routes"].index(case["route"])]
+        for case, chances in zip(data["cases"], data["prompts"][prompt]["chances"], strict=True)
+    ]

@@ -34,7 +34,7 @@ variants.baseline.side = 0
 variants.candidate.side = 1
 evaluators.solved.use = "equals"
 rules.solved = {{ metric = "solved", max_drop = {tolerance} }}
-run.max_calls = 100_000
+run.isolate = false
 """
 TASK = """
 import random
@@ -68,7 +68,7 @@ def measure(pair, runs):
         verdicts[decision.verdict] += 1
         calls.append(decision.calls)
     change = fmean(fmean(after[id]) - fmean(before[id]) for id in before)
-    counts = (verdicts[verdict] for verdict in ("pass", "block", "review", "invalid"))
+    counts = verdicts["pass"], runs - verdicts["pass"], verdicts["block"]
     return [" to ".join(pair), f"{change:+.3f}", *map(str, counts), f"{fmean(calls):,.0f}"]
 
 
@@ -76,11 +76,7 @@ if __name__ == "__main__":
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("--runs", type=int, default=1000)
     runs = parser.parse_args().runs
-    print(
-        "| Systems | True change | Pass | Block | Review | Invalid | Attempts |\n"
-        + "|---" * 7
-        + "|"
-    )
+    print("| Systems | True change | Passed | Held | Blocked | Attempts |\n" + "|---" * 6 + "|")
     with ProcessPoolExecutor() as pool:
         for row in pool.map(measure, PAIRS, [runs] * len(PAIRS)):
             print("|", " | ".join(row), "|", flush=True)

@@ -1,8 +1,13 @@
 """Drives the product's own gate with a simulated agent, as `check` does with a real one."""
 
-from samecase.gate import decide
+from samecase.gate import GateContext, decide
 from samecase.model import Case, Dataset, Manifest, Metric, Run, Score, Trial, Variant
+from samecase.model.rules import Guards
+from samecase.model.runs import Requests
+from samecase.runner.budget import RunSettings
 
+GUARDS = Guards().names(on=True)
+SHARED_REPLY = Requests({"the first step": "this check"})
 SCORES = {True: Score(1.0), False: Score(0.0), None: Score.error("lost")}
 
 
@@ -29,8 +34,14 @@ def numbered_cases(number, slices=1):
     return [Case(str(at), metadata={"slice": at % slices}) for at in range(number)]
 
 
-def simulate(runs, rules, outcome, **settings):
-    """`outcome(side, case_id, number)` gives a trial's score. Returns the ruling and the calls."""
+def simulate(runs, rules, outcome, *, is_quick=False, guards=(), origin="fresh", **settings):
+    """`outcome(side, case_id, number)` gives a trial's score. Returns the ruling and the attempts.
+
+    It stops at the default `max_calls`, where the verdict is then a review.
+    """
+    context = GateContext(baseline=origin, is_quick=is_quick, guards=guards)
+    limit = RunSettings().call_limit(sum(run.planned for run in runs))
+    requests = SHARED_REPLY if runs[0].manifest.shares_replies else Requests()
     wanted = [
         (side, case.id, number)
         for side, run in enumerate(runs)
@@ -43,8 +54,10 @@ def simulate(runs, rules, outcome, **settings):
         for side, case_id, number in sorted(wanted):
             value = outcome(side, case_id, number)
             score = Score(value) if isinstance(value, float) else SCORES[value]
-            runs[side].add(Trial(case_id, number, scores={"score": score}))
+            runs[side].add(
+                Trial(case_id, number, output=case_id, scores={"score": score}, requests=requests)
+            )
         calls += len(wanted)
-        ruling = decide(*runs, rules, rerun=True, **settings)
-        if not (wanted := ruling.wanted):
+        ruling = decide(*runs, rules, context, rerun=True, **settings)
+        if not (wanted := ruling.wanted) or calls + len(wanted) > limit:
             return ruling, calls

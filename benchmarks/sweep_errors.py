@@ -9,10 +9,10 @@ from concurrent.futures import ProcessPoolExecutor
 from functools import partial
 
 from gate_errors import independent, pass_chances
-from simulation import empty_runs, numbered_cases, simulate
+from simulation import GUARDS, empty_runs, numbered_cases, simulate
 
 from samecase.compare.comparers import with_comparers
-from samecase.gate import GateContext, decide, default_rules
+from samecase.gate import decide, default_rules
 from samecase.model import Metric, Rule, Trial
 
 CASES, TOLERANCE, WORSE_VARIANTS = 40, 0.05, 6
@@ -27,16 +27,15 @@ def sweep(change, size, runs):
         before, worse = pass_chances(CASES, change, size, rng)
         baseline = empty_runs(numbered_cases(CASES))[0]
 
-        def passes(chances, method, before=before, baseline=baseline):
+        def passes(chances, *, is_quick, before=before, baseline=baseline):
             agent = independent((before, chances), rng)
             sides = [baseline, empty_runs(numbered_cases(CASES))[1]]
-            return (
-                simulate(sides, rules, agent, context=GateContext(method=method))[0].verdict
-                == "pass"
-            )
+            ruling, _ = simulate(sides, rules, agent, is_quick=is_quick, guards=GUARDS)
+            return ruling.verdict == "pass"
 
-        passed = [own for own in [*[worse] * WORSE_VARIANTS, before] if passes(own, 1)]
-        winner = next((own for own in passed if passes(own, 2)), None)
+        variants = [*[worse] * WORSE_VARIANTS, before]
+        passed = [own for own in variants if passes(own, is_quick=True)]
+        winner = next((own for own in passed if passes(own, is_quick=False)), None)
         unconfirmed += bool(passed) and passed[0] is worse
         confirmed += winner is worse
         right += winner is before
@@ -60,7 +59,7 @@ def sameness(change, size, runs):
             ruling = decide(*with_comparers(sides, SAMENESS), rules, rerun=True)
             wanted = ruling.wanted
         passed += ruling.verdict == "pass"
-    return [f"{change} {size}", f"{100 * passed / runs:.1f}", f"{attempts / runs:,.0f}"]
+    return [f"{change} {size}", f"{100 * (runs - passed) / runs:.1f}", f"{attempts / runs:,.0f}"]
 
 
 if __name__ == "__main__":
@@ -72,7 +71,7 @@ if __name__ == "__main__":
             sweep,
             [("break", 3), ("half", 4), ("diffuse", 4), ("diffuse", 6)],
         ),
-        "| Change | same_as_baseline passes % | Attempts |": (
+        "| Change | Held by same_as_baseline % | Attempts |": (
             sameness,
             [("none", 0), ("break", 1), ("half", 8), ("diffuse", 10), ("diffuse", 20)],
         ),

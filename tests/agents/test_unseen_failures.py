@@ -161,17 +161,13 @@ def test_a_rule_on_latency_alone_hides_neither_crashes_nor_wrong_answers(project
     assert (cause.rule, cause.verdict) == ("correct", "review")
 
 
-def test_a_pass_says_first_that_a_high_risk_case_failed_only_in_the_candidate(project):
+def test_a_high_risk_case_that_now_fails_seldom_is_followed_up(project):
     agent = """
 def answer(input, params):
-    fails = params["side"] == "new" and input == 0 and called(input) in (1, 7, 9)
-    return -1 if fails else input
+    return -1 if params["side"] == "new" and input == 0 and called(input) % 6 == 1 else input
 """
-    decision = project.make(
-        agent, 4, '[rules.r]\nmetric = "correct"\nrequire = "no_regression"'
-    ).check()
-    assert decision.verdict == "pass"
-    assert decision.caveats[0].startswith("c0 (passed 17 of 17 trials before, 18 of 21 now) failed")
+    rule = '[rules.each]\nmetric = "correct"\nrequire = "no_regression"'
+    assert project.make(agent, 3, rule).check().verdict == "block"
 
 
 def test_a_sweep_runs_a_variant_whose_files_differ_from_the_baselines(project):

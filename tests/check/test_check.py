@@ -21,14 +21,14 @@ def test_a_better_mean_does_not_excuse_a_high_risk_case(project):
     project.make(BREAKS_ONE, RISKY, HIGH_RISK)
     done = project.cli("check", "--json")
     decision = done.json
-    assert (done.code, decision["verdict"], decision["calls"]) == (1, "block", 52)
+    assert (done.code, decision["verdict"], decision["calls"]) == (1, "block", 54)
     assert (
         decision["rules"][0] | {"rule": "risk", "slice": {}, "cases": ["c0"]}
         == decision["rules"][0]
     )
     assert decision["metrics"][0]["delta"] == approx(0.1)
     assert decision["candidate"]["dataset"][:8] in decision["conditions"]
-    assert "at most 400 attempts (max_calls)" in done.err
+    assert "at most 2,000 attempts (max_calls)" in done.err
 
 
 def test_reruns_never_enter_a_rate_and_gate_replays_the_verdict(project):
@@ -71,7 +71,7 @@ def test_a_check_that_runs_out_of_calls_never_passes_and_can_be_resumed(
     assert (stopped.verdict, stopped.calls) == (verdict, max_calls)
     assert suite.gate("baseline", "candidate").verdict == verdict
     resumed = suite.check(resume=True)
-    assert (resumed.verdict, len(project.calls), len(suite.runs())) == ("block", 52, 2)
+    assert (resumed.verdict, len(project.calls), len(suite.runs())) == ("block", 54, 2)
 
 
 def test_screening_that_was_cut_short_is_a_review(project):
@@ -85,11 +85,11 @@ def test_screening_that_was_cut_short_is_a_review(project):
 def test_a_killed_check_resumes(project):
     agent = BREAKS_THREE.replace(
         "    return",
-        "    (HERE / 'go').exists() or len((HERE / 'calls.log').read_text().split(chr(10))) < 90 or __import__('time').sleep(999)\n    return",
+        "    (HERE / 'go').exists() or len((HERE / 'calls.log').read_text().split(chr(10))) < 84 or __import__('time').sleep(999)\n    return",
     )
     project.make(agent, 40)
     with project.start("check", "--concurrency", 1) as process:
-        wait_until(lambda: len(project.calls) == 89)
+        wait_until(lambda: len(project.calls) == 83)
         process.kill()
     project.write("go", "")
     assert project.suite.gate("baseline", "candidate").verdict == "review"
@@ -135,7 +135,7 @@ def test_a_stored_baseline_is_reused_only_with_the_same_fingerprint(project):
     suite = project.make(BREAKS_ONE, RISKY, HIGH_RISK)
     stored = suite.run("baseline")
     decision = suite.check(reuse_baseline=True)
-    assert (decision.baseline.run, decision.verdict, decision.calls) == (stored.run, "block", 32)
+    assert (decision.baseline.run, decision.verdict, decision.calls) == (stored.run, "block", 34)
     assert "same fingerprint and is" in decision.notes[0]
     project.edit("samecase.toml", 'side = "old"', 'side = "old"\nmodel = "other"')
     assert suite.check(reuse_baseline=True).baseline.run != stored.run
@@ -217,7 +217,7 @@ def test_plan(project):
     rules = HIGH_RISK + '\n[rules.accuracy]\nmetric = "correct"\nmax_drop = 0.05'
     suite = project.make(PRICED, RISKY, rules)
     plan = suite.plan()
-    assert (plan.first_pass, plan.least_calls, plan.max_calls, plan.cost) == (40, 161, 400, None)
+    assert (plan.first_pass, plan.least_calls, plan.max_calls, plan.cost) == (40, 83, 2000, None)
     (rule,) = plan.rules
     assert (rule.broken_cases, rule.smallest_drop, rule.cases_needed) == (2, 0.1, 370)
     assert suite.check().calls == plan.least_calls
@@ -227,9 +227,9 @@ def test_plan(project):
 
 
 def test_a_budget_that_allows_no_more_trials_gives_a_weaker_guarantee(project):
-    suite = project.make(cases=40, tables='[rules.all]\nmetric = "correct"\nmax_drop = 0.05')
+    suite = project.make(cases=40)
     full, cheap = suite.check(), suite.check(max_calls=80)
     assert (full.verdict, full.calls, cheap.verdict, cheap.calls) == ("pass", 160, "pass", 80)
-    assert "A loss of 4 cases or more would have been caught" in flat(report(full))
-    assert "A loss of 7 cases or more would have been caught" in flat(report(cheap))
+    assert "A loss of 3 cases or more would have been caught" in flat(report(full))
+    assert "A loss of 4 cases or more would have been caught" in flat(report(cheap))
     assert suite.gate(cheap.check).rules == cheap.rules

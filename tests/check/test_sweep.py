@@ -60,7 +60,7 @@ def test_it_names_the_cheapest_that_is_no_worse_for_less_than_seven_checks(proje
         assert "model=small,prompt=v2 (best)</text>" in httpx.get(f"{address}/sweep").text
     for row in result.variants[1:]:
         assert suite.check("baseline", row.variant).verdict == row.verdict
-    assert swept < (len(provider.requests) - swept) / 2
+    assert swept < (len(provider.requests) - swept) * 2 / 3
 
 
 def test_a_lucky_variant_does_not_survive_fresh_trials_even_with_reuse(project, provider):

@@ -6,7 +6,7 @@ import graded_errors
 import pytest
 from simulation import empty_runs, numbered_cases, simulate
 
-from samecase.gate import GateContext, decide
+from samecase.gate import decide
 from samecase.model import Case, Dataset, Metric, Rule, Score, Trial
 from samecase.stats.intervals import difference
 
@@ -18,7 +18,7 @@ AGAINST_BASELINE = [{"require": "no_regression"}, {"max_drop": 0.05}]
 def check(cases, settings, outcome, origin="fresh", repeats=1, metric=None):
     runs = empty_runs(numbered_cases(cases), metric, repeats)
     rules = {"rule": Rule(metric="score", **settings)}
-    return simulate(runs, rules, outcome, context=GateContext(baseline=origin))[0]
+    return simulate(runs, rules, outcome, origin=origin)[0]
 
 
 def stored(before, after, settings, outputs=None):
@@ -164,8 +164,8 @@ def test_p95_reads_the_high_end_where_lower_is_better():
 def test_no_regression_on_a_graded_score(noise):
     fallen, _ = graded_errors.measure((noise, 1, 0.9, 0.1), 150)
     unchanged, _ = graded_errors.measure((noise, 1, 0.9, 0.9), 150)
-    assert fallen["pass"] < 0.01 < 0.95 < fallen["block"]
-    assert unchanged["block"] < 0.01 < 0.95 < unchanged["pass"]
+    assert fallen["passed"] < 0.01 < 0.95 < fallen["blocked"]
+    assert unchanged["blocked"] < 0.01 < 0.95 < unchanged["passed"]
 
 
 @pytest.mark.parametrize(("after", "verdict"), [(0.8, "pass"), (0.9, "pass"), (0.79, "block")])

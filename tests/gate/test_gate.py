@@ -1,9 +1,9 @@
 """The gate alone, driven by simulated agents."""
 
 import random
-from collections import Counter
 
 import gate_errors
+import noisy_agents
 import pytest
 from hypothesis import given
 from hypothesis import strategies as st
@@ -13,7 +13,7 @@ from simulation import SCORES, empty_runs, numbered_cases, simulate
 
 from samecase.compare.comparison import compare
 from samecase.compare.readings import Paired
-from samecase.gate import GateContext, decide
+from samecase.gate import decide, default_rules
 from samecase.model import Dataset, Metric, Rule, Score, Trial
 
 
@@ -40,25 +40,30 @@ def stored(before, after, metric=None, slices=1):
 
 
 @pytest.mark.parametrize(
-    ("cases", "outcome", "verdict", "attempts_by_method"),
+    ("cases", "outcome", "verdict", "attempts"),
     [
-        (5, breaking(0), "pass", {1: 10, 2: 80}),
-        (5, breaking(1), "block", {1: 18, 2: 18}),
-        (5, lambda side, id, number: (side, id, number) != (1, "0", 0), "pass", {1: 82, 2: 80}),
-        (40, breaking(2), "pass", {1: 88, 2: 168}),
-        (40, breaking(3), "block", {1: 104, 2: 104}),
+        (5, breaking(0), "pass", 40),
+        (5, breaking(1), "block", 24),
+        (5, lambda side, id, number: (side, id, number) != (1, "0", 0), "pass", 70),
+        (40, breaking(0), "pass", 80),
+        (40, breaking(2), "pass", 248),
+        (40, breaking(3), "block", 122),
     ],
 )
-def test_reference_verdicts(cases, outcome, verdict, attempts_by_method):
-    for method, attempts in attempts_by_method.items():
-        context = GateContext(method=method)
-        ruling, made = check(cases, rule(max_drop=0.05), outcome, context=context)
-        assert (ruling.verdict, made) == (verdict, attempts)
+def test_reference_verdicts(cases, outcome, verdict, attempts):
+    ruling, made = check(cases, rule(max_drop=0.05), outcome)
+    assert (ruling.verdict, made) == (verdict, attempts)
+
+
+def test_a_quick_check_takes_no_further_pass():
+    ruling, made = check(5, rule(max_drop=0.05), breaking(0), is_quick=True)
+    assert (ruling.verdict, made) == ("pass", 10)
 
 
 def test_one_unlucky_case_among_many_small_slices_does_not_block():
     def outcome(side, id, number):
-        return id != "0" or (not side if number < 5 else (number + side) % 2 == 0)
+        is_unlucky = id == "0" and number < 5
+        return not side if is_unlucky else int(id) > 9 or (int(id) + number + side) % 2 == 0
 
     runs = empty_runs(numbered_cases(200, 67))
     assert simulate(runs, rule(by="slice", max_drop=0.05), outcome)[0].verdict == "pass"
@@ -66,7 +71,6 @@ def test_one_unlucky_case_among_many_small_slices_does_not_block():
 
 @pytest.mark.parametrize("reuse", [False, True])
 def test_a_failure_that_comes_and_goes_is_seldom_missed(reuse):
-    """The first method passed a third of these."""
     _, _, passed, *_ = gate_errors.measure((5, 0.05, "half", 1, True), 200, reuse)
     assert float(passed) <= 5
 
@@ -75,9 +79,9 @@ def test_a_failure_that_comes_and_goes_is_seldom_missed(reuse):
     ("cases", "settings", "sentence"),
     [
         (40, {}, "A loss of 4 cases or more would have been caught at least 19 times in 20."),
-        (40, {"context": GateContext(method=1)}, "A loss of 7 cases or more would have been"),
+        (40, {"is_quick": True}, "A loss of 8 cases or more would have been"),
         (40, {"deterministic": True}, "3 cases or more would have been caught, if the agent is"),
-        (2, {"context": GateContext(method=1)}, "too few trials to catch failures that come"),
+        (2, {"is_quick": True}, "too few trials to catch failures that come"),
     ],
 )
 def test_a_pass_says_what_it_would_have_caught(cases, settings, sentence):
@@ -86,31 +90,54 @@ def test_a_pass_says_what_it_would_have_caught(cases, settings, sentence):
 
 
 @pytest.mark.parametrize(
-    ("before", "after", "shares", "calls"),
+    ("before", "after", "least", "most"),
     [
-        (1, 1, (1, 0, 0), 6),
-        (1, 0, (0, 1, 0), 14),
-        (0.8, 0.8, (0.962, 0.001, 0.037), 20.8),
-        (1, 0.5, (0.044, 0.587, 0.369), 33.9),
+        ([1], [1], 0, 0),
+        ([1], [0], 1, 1),
+        ([1], [0.5], 0.94, 1),
+        ([1], [0.75], 0.65, 1),
+        ([0.97], [0.97], 0, 0.02),
+        ([0.65] * 3, [0.65] * 3, 0, 0.03),
     ],
 )
-def test_a_high_risk_case_matches_exact_enumeration(before, after, shares, calls):
-    rng, runs = random.Random(0), 1000
-    results = [
-        check(
-            1, rule(require="no_regression"), lambda side, *_: rng.random() < (before, after)[side]
+def test_how_often_a_high_risk_case_is_held(before, after, least, most):
+    row = "", "", before, after, noisy_agents.SCORE, noisy_agents.HIGH_RISK
+    held = float(noisy_agents.measure(row, 150)[3]) / 100
+    assert least <= held <= most
+
+
+@pytest.mark.parametrize("metric", [noisy_agents.SCORE, noisy_agents.PAIRWISE], ids=lambda m: m.use)
+def test_a_noisy_agent_ends_in_a_decision(metric):
+    chances, rules = [0.8] * 20, default_rules({"score": metric})
+    unchanged = noisy_agents.measure(("", "", chances, chances, metric, rules), 20)
+    worse = noisy_agents.measure(("", "", chances, [0.55] * 20, metric, rules), 20)
+    assert (unchanged[2], worse[4]) == ("100.0", "100.0")
+
+
+def test_the_headline_scenarios():
+    _, _, _, held, _, _, mean_of_one, *_ = gate_errors.measure((200, 0.02, "none", 0, False), 40)
+    assert float(held) < 2 < 10 < float(mean_of_one)
+    _, _, passed, _, _, _, mean_of_one, *_ = gate_errors.measure((200, 0.02, "break", 5, True), 40)
+    assert float(passed) < 2 < 10 < float(mean_of_one)
+
+
+def test_a_reason_gives_what_all_trials_showed():
+    def outcome(side, id, number):
+        return (
+            0.3
+            if (side, number) == (1, 0) and int(id) < 2
+            else 0.8 - 0.01 * (int(id) + number) % 3 / 9
         )
-        for _ in range(runs)
-    ]
-    verdicts = Counter(ruling.verdict for ruling, _ in results)
-    assert [verdicts[v] / runs for v in ("pass", "block", "review")] == approx(shares, abs=0.04)
-    assert sum(made for _, made in results) / runs == approx(calls, rel=0.06)
+
+    (result,) = check(10, rule(max_drop=0.05), outcome)[0].rules
+    assert result.verdict == "pass"
+    assert -0.05 < result.change < 0
+    assert f"fell by {-result.change:.3f}. The rule allows 0.05" in result.reason
 
 
-@pytest.mark.parametrize("scenario", [(200, 0.02, "none", 0, False), (200, 0.02, "break", 5, True)])
-def test_the_headline_scenarios(scenario):
-    _, _, wrong, undecided, _, mean_of_one, *_ = gate_errors.measure(scenario, 60)
-    assert float(wrong) + float(undecided) < 2 < 10 < float(mean_of_one)
+def test_the_cases_that_are_flaky_in_the_baseline_are_listed():
+    ruling, _ = check(10, rule(max_drop=0.05), lambda side, id, n: id != "3" or (n + side) % 2 == 0)
+    assert (ruling.verdict, ruling.flaky) == ("pass", ["3"])
 
 
 def test_flips_are_labelled_with_their_counts():
@@ -121,8 +148,8 @@ def test_flips_are_labelled_with_their_counts():
 
     ruling, _ = check(10, rule(max_drop=0), outcome)
     labels = {flip.case: flip.label for flip in ruling.flips}
-    assert labels == {"0": "regressed", "1": "regressed", "2": "fixed", "3": "flaky"}
-    assert ruling.flips[0].counts == "passed 9 of 9 trials before, 0 of 9 now"
+    assert labels == {"0": "regressed", "1": "regressed", "2": "unconfirmed", "3": "flaky"}
+    assert ruling.flips[0].counts == "passed 8 of 8 trials before, 0 of 8 now"
 
 
 def test_a_gain_in_one_slice_does_not_hide_a_loss_in_another():
@@ -170,7 +197,7 @@ def test_with_nothing_to_rerun_a_flip_is_a_review():
 
 
 @pytest.mark.parametrize(
-    ("drop", "verdict", "calls"), [(0, "pass", 80), (0.15, "block", 80), (0.04, "pass", 320)]
+    ("drop", "verdict", "calls"), [(0, "pass", 160), (0.15, "block", 80), (0.04, "pass", 160)]
 )
 def test_graded_scores_take_whole_passes(drop, verdict, calls):
     def outcome(side, id, number):

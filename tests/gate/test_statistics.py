@@ -1,3 +1,5 @@
+import itertools
+import math
 import random
 
 import numpy as np
@@ -5,8 +7,8 @@ import pytest
 from pytest import approx
 from scipy import stats
 
-from samecase.stats import intervals, power
-from samecase.stats.flips import Tally, effect, fisher
+from samecase.stats import intervals, losses, power
+from samecase.stats.flips import Tally, fisher
 
 
 @pytest.mark.parametrize(
@@ -50,12 +52,19 @@ def test_the_error_of_a_ratio_agrees_with_scipys_bootstrap(cases):
     assert error == approx(reference.standard_error, rel=0.1)
 
 
-@pytest.mark.parametrize(
-    ("a", "b", "k", "r", "expected"),
-    [(7, 4, 9, 1, (-0.6279, 0.2900)), (5, 2, 7, 3, (-0.4286, 0.0741)), (1, 0, 1, 1, (-1, 1))],
-)
-def test_effect(a, b, k, r, expected):
-    assert effect(Tally(a, k), Tally(b, k), (r, r)) == approx(expected, abs=5e-5)
+@pytest.mark.parametrize(("before", "after"), [(0.1, 0.1), (0.0, 0.2), (0.3, 0.6), (0.9, 0.5)])
+def test_rerunning_only_the_flips_gives_an_unbiased_loss(before, after):
+    """Over every way in which three pairs can turn out."""
+    mean = 0
+    for trials in itertools.product((0.0, 1.0), repeat=6):
+        old, new = trials[:3], trials[3:]
+        chances = [
+            p if failed else 1 - p for p, side in ((before, old), (after, new)) for failed in side
+        ]
+        if old[0] != new[0]:
+            size = losses.between(old, new).size / losses.chance_to_differ(old, new, (1, 1))
+            mean += math.prod(chances) * size
+    assert mean == approx(after - before)
 
 
 def test_fisher_agrees_with_scipy():

@@ -150,7 +150,7 @@ def test_a_commits_agent_may_not_read_todays_file(project):
         suite.check()
 
 
-def test_an_approval_of_a_finding_ends_with_an_edit(project):
+def test_an_approval_of_a_finding_ends_with_other_behaviour(project):
     rule = '[rules.all]\nmetric = "correct"\nmin = 0.9\non_fail = "review"'
     suite = make(project, tables=f"{rule}\n[guards]\nbaseline = false")
     project.write("prompt.txt", "bad")
@@ -160,6 +160,8 @@ def test_an_approval_of_a_finding_ends_with_an_edit(project):
     )
     assert suite.check().verdict == "pass"
     project.write("prompt.txt", "worse")
+    assert suite.check().verdict == "pass"
+    project.edit("agent.py", '"wrong"', '"rude"')
     assert suite.check().verdict == "review"
 
 

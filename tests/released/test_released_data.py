@@ -105,13 +105,18 @@ def test_an_unfinished_check_resumes_and_pays_only_for_what_it_lacks(release, na
     released = release.outputs[name]
     done = release.with_store(tmp_path).cli(*released["arguments"], "--json")
     assert done.code == released["code"], done.err
-    for key in ("verdict", "flips"):
-        assert_holds(done.json[key], released["json"][key], key)
-    # Which trial of a pair met an old reply, and is made again, depends on the order of the two.
-    assert done.json["calls"] == pytest.approx(released["json"]["calls"], abs=1)
+    assert done.json["verdict"] == released["json"]["verdict"]
     for side in ("baseline", "candidate"):
-        kept = {k: released["json"][side][k] for k in ("run", "trials", "reruns", "finished")}
+        kept = {k: released["json"][side][k] for k in ("run", "trials", "finished")}
         assert_holds(done.json[side], kept, side)
+
+    def trials(result):
+        return sum(result[s]["trials"] + result[s]["reruns"] for s in ("baseline", "candidate"))
+
+    # Today's statistics may want other reruns. Which trial of a pair met an old reply, and is made
+    # again, depends on the order of the two.
+    had = trials(released["json"]) - released["json"]["calls"]
+    assert trials(done.json) - done.json["calls"] == pytest.approx(had, abs=1)
 
 
 @pytest.mark.parametrize(

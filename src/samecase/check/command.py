@@ -14,7 +14,7 @@ from samecase.datasets import read_results
 from samecase.errors import UsageError
 from samecase.gate import Decision
 from samecase.model import Check, Concern
-from samecase.model.checks import METHOD, ContractChange
+from samecase.model.checks import ContractChange
 from samecase.model.concerns import as_notes
 from samecase.project.files import differ_only_in_comments
 from samecase.report import concerns
@@ -121,7 +121,7 @@ def _started(workspace: Workspace, opener: SideOpener, names: Names) -> OpenChec
         common=options.common,
         locked=options.locked,
         unrelated=unrelated,
-        method=METHOD if before.agent and after.agent else 1,
+        is_quick=not (before.agent and after.agent),
         has_same_code=_have_same_code(before, after),
         repeats_replies=True,
         contract=ContractChange(),

@@ -3,6 +3,8 @@
 from collections import defaultdict
 from collections.abc import Iterable, Iterator, Mapping
 
+from msgspec.structs import replace
+
 from samecase.check.reach import reached_cases
 from samecase.compare.behaviour import control_of
 from samecase.compare.conditions import (
@@ -14,12 +16,12 @@ from samecase.compare.conditions import (
     unseen_reads,
     used_libraries,
 )
-from samecase.content import same
-from samecase.gate import GateContext, Origin, ScopedReview
+from samecase.content import digest, same
+from samecase.gate import Decision, GateContext, Origin, RuleResult, ScopedReview
 from samecase.gate.context import SameVersion
 from samecase.git import names_at
 from samecase.ledger import FOLDER, Approval, Calibration, Ledger, Reviewed, case_terms
-from samecase.model import Check, Concern, Manifest, Metric, Rule, Run
+from samecase.model import Check, Concern, Manifest, Metric, Rule, Run, Verdict
 from samecase.model.checks import ContractChange
 from samecase.model.concerns import at_level
 from samecase.model.files import differing_files
@@ -60,7 +62,39 @@ def gate_context(
         same_version=same_version(check, runs),
         repeats_replies=check.repeats_replies,
         concerns=at_level("review", concerns),
+        earlier_results=_earlier_results(workspace, check, runs),
+        knows_earlier_rules=check.ledger is not None,
     )
+
+
+def ledger_state(suite: LoadedSuite, entries: int | None = None) -> str:
+    """A hash of the rules and of the ledger, or of so many of its first entries."""
+    rules = {name: rule.model_dump(mode="json") for name, rule in suite.file.rules.items()}
+    return digest([sorted(suite.ledger.entries)[:entries], rules])[:12]
+
+
+def _earlier_results(workspace: Workspace, check: Check, runs: tuple[Run, Run]) -> list[RuleResult]:
+    suite = workspace.suite
+    if not (check.is_closed_earlier and check.verdict):
+        return []
+    states = [ledger_state(suite, entries) for entries in range(len(suite.ledger.entries) + 1)]
+    stored = workspace.store.decision(check, Decision)
+    has_same_scores = all(
+        summary.metrics[name].mean == mean
+        for summary, run in zip((stored.baseline, stored.candidate), runs, strict=True)
+        for name, mean in run.manifest.means.items()
+        if name in summary.metrics
+    )
+    if check.ledger not in (*states, None) or not has_same_scores:
+        return []
+    # People's decisions are read from the ledger again, since one may have been taken back.
+    lifted = [
+        replace(rule, verdict=Verdict.BLOCK, reviews=[], overridden=False, is_broken=True)
+        for rule in stored.rules
+        if rule.overridden
+    ]
+    others = (rule for rule in stored.rules if not rule.overridden)
+    return [*lifted, *(rule for rule in others if check.ledger == states[-1] or not rule.reviews)]
 
 
 def _origin(baseline: Manifest, check: Check) -> Origin:

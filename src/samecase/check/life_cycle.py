@@ -87,7 +87,7 @@ class Checker:
         check.comparers = workspace.suite.evaluators.comparers
         _require_outputs(opened)
         self.opener.agents.wait_for(opened.sides)
-        check.state, check.reruns_pending = "started", True
+        check.state, check.reruns_pending, check.method = "started", True, METHOD
         if not any(
             each.runs == check.runs and each.repeats_replies for each in workspace.store.checks()
         ):
@@ -144,6 +144,7 @@ class Checker:
         if check.locked:
             require_appended(workspace, opened.baseline.run.manifest)
         check.comparers = workspace.suite.evaluators.comparers
+        check.method = METHOD
         store_runs(workspace, opened.sides)
         decision = self._loaded(opened).decision(opened.of_the_command)
         check.state, check.verdict = "finished", decision.verdict
@@ -297,11 +298,11 @@ def _supply(loaded: LoadedCheck, sides: tuple[Side, Side], runner: Runner) -> No
         is_too_much = runner.stop or len(jobs) > runner.budget.calls_left
         is_suspected = any(rule.undecided and rule.cases for rule in ruling.rules)
         is_outage = runner.stop and runner.stop.kind == "outage"
-        if is_too_much and check.method > 1 and not is_suspected and not is_outage:
-            # The first method may decide with what there is. Its pass promises less.
-            check.method = 1
+        if is_too_much and not check.is_quick and not is_suspected and not is_outage:
+            # A quick check may decide with what there is. Its pass promises less.
+            check.is_quick = True
             if loaded.ruling().wanted and runner.stop:
-                check.method = METHOD
+                check.is_quick = False
                 return
             runner.stop = None
         elif runner.stop or not jobs:

@@ -10,7 +10,7 @@ from msgspec.structs import asdict
 
 from samecase.check.causes import add_file_diffs, departures
 from samecase.check.concerns import concerns_of
-from samecase.check.context import gate_context
+from samecase.check.context import gate_context, ledger_state
 from samecase.check.contract import amendments_since
 from samecase.check.reach import reach, unshared
 from samecase.check.records import earlier_checks
@@ -19,18 +19,16 @@ from samecase.compare.behaviour import steady, without_repeated_replies
 from samecase.compare.comparers import with_comparers
 from samecase.compare.comparison import compare
 from samecase.compare.readings import CANDIDATE
-from samecase.content import digest
 from samecase.errors import UsageError
 from samecase.gate import Decision, GateContext, Ruling, decide
 from samecase.gate.guards.judges import disputed
 from samecase.gate.rules import clusters_of, mark_tolerances
-from samecase.model import Check, Concern, Dataset, Rule, Run, Verdict
+from samecase.model import Check, Concern, Rule, Run, Verdict
 from samecase.report import concerns
 from samecase.report.conditions import certainty, conditions, unrelated_conditions
 from samecase.workspace import Workspace
 
 _MOST_DEPARTURES = 200
-_ZERO_TOLERANCE_CASES = 200
 
 
 @dataclass(frozen=True)
@@ -85,9 +83,9 @@ class LoadedCheck:
             was_cut_short=check.reruns_pending,
         )
         decision.check, decision.locked = check.id, check.locked
-        check.ledger = ledger_state(workspace)
+        check.ledger = ledger_state(workspace.suite)
         found = [*self._of_its_history(*ruling.paired.runs), *self._concerns, *of_the_command]
-        found += [*decision.concerns, *_of_a_pass(decision, self.rules, candidate.dataset)]
+        found += decision.concerns
         if check.unrelated:
             decision.conditions = unrelated_conditions(baseline.manifest, candidate.manifest)
             decision.unrelated, found = check.unrelated, [concerns.only_unrelated(check.unrelated)]
@@ -106,7 +104,7 @@ class LoadedCheck:
         ruling = decide(
             *with_comparers((before, after), self.check.comparers),
             self.rules,
-            self._context._replace(method=self.check.method),
+            self._context._replace(is_quick=self.check.is_quick or self.check.is_closed_earlier),
             deterministic=self.workspace.settings.deterministic,
             rerun=self.check.reruns_pending,
         )
@@ -156,6 +154,7 @@ def explain(
         flips=ruling.flips,
         drifted=ruling.drifted,
         failing_on_both_sides=ruling.failing_on_both_sides,
+        flaky=ruling.flaky,
         disputes=disputed(before, after),
     )
     decision.conditions = conditions(decision, before.manifest, after.manifest)
@@ -167,45 +166,16 @@ def explain(
         found.append(
             concerns.fail_on_both_sides(decision.failing_on_both_sides, len(after.dataset))
         )
+    if decision.flaky:
+        found.append(concerns.flaky_in_the_baseline(decision.flaky))
     trials = ruling.paired.indexes[CANDIDATE].first_pass
     if replayed := [trial.replayed for trial in trials if trial.replayed is not None]:
         found.append(concerns.replayed_latency(replayed))
-    if not deterministic and len(before.dataset) >= _ZERO_TOLERANCE_CASES:
-        found += [
-            concerns.no_tolerance(name)
-            for name, rule in rules.items()
-            if rule.tolerance and not rule.tolerance.amount and not rule.where
-        ]
     if ruling.verdict is not Verdict.BLOCK and any(rule.undecided for rule in ruling.rules):
         undecided = concerns.undecided(before.manifest, after.manifest)
         found.append(concerns.cut_short() if was_cut_short else undecided)
     decision.set_concerns(found)
     return decision
-
-
-def _of_a_pass(decision: Decision, rules: Mapping[str, Rule], cases: Dataset) -> Iterator[Concern]:
-    """What no rule stopped, and a reader would still want to know."""
-    if decision.verdict is not Verdict.PASS:
-        return
-    high_risk = [rule for rule in rules.values() if rule.require == "no_regression"]
-    newly_failing = [
-        flip
-        for flip in decision.flips
-        if flip.label == "flaky"
-        and flip.baseline.passed == flip.baseline.trials
-        and flip.candidate.trials - flip.candidate.passed > 1
-        and any(
-            r.metric == flip.metric and cases.cases[flip.case].matches(r.where) for r in high_risk
-        )
-    ]
-    if newly_failing:
-        yield concerns.failed_only_in_the_candidate(newly_failing)
-
-
-def ledger_state(workspace: Workspace) -> str:
-    suite = workspace.suite
-    rules = {name: rule.model_dump(mode="json") for name, rule in suite.file.rules.items()}
-    return digest([sorted(suite.ledger.entries), rules])[:12]
 
 
 def require_whole(*runs: Run) -> None:

@@ -13,7 +13,7 @@ from samecase.compare.readings import Paired
 from samecase.gate import Decision, GateContext, decide, default_rules, validate_rules
 from samecase.gate.rules import clusters_of
 from samecase.model import Check, Metric, Run
-from samecase.model.checks import ContractChange
+from samecase.model.checks import METHOD, ContractChange
 from samecase.report import concerns
 from samecase.sides import has_changed, outdated, stored_pair
 from samecase.store import Store
@@ -63,6 +63,8 @@ def _check_of(workspace: Workspace, runs: tuple[Run, Run], names: tuple[str, str
         comparers=_functions_that_compare(workspace, after),
         selection=after.manifest.selection,
         contract=ContractChange(),
+        method=METHOD,
+        is_quick=True,
         state="finished",
     )
 
@@ -108,7 +110,7 @@ def gate_files(
     rules = default_rules(metrics, max_drop=max_drop, by=by, cluster=cluster)
     validate_rules(rules, metrics, baseline.dataset, "--max-drop")
     before, after, left_out = align(baseline, candidate, common=common)
-    ruling = decide(before, after, rules, GateContext(method=1), deterministic=deterministic)
+    ruling = decide(before, after, rules, GateContext(is_quick=True), deterministic=deterministic)
     return explain(ruling, rules, left_out=left_out, deterministic=deterministic)
 
 

@@ -18,7 +18,7 @@ from samecase.errors import UsageError, some, suggest
 from samecase.gate import decide
 from samecase.gate.sweep import Sweep, Swept, ranked
 from samecase.model import MEASURES, Check, Concern, Run, Selection, Verdict
-from samecase.model.checks import METHOD, ContractChange
+from samecase.model.checks import ContractChange
 from samecase.model.concerns import as_notes, at_level
 from samecase.model.scores import PAIRWISE, TIE
 from samecase.report import concerns
@@ -191,7 +191,7 @@ class _Sweeper:
             locked=result.locked,
             contract=ContractChange(),
             repeats_replies=confirming and shares,
-            method=METHOD if confirming and baseline.agent else 1,
+            is_quick=not (confirming and baseline.agent),
         )
         return OpenCheck(check, baseline, side)
 

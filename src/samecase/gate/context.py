@@ -8,10 +8,10 @@ from typing import Literal, NamedTuple
 from samecase.compare.hashes import request_hashes, usual
 from samecase.compare.readings import BASELINE, SIDES, Paired, SideIndex
 from samecase.gate.evidence import Clause, Evidence, Settings
-from samecase.gate.findings import Finding
+from samecase.gate.findings import Finding, RuleResult
 from samecase.gate.procedures import decide_clauses
 from samecase.model import Concern, Review, Run, Seen, Trace, Trial
-from samecase.model.checks import METHOD, ContractChange
+from samecase.model.checks import ContractChange
 
 Origin = Literal["fresh", "stored", "approved"]
 """Where the first pass of a baseline comes from."""
@@ -59,7 +59,12 @@ class GateContext(NamedTuple):
     same_version: SameVersion | None = None
     repeats_replies: bool = False
     """See `Check.repeats_replies`."""
-    method: int = METHOD
+    is_quick: bool = False
+    """See `Check.is_quick`."""
+    earlier_results: Sequence[RuleResult] = ()
+    """For a check of an earlier release: what it found under these same rules."""
+    knows_earlier_rules: bool = True
+    """Release 0.1.0 kept no hash of them, so its results only fill in where trials are lacking."""
     check: str | None = None
     """Its id, which the replies that it got from a provider carry."""
 

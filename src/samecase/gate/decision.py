@@ -32,6 +32,8 @@ class Decision(Comparison, kw_only=True):
     drifted: list[str] = []
     """The cases on which new trials of the baseline contradict its own scores."""
     failing_on_both_sides: list[str] = []
+    flaky: list[str] = []
+    """The cases that both passed and failed in the baseline, those with the most trials first."""
     check: str | None = None
     """The id of its record in the store. Two results files have none."""
     caveats: list[str] = []

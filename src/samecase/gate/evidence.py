@@ -8,7 +8,6 @@ from typing import Literal, NamedTuple
 
 from samecase.compare.readings import BASELINE, CANDIDATE, SIDES, Pairs, SideIndex
 from samecase.model import Metric, Rule, Slice
-from samecase.model.checks import METHOD
 from samecase.stats.intervals import Stat
 
 Requirement = Literal["always", "no_regression", "limit", "tolerance"]
@@ -58,7 +57,8 @@ class Settings(NamedTuple):
     rerun: bool
     """Whether wanted trials are to come, or were meant to."""
     clauses: int
-    method: int = METHOD
+    is_quick: bool = False
+    """See `Check.is_quick`."""
     is_paired: bool = False
     """Whether trials of the same number share the replies to the same requests."""
     has_stored_baseline: bool = False

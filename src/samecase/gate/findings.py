@@ -30,6 +30,7 @@ class Finding:
     """For a block: whether the wanted trials could show that an override covers it."""
 
     # `RuleResult` describes these.
+    change: float | None = None
     catches: str | None = None
     advice: str | None = None
     examples: str = ""
@@ -78,6 +79,8 @@ class RuleResult(Result):
     """Those of `cases` that a person has approved, while others still await one."""
     catches: str | None = None
     """For a pass against the baseline: how large a loss would have been caught."""
+    change: float | None = None
+    """For a tolerance with no `where`: the change in the mean, with the reruns."""
     advice: str | None = None
     """What would let the rule see more."""
     is_broken: bool = False
@@ -152,6 +155,7 @@ def rule_result(findings: Sequence[Finding]) -> RuleResult:
         reviews=list(reviews.values()),
         overridden=any(finding.overridden for finding in findings),
         catches=next((f.catches for f in findings if f.catches and is_quiet), None),
+        change=next((f.change for f in findings if f.change is not None), None),
         is_broken=first.is_broken,
         is_blind=any(finding.kind in ("blind", "failed part") for finding in findings),
         rejected=all(finding.rejected for finding in findings),

@@ -6,15 +6,15 @@ from statistics import fmean
 
 from samecase.compare.readings import Paired, known
 from samecase.gate.evidence import Clause
-from samecase.gate.procedures.binary import leading
 from samecase.gate.procedures.high_risk import SCREENING_TRIALS
+from samecase.gate.procedures.tolerance import depth_for, leading
 from samecase.gate.rules import clauses_of
 from samecase.model import Dataset, Metric, Result, Rule, Run, Slice
 from samecase.stats import power
 from samecase.stats.intervals import variance
 
 # What reruns added in simulation, for an unchanged agent with 15% flaky cases.
-_TYPICAL_RERUNS = 0.25
+_TYPICAL_RERUNS = 0.4
 # One case in ten flips.
 _ASSUMED_VARIANCE = 0.1
 
@@ -128,13 +128,13 @@ def plan(
 def _trials_before_a_pass(
     clauses: Sequence[Clause], metrics: Mapping[str, Metric], dataset: Dataset, repeats: int
 ) -> int:
-    """It takes every score for a pass or a fail. A graded one may need fewer trials."""
+    """If no result changes, and the change reaches every case."""
     pairs = dict.fromkeys(dataset.cases, repeats)
     on_means = [c for c in clauses if c.requirement == "tolerance" and c.rule.stat == "mean"]
     for name, metric in metrics.items():
         for clause in leading(c for c in on_means if c.rule.metric == name):
             loss = power.loss_to_catch(_tolerance(clause, metric), len(clause.cases))
-            pairs |= {id: max(pairs[id], power.trials_to_catch(loss)) for id in clause.cases}
+            pairs |= {id: max(pairs[id], depth_for(loss)) for id in clause.cases}
     high_risk = {id for c in clauses if c.requirement == "no_regression" for id in c.cases}
     screening = sum(max(0, SCREENING_TRIALS - pairs[id]) for id in high_risk)
     return 2 * sum(pairs.values()) + screening

@@ -4,7 +4,7 @@ from collections.abc import Collection, Iterator, Mapping, Sequence
 from dataclasses import dataclass, replace
 from functools import cached_property, partial
 
-from samecase.compare.readings import CANDIDATE, Paired, Pairs
+from samecase.compare.readings import BASELINE, CANDIDATE, Paired, Pairs
 from samecase.gate.context import Facts, GateContext
 from samecase.gate.evidence import Settings, Want
 from samecase.gate.findings import Finding, RuleResult, deciding, rule_result
@@ -54,6 +54,20 @@ class Ruling:
             {id: None for name, ids, _ in found if name in self.paired.metrics for id in ids}
         )
 
+    @property
+    def flaky(self) -> list[str]:
+        baseline = self.paired.runs[BASELINE]
+        repeated = [id for id, trials in baseline.trials.items() if len(trials) > 1]
+        metrics = (self.paired.metrics[name] for name in baseline.manifest.metrics)
+        tallies = (
+            (id, pairs.tally(BASELINE, id))
+            for pairs in metrics
+            if repeated and pairs.is_binary
+            for id in repeated
+        )
+        found = {id for id, tally in tallies if 0 < tally.passes < tally.trials}
+        return sorted(found - {*self.drifted}, key=lambda id: (-len(baseline.trials[id]), id))
+
     def approved(self, rules: Collection[str], *, with_blocks: bool) -> list[Seen]:
         """What a person who approves these rules has in front of them."""
         verdicts = (Verdict.REVIEW, Verdict.BLOCK) if with_blocks else (Verdict.REVIEW,)
@@ -96,12 +110,10 @@ def decide(
     findings = rejections(open, facts)
 
     is_over = any(f.verdict is Verdict.BLOCK and not f.may_be_lifted for f in findings)
-    if is_over and any(finding.is_deepening for finding in findings) and context.method > 1:
+    if is_over and any(finding.is_deepening for finding in findings) and not context.is_quick:
         # Those trials are not worth their cost now, so the other rules go by what there is.
-        first_method = context._replace(method=1)
-        ruling = decide(
-            baseline, candidate, rules, first_method, deterministic=deterministic, rerun=rerun
-        )
+        quick = context._replace(is_quick=True)
+        ruling = decide(baseline, candidate, rules, quick, deterministic=deterministic, rerun=rerun)
         if ruling.verdict is Verdict.BLOCK and not ruling.wanted:
             return ruling
     results = list(map(rule_result, deciding(findings)))
@@ -129,7 +141,7 @@ def _facts(
         deterministic,
         rerun,
         len(clauses),
-        method=context.method,
+        is_quick=context.is_quick,
         is_paired=old.shares_replies and new.shares_replies and old.repeats == new.repeats,
         has_stored_baseline=context.baseline != "fresh",
         repeats_replies=context.repeats_replies,

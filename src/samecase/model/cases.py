@@ -138,6 +138,7 @@ class Dataset:
 
     def __init__(self, cases: Iterable[Case]) -> None:
         self.cases = {case.id: case for case in cases}
+        self._matching: dict[str, Dataset] = {}
 
     def __iter__(self) -> Iterator[Case]:
         return iter(self.cases.values())
@@ -177,7 +178,9 @@ class Dataset:
         )
 
     def matching(self, where: Mapping[str, Any]) -> "Dataset":
-        return Dataset(case for case in self if case.matches(where)) if where else self
+        if where and (key := repr(where)) not in self._matching:
+            self._matching[key] = Dataset(case for case in self if case.matches(where))
+        return self._matching[key] if where else self
 
     def explain_no_match(self, where: Mapping[str, Any]) -> str:
         for key, wanted in where.items():

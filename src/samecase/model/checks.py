@@ -8,8 +8,7 @@ from samecase.model.concerns import Concern
 from samecase.model.rules import Verdict
 from samecase.model.scores import Metric
 
-METHOD = 2
-"""The version of the statistics. A stored check keeps its own, and so its verdict."""
+METHOD = 3
 
 CheckState = Literal["started", "stopped", "finished"]
 """A check that was killed stays `started`. One that ran out of budget, or lacks scores, stops."""
@@ -56,7 +55,9 @@ class Check(Struct, kw_only=True, omit_defaults=True):
     repeats_replies: bool = False
     """Whether a case that the change does not reach is rerun on the replies of its first pass."""
     method: int = 1
-    """The first is also for checks that cannot add trials, which the second needs."""
+    """The version of the statistics that chose its trials."""
+    is_quick: bool = False
+    """Whether a pass may promise less, and so needs no further pass over all cases."""
     contract: ContractChange | None = None
     """`None` in the checks of earlier releases, to which no guard applies."""
     state: CheckState = "started"
@@ -71,6 +72,11 @@ class Check(Struct, kw_only=True, omit_defaults=True):
     """The attempts of every command that worked on it."""
     spent: float | None = 0.0
     """Their dollars, judges included; `None` if a price is unknown."""
+
+    @property
+    def is_closed_earlier(self) -> bool:
+        """Whether an earlier release gave it all the trials that its own statistics wanted."""
+        return self.method < METHOD and not self.reruns_pending
 
     @property
     def runs(self) -> tuple[str, str]:

@@ -271,6 +271,8 @@ def _metrics(result: Comparison) -> RenderableType:
 def gaps(result: Comparison, metric: Metric) -> Iterator[str]:
     if metric.better == "lower":
         yield f"{metric.name}: lower is better."
+    if change := _change_with_reruns(result, metric):
+        yield f"{metric.name}: with the reruns, the change is {change}. The verdict goes by that."
     if preferences := result.preferences.get(metric.name):
         yield f"{metric.name}: {preferences}"
     before, after = (
@@ -285,6 +287,21 @@ def gaps(result: Comparison, metric: Metric) -> Iterator[str]:
     yield from (f"{metric.name}: {scored} {side}." for side, scored in sides.items() if scored)
     if outside := result.candidate.metrics[metric.name].not_applicable:
         yield f"{metric.name}: not applicable to {count(outside, 'trial')}."
+
+
+def _change_with_reruns(result: Comparison, metric: Metric) -> str | None:
+    """If that is not what the table shows."""
+    rules = result.rules if isinstance(result, Decision) and result.candidate.reruns else []
+    row = next((r for r in result.metrics if r.metric == metric.name and not r.slice), None)
+    changes = [
+        metric.format(rule.change, signed=True)
+        for rule in rules
+        if rule.metric == metric.name and rule.change is not None and not rule.slice
+    ]
+    is_shown = (
+        not row or row.delta is None or changes[:1] == [metric.format(row.delta, signed=True)]
+    )
+    return changes[0] if changes and not is_shown else None
 
 
 def _moved(result: Comparison, metrics: Collection[str]) -> Iterator[tuple[Text, Text]]:

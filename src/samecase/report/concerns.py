@@ -7,7 +7,6 @@ from datetime import datetime
 from samecase.compare.comparison import Comparison
 from samecase.content import as_text, digest
 from samecase.errors import age, count, some
-from samecase.gate import Flip
 from samecase.ledger import Approval
 from samecase.model import Check, Concern, Manifest, Verdict
 from samecase.runner.runner import Observations
@@ -67,11 +66,6 @@ def unknown_value(rule: str, key: str, value: object, meant: str | None) -> Conc
         return Concern("value", "note", f"The {said}")
     text = f"the {said}. It may mean {meant}"
     return Concern("value", "review", text, "Correct its `where`", subject=str(value))
-
-
-def no_tolerance(rule: str) -> Concern:
-    text = f"{rule} tolerates nothing. On so many cases, noise alone often makes that a review"
-    return Concern("no tolerance", "note", text)
 
 
 # The contract
@@ -485,10 +479,10 @@ def fail_on_both_sides(cases: Sequence[str], every: int) -> Concern:
     return Concern("fail on both sides", "note", text, cases=tuple(cases))
 
 
-def failed_only_in_the_candidate(flips: Sequence[Flip]) -> Concern:
-    listed = some([f"{flip.case} ({flip.counts})" for flip in flips], 3)
-    text = f"{listed} failed only in the candidate. It may be noise"
-    return Concern("may be noise", "caveat", text, cases=tuple(flip.case for flip in flips))
+def flaky_in_the_baseline(cases: Sequence[str]) -> Concern:
+    text = f"{count(len(cases), 'case')} sometimes failed in the baseline too: {some(cases, 8)}"
+    step = "Such cases cost the most trials, so make them or their expectations clearer"
+    return Concern("flaky", "note", text, step, tuple(cases))
 
 
 def cannot_share(obstacles: Mapping[str, Sequence[str]]) -> Concern:

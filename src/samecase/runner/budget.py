@@ -23,7 +23,7 @@ class RunSettings(Table):
     deterministic: bool = Field(False, description="One trial is proof, so nothing is rerun.")
     isolate: bool = Field(True, description="In a check, each side has a process of its own.")
     max_calls: int | None = Field(
-        None, ge=1, description="Left out: ten times the first pass, and at least 200."
+        None, ge=1, description="Left out: 50 times the first pass, and at least 2,000."
     )
     max_cost: float | None = Field(None, gt=0, description="Dollars for one command.")
     requests_per_minute: float | None = Field(
@@ -46,7 +46,7 @@ class RunSettings(Table):
         return int(self.reuse[:-1]) * _SECONDS[self.reuse[-1]] if self.reuse else 0
 
     def call_limit(self, first_pass: int) -> int:
-        return self.max_calls or max(200, 10 * first_pass)
+        return self.max_calls or max(2000, 50 * first_pass)
 
 
 StopKind = Literal["limit", "unknown cost", "outage"]

@@ -52,50 +52,6 @@ def odds_of_a_lean(worse: int, better: int) -> float:
     return fmean(exp(min(each, 100)) for each in log_odds)
 
 
-class Effect(NamedTuple):
-    size: float
-    variance: float
-
-
-@cache
-def effect(baseline: Tally, candidate: Tally, first_pass: tuple[int, int]) -> Effect:
-    """The change in a flipped case's pass rate, freed of the bias of having been picked.
-
-    Only cases that flipped are rerun. Dividing by the chance that a first pass drawn from these
-    trials shows a flip lets the case stand also for those like it that happened not to flip.
-    """
-    change = candidate.rate - baseline.rate
-    all_pass = all_fail = 1.0
-    noise = 0.0
-    for (passes, trials), drawn in zip((baseline, candidate), first_pass, strict=True):
-        all_pass *= comb(passes, drawn) / comb(trials, drawn)
-        all_fail *= comb(trials - passes, drawn) / comb(trials, drawn)
-        spread = (passes + 1) * (trials - passes + 1) / (trials + 2) ** 2
-        noise += spread / (trials - 1) if trials > 1 else 0.5
-    flips = 1 - all_pass - all_fail
-    return Effect(change / flips, min(1.0, change**2 * (1 - flips) / flips**2 + noise / flips))
-
-
-class Discord(NamedTuple):
-    """Pairs of trials that share their luck until their requests differ."""
-
-    worse: int
-    better: int
-    pairs: int
-
-
-@cache
-def paired_effect(seen: Discord, first_pass: int) -> Effect:
-    """`effect`, for a case that was picked because one of its first pairs disagreed."""
-    worse, better, pairs = seen
-    change = (better - worse) / pairs
-    flips = 1 - comb(pairs - worse - better, first_pass) / comb(pairs, first_pass)
-    # Half a made-up pair in each direction, so that a short streak is not taken for certainty.
-    spread = (worse + better + 1) / (pairs + 1) - ((better - worse) / (pairs + 1)) ** 2
-    noise = spread / pairs if pairs > 1 else 1.0
-    return Effect(change / flips, min(1.0, change**2 * (1 - flips) / flips**2 + noise / flips))
-
-
 def pass_all(cases: Sequence[Tally], k: int) -> float:
     """pass^k: the chance that all of k trials of a case pass."""
     return fmean(comb(passes, k) / comb(trials, k) for passes, trials in cases)

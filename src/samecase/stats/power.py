@@ -1,7 +1,6 @@
 """How much evidence a tolerance needs. Differences and tolerances are on a scale of 0 to 1."""
 
 import math
-from itertools import count
 
 MARGIN = 1e-9
 """Keeps a rounding error from deciding a comparison that is an exact tie."""
@@ -34,15 +33,5 @@ def loss_to_catch(tolerance: float, cases: int) -> float:
 
 
 def trials_to_catch(loss: float) -> int:
-    """For each case, so that such a loss shows in about eight trials."""
+    """For each case whose trials are free, so that such a loss shows in about eight."""
     return math.ceil(8 / loss - MARGIN)
-
-
-def loss_that_shows(allowed: int) -> int:
-    """The loss that flips more than `allowed` cases in one pass, 19 times in 20."""
-
-    def unseen(loss: int) -> float:
-        logs = (n * math.log(loss) - loss - math.lgamma(n + 1) for n in range(allowed + 1))
-        return sum(map(math.exp, logs))
-
-    return next(loss for loss in count(allowed + 1) if unseen(loss) <= 0.05)

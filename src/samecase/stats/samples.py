@@ -2,12 +2,14 @@
 
 import math
 from collections.abc import Sequence
+from functools import cache
 from statistics import NormalDist, fmean
 
 from samecase.stats.intervals import variance
 from samecase.stats.power import MARGIN
 
 
+@cache
 def z_for(chance: float) -> float:
     """The standard errors that noise exceeds with this chance, in one direction."""
     return NormalDist().inv_cdf(1 - chance)
@@ -19,10 +21,6 @@ def shuffled_error(before: Sequence[float], after: Sequence[float]) -> float:
     Unlike Welch's, it is not fooled by a few trials that happen to be alike.
     """
     return math.sqrt(variance([*before, *after], ddof=1) * (1 / len(before) + 1 / len(after)))
-
-
-def welch_error(before: Sequence[float], after: Sequence[float]) -> float:
-    return math.sqrt(sum(variance(side, ddof=1) / len(side) for side in (before, after)))
 
 
 def rise(before: Sequence[float], after: Sequence[float]) -> float:

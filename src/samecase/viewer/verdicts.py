@@ -5,8 +5,9 @@ from typing import Literal, NamedTuple
 
 from msgspec.structs import replace
 
+from samecase.check.context import ledger_state
 from samecase.check.records import checked_runs
-from samecase.check.verdict import LoadedCheck, ledger_state
+from samecase.check.verdict import LoadedCheck
 from samecase.content import digest
 from samecase.errors import UsageError
 from samecase.gate import Decision
@@ -31,7 +32,7 @@ def standing(workspace: Workspace, check: Check) -> Standing:
     store, notices = workspace.store, []
     decision = stored = store.decision(check, Decision)
     manifests = [manifest for manifest in store.manifests() if manifest.id in check.runs]
-    today = ledger_state(workspace)
+    today = ledger_state(workspace.suite)
 
     def decide_again() -> Decision:
         return LoadedCheck.of_stored(

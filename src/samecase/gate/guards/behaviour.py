@@ -120,7 +120,7 @@ class _Failures:
         if wanted := frozenset(want for id in cases for want in self._next_pairs(id)):
             return held._replace(wanted=wanted)
         if self._may_be_rare(whole):
-            if facts.settings.method < 2:
+            if facts.settings.is_quick:
                 return held if whole.odds >= _ODDS_WITHOUT_RERUNS else Sighting(reason)
             return held._replace(cases=(), wanted=self._next_round(), is_deepening=True)
         return Sighting(f"{reason}, which may be noise")

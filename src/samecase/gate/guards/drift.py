@@ -14,7 +14,7 @@ from samecase.errors import count, some
 from samecase.gate.context import Facts, Origin
 from samecase.gate.evidence import Clause, Evidence, Settings, Want
 from samecase.gate.findings import Finding
-from samecase.gate.procedures.numeric import measure_harm
+from samecase.gate.procedures.figures import measure_harm
 from samecase.gate.rules import DEFAULT_TOLERANCE
 from samecase.model import Run, Verdict
 from samecase.stats.power import MARGIN
@@ -24,6 +24,7 @@ _PAIRS_TO_CONFIRM = (4, 8, 16)
 # One pass against 32 trials reaches this if at most one of them passes.
 _CONTRADICTION = 3.7
 _FALSE_ALARMS = 0.005
+_TOO_MANY_FOR_LUCK = 3
 _PROBED_CASES, _PROBING_PAIRS = 10, 2
 
 
@@ -80,6 +81,8 @@ class _Drift:
         suspects = list(filter(self._may_be_contradicted, rerun))
         if not suspects or not self._would_fail_with(suspects):
             return None
+        if self._origin == "fresh" and self._may_have_been_lucky(suspects, rerun):
+            return None
         for pairs in _PAIRS_TO_CONFIRM:
             if wanted := self._absent(suspects, pairs):
                 return self._unsettled(suspects, wanted)
@@ -99,6 +102,13 @@ class _Drift:
         drifted = [id for id in probed if self._loss(BASELINE, id) > MARGIN]
         found = self._found(drifted, finding.cases)
         return replace(found, reason=f"{found.reason}. Against those scores, {finding.reason}")
+
+    def _may_have_been_lucky(self, suspects: Sequence[str], rerun: Sequence[str]) -> bool:
+        """A hard case sometimes passes at first. A lost key would fail the others too."""
+        reruns = (
+            value for id in rerun if id not in suspects for value in self._reruns(BASELINE, id)
+        )
+        return len(suspects) < _TOO_MANY_FOR_LUCK and self._metric.best in reruns
 
     def _explains_the_loss(self, ids: Sequence[str]) -> bool:
         """Whether the baseline's reruns have lost much of what the candidate seemed to."""

@@ -45,25 +45,6 @@ def crashed_process(findings: list[Finding], facts: Facts) -> list[Finding]:
     return findings + _on_every_rule(facts, "crash", reason, cases)
 
 
-def unruled_crashes(findings: list[Finding], facts: Facts) -> list[Finding]:
-    """A crash gets the worst score, which means nothing to rules on latency or cost alone."""
-    paired = facts.paired
-    if not all(paired.metrics[clause.rule.metric].metric.is_measure for clause in facts.clauses):
-        return findings
-    before, after = (index.first_pass for index in paired.indexes)
-    old, new = ([t for t in side if t.status == "task_error"] for side in (before, after))
-    if not (before and after):
-        return findings
-    is_plain = len(new) / len(after) - len(old) / len(before) > _TOLERATED_BASELINE_CRASHES
-    if not (is_plain or _is_more_often(len(old), len(before), len(new), len(after))):
-        return findings
-    reason = (
-        f"the candidate failed in {len(new):,} of {count(len(after), 'trial')} "
-        f"({new[0].error}), and no rule is about an evaluator. Add one"
-    )
-    return findings + _on_every_rule(facts, "unruled crashes", reason)
-
-
 def more_outages(findings: list[Finding], facts: Facts) -> list[Finding]:
     """Retries would hide a candidate that causes its own outages, as by a stream that crashes."""
     paired, ran_together = facts.paired, facts.context.baseline == "fresh"

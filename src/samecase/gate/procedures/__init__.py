@@ -10,11 +10,11 @@ from samecase.compare.readings import CANDIDATE, SIDES, Pairs
 from samecase.errors import count, some
 from samecase.gate.evidence import Clause, Evidence, Extent, Settings
 from samecase.gate.findings import Finding
-from samecase.gate.procedures.binary import decide_binary
+from samecase.gate.procedures.figures import decide_figure
 from samecase.gate.procedures.floors import decide_always, decide_limit
 from samecase.gate.procedures.high_risk import SCREENING_TRIALS, decide_no_regression
-from samecase.gate.procedures.numeric import decide_numeric
 from samecase.gate.procedures.sameness import decide_sameness
+from samecase.gate.procedures.tolerance import decide_tolerances
 from samecase.gate.rules import DEFAULT_TOLERANCE, allowance, clauses_of
 from samecase.model import MEASURES, Dataset, Rule, Verdict
 from samecase.model.scores import SAME_AS_BASELINE
@@ -51,7 +51,7 @@ def decide_clauses(
 
 
 def opening_trials(rules: Mapping[str, Rule], dataset: Dataset) -> dict[str, int]:
-    """About how many trials the procedures want of each case, if they see no loss."""
+    """How many trials the procedures want of a case that the change does not reach."""
     depths: dict[str, int] = {}
     for name, rule in rules.items():
         for clause in clauses_of(name, rule, dataset, dataset.cases):
@@ -66,7 +66,7 @@ def opening_trials(rules: Mapping[str, Rule], dataset: Dataset) -> dict[str, int
 
 def _decide(clauses: list[Clause], evidence: Evidence, settings: Settings) -> dict[Clause, Finding]:
     findings: dict[Clause, Finding] = {}
-    binary = []
+    on_means = []
     for clause in clauses:
         if not clause.cases:
             findings[clause] = Finding(clause, Verdict.INVALID, "it applies to none of these cases")
@@ -78,11 +78,11 @@ def _decide(clauses: list[Clause], evidence: Evidence, settings: Settings) -> di
             findings[clause] = decide_limit(clause, evidence)
         elif clause.requirement == "no_regression":
             findings[clause] = decide_no_regression(clause, evidence, settings)
-        elif evidence.pairs.is_binary and clause.rule.stat == "mean":
-            binary.append(clause)
+        elif clause.rule.stat == "mean" and not evidence.metric.is_measure:
+            on_means.append(clause)
         else:
-            findings[clause] = decide_numeric(clause, evidence, settings)
-    findings |= decide_binary(binary, evidence, settings)
+            findings[clause] = decide_figure(clause, evidence, settings)
+    findings |= decide_tolerances(on_means, evidence, settings)
     return {
         clause: generalize(found, clause, evidence) if clause.requirement == "tolerance" else found
         for clause, found in findings.items()

@@ -2,30 +2,27 @@
 
 import math
 
+from samecase.compare.readings import Pairs
 from samecase.errors import count
 from samecase.model import Metric
 from samecase.model.scores import PAIRWISE
-from samecase.stats.power import MARGIN, loss_that_shows, loss_to_catch
+from samecase.stats.power import MARGIN
 
 _USUALLY = "would have been caught at least 19 times in 20"
 _IF_DETERMINISTIC = "would have been caught, if the agent is deterministic"
 
 
-def of_several_trials(tolerance: float, cases: int) -> str:
-    return _of_cases(math.ceil(loss_to_catch(tolerance, cases) - MARGIN), cases, _USUALLY)
-
-
-def of_one_pass(allowed: int, cases: int, *, deterministic: bool) -> str:
-    """Weaker, since a failure that comes and goes may not have shown."""
-    if deterministic:
-        return _of_cases(allowed + 1, cases, _IF_DETERMINISTIC)
-    return _of_cases(loss_that_shows(allowed), cases, _USUALLY)
-
-
-def _of_cases(loss: int, cases: int, promise: str) -> str:
-    if loss > cases:
+def of_a_loss(loss: float, cases: int, pairs: Pairs, *, is_exact: bool) -> str:
+    """`loss` is in cases. If it `is_exact`, any larger one is caught."""
+    if not pairs.is_binary:
+        harm = loss / cases * pairs.metric.width
+        return of_a_figure(pairs.metric, harm, is_ratio=False, is_exact=is_exact)
+    whole = math.floor(loss + MARGIN) + 1 if is_exact else math.ceil(loss - MARGIN)
+    if whole > cases:
         return "There were too few trials to catch failures that come and go."
-    return f"A loss of {count(loss, 'case')} or more {promise}."
+    return (
+        f"A loss of {count(whole, 'case')} or more {_IF_DETERMINISTIC if is_exact else _USUALLY}."
+    )
 
 
 def of_a_figure(metric: Metric, harm: float, *, is_ratio: bool, is_exact: bool) -> str:
@@ -45,5 +42,5 @@ def of_single_cases(*, is_binary: bool, is_screened: bool, deterministic: bool) 
         return f"Any case that got worse {_IF_DETERMINISTIC}."
     if not is_screened:
         return "There were too few trials to catch a case that fails only some of the time."
-    fall = "from always passing to failing half the time" if is_binary else "by 80% of the range"
+    fall = "from always passing to failing half the time" if is_binary else "by half of the range"
     return f"A case that fell {fall} {_USUALLY}."

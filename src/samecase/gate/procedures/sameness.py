@@ -79,7 +79,9 @@ def decide_sameness(clause: Clause, evidence: Evidence, settings: Settings) -> F
         return Finding(clause, Verdict.INVALID, reason, found["missing"])
     if doubt := unjudged or _doubt(clause, cases, found, spare):
         return doubt
-    if settings.method > 1 and (more := frozenset().union(*(c.further(depth) for c in unreached))):
+    if not settings.is_quick and (
+        more := frozenset().union(*(c.further(depth) for c in unreached))
+    ):
         reason = "each case needs more trials, to show a change that comes and goes"
         return Finding(clause, Verdict.REVIEW, reason, wanted=more, is_deepening=True)
     return _passed(clause, cases, found, changed, allowed)

@@ -1,4 +1,7 @@
-"""Tolerances on graded scores, latency, cost and tokens: whole passes until the mean decides."""
+"""Tolerances on latency, cost and tokens, and on a median or p95. They take whole passes.
+
+None of these is a sum of bounded losses, which the sequential test needs.
+"""
 
 import math
 from collections.abc import Sequence
@@ -11,14 +14,13 @@ from samecase.gate.findings import Finding
 from samecase.gate.procedures.guarantees import of_a_figure
 from samecase.gate.rules import allowance
 from samecase.model import Metric, Verdict
-from samecase.model.scores import PAIRWISE
 from samecase.stats.intervals import Change, difference, log_ratio, statistic
 from samecase.stats.power import MARGIN
 
 _PASSES = (1, 2, 4)
 
 
-def decide_numeric(clause: Clause, evidence: Evidence, settings: Settings) -> Finding:
+def decide_figure(clause: Clause, evidence: Evidence, settings: Settings) -> Finding:
     metric = evidence.metric
     # Latency varies even where the answers do not.
     is_exact = settings.deterministic and not metric.is_time
@@ -33,15 +35,14 @@ def decide_numeric(clause: Clause, evidence: Evidence, settings: Settings) -> Fi
             for id in clause.cases
         ]
 
-    first_pass = means(BASELINE, 1), means(CANDIDATE, 1)
+    before, after = means(BASELINE, 1), means(CANDIDATE, 1)
     verdict, extent = Verdict.REVIEW, Extent()
     for passes in _PASSES:
         absent = (evidence.absent(s, i, reruns(s, i, passes)) for i in clause.cases for s in SIDES)
         if wanted := frozenset().union(*absent):
             break
-        before, after = (
-            (means(BASELINE, passes), means(CANDIDATE, passes)) if passes > 1 else first_pass
-        )
+        if passes > 1:
+            before, after = means(BASELINE, passes), means(CANDIDATE, passes)
         if any(map(math.isnan, before + after)):
             return Finding(clause, Verdict.INVALID, "")
         if not (measured := measure_harm(clause, metric, before, after)):
@@ -57,8 +58,14 @@ def decide_numeric(clause: Clause, evidence: Evidence, settings: Settings) -> Fi
             verdict = _test(harm, tolerated, settings.clauses, is_last=passes == _PASSES[-1])
         if verdict is not Verdict.REVIEW:
             break
-    finding = _finding(clause, metric, *first_pass, verdict)
-    finding = replace(finding, wanted=wanted, extent=extent)
+    finding = _finding(clause, metric, before, after, verdict)
+    stat = clause.stat(metric)
+    change = (
+        statistic(after, stat) - statistic(before, stat)
+        if stat == "mean" and not clause.rule.where
+        else None
+    )
+    finding = replace(finding, wanted=wanted, extent=extent, change=change)
     if verdict is not Verdict.PASS:
         return finding
     is_ratio = metric.is_measure and bool(clause.rule.tolerance and clause.rule.tolerance.relative)
@@ -103,11 +110,6 @@ def _finding(
         f"{metric.format(new)}{share}; allowing for noise, that {standing} the "
         f"tolerance of {rule.tolerance}"
     )
-    if metric.use == PAIRWISE:
-        reason = (
-            f"the candidate's net share of losses is {old - new:.1%}; allowing for noise, that "
-            f"{standing} the tolerance of {allowance(rule, lambda: old):.1%}"
-        )
     if verdict is Verdict.PASS:
         return Finding(clause, verdict, reason)
     harms = {id: metric.harm(b - a) for id, a, b in zip(clause.cases, before, after, strict=True)}
