@@ -32,7 +32,10 @@ from shop_model import SKILLS, Model
 
 FILES = Path(__file__).parent / "pull_requests"
 SAMECASE = Path(sys.executable).with_name("samecase")
-AGENTS = tuple(SKILLS)
+SERVED = {"service": "tickets"}
+"""These are another agent behind a FastAPI server. They get that agent's changes."""
+AGENTS = (*SKILLS, *SERVED)
+START = "python -m uvicorn shop.web:app --port $PORT"
 SUITES = ("init", "labelled")
 BUILD = ["python", "build_index.py"]
 LONGEST_COMMAND_SECONDS = 600
@@ -43,7 +46,7 @@ class Edit:
     file: str
     new: str
     old: str | None = None
-    agents: list[str] = field(default_factory=lambda: list(AGENTS))
+    agents: list[str] = field(default_factory=lambda: list(SKILLS))
 
     def apply(self, folder):
         if self.old is None:
@@ -67,14 +70,16 @@ class Change:
     rewords_free_text: bool = False
 
     def fits(self, agent, suite):
-        return suite in self.suites and any(agent in edit.agents for edit in self.edits)
+        return suite in self.suites and any(
+            SERVED.get(agent, agent) in edit.agents for edit in self.edits
+        )
 
     def kind_in(self, suite):
         return "reworded" if self.rewords_free_text and suite == "init" else self.kind
 
     def apply(self, agent, folder):
         for edit in self.edits:
-            if agent in edit.agents:
+            if SERVED.get(agent, agent) in edit.agents:
                 edit.apply(folder)
 
 
@@ -115,7 +120,9 @@ class Cell:
 
 
 def copy_files(agent, suite, folder):
-    for layer in (FILES / "common", FILES / agent / "repository", FILES / agent / suite):
+    owners = dict.fromkeys([SERVED.get(agent, agent), agent])
+    layers = [FILES / owner / part for owner in owners for part in ("repository", suite)]
+    for layer in filter(Path.exists, [FILES / "common", *layers]):
         ignore = shutil.ignore_patterns("__pycache__")
         shutil.copytree(layer, folder, ignore=ignore, dirs_exist_ok=True)
 
@@ -179,13 +186,15 @@ class Benchmark:
         main.commit("Add the agent")
         main.build()
         if suite == "init":
-            options = ("--task", "shop.agent:answer", "--cases", "requests.jsonl")
-            main.must_run(self.samecase, "init", *options)
+            task = ("/chat", "--start", START) if agent in SERVED else ("shop.agent:answer",)
+            with Model(SERVED.get(agent, agent)) as model:
+                options = ("--task", *task, "--cases", "requests.jsonl")
+                main.must_run(self.samecase, "init", *options, model=model)
         if main.has_index and self.knows_build:
             Edit("samecase.toml", f"\n[build]\ncommand = {json.dumps(BUILD)}\n").apply(main.folder)
         if main.run("git", "status", "--porcelain").stdout:
             main.commit("Set up samecase")
-        with Model(agent, makes_mistakes=False) as model:
+        with Model(SERVED.get(agent, agent), makes_mistakes=False) as model:
             main.must_run(self.samecase, "run", model=model)
         self.one_pass_calls[agent, suite] = model.calls
         main.must_run("git", "clean", "-dfx")
@@ -198,7 +207,7 @@ class Benchmark:
         change.apply(agent, branch.folder)
         branch.commit(name)
         branch.build()
-        with Model(agent) as model:
+        with Model(SERVED.get(agent, agent)) as model:
             started = time.perf_counter()
             exit_code, result = self.check(branch, model)
             seconds = round(time.perf_counter() - started, 2)

@@ -52,7 +52,7 @@ def measure(folder, *command):
         stderr=subprocess.DEVNULL,
     )
     _, status, usage = os.wait4(process.pid, 0)
-    if os.waitstatus_to_exitcode(status) not in (0, 3):
+    if os.waitstatus_to_exitcode(status) not in (0, 1, 3):
         sys.exit(f"{' '.join(map(str, command))} failed")
     return Cost(
         usage.ru_utime + usage.ru_stime, time.perf_counter() - started, usage.ru_maxrss * 1024 / 1e6
@@ -66,8 +66,9 @@ def in_turns(rounds, *measurements):
 
 
 class Workload:
-    def __init__(self, folder, cases, task="nothing", concurrency=16):
-        self.folder, self.task, self.concurrency = folder / f"{task}-{cases}", task, concurrency
+    def __init__(self, folder, cases, task="nothing", concurrency=16, name=""):
+        self.folder = folder / f"{task}-{cases}{name}"
+        self.task, self.concurrency = task, concurrency
         shutil.copytree(PROGRAMS, self.folder)
         with (self.folder / "cases.jsonl").open("w") as file:
             for n in range(cases):
@@ -209,7 +210,11 @@ class Model(BaseHTTPRequestHandler):
         self.send_response(200)
         self.send_header("content-length", len(body))
         self.end_headers()
-        self.wfile.write(body.encode())
+        if "seed" not in request:
+            self.wfile.write(body.encode())
+        for line in body.splitlines(keepends=True) if "seed" in request else ():
+            self.wfile.write(line.encode())
+            time.sleep(0.02)
 
     def log_message(self, *_):
         pass
@@ -217,9 +222,6 @@ class Model(BaseHTTPRequestHandler):
 
 def capture(folder, rounds):
     """What reading, pricing and storing add, beyond what a trial without model calls costs."""
-    server = ThreadingHTTPServer(("127.0.0.1", 0), Model)
-    Thread(target=server.serve_forever, daemon=True).start()
-    (folder / "address").write_text(f"http://127.0.0.1:{server.server_port}/v1/chat/completions")
     idle = Workload(folder, 2000, concurrency=1)
     for task, name in (("model_calls", "a model call"), ("streamed_calls", "a streamed call")):
         load = Workload(folder, 2000, task, concurrency=1)
@@ -228,17 +230,98 @@ def capture(folder, rounds):
         )
         added = (ours.cpu - our_rest.cpu) - (bare.cpu - bare_rest.cpu)
         row(f"Capturing {name}, CPU", added / 10, 1, "ms", "the limit", "1")
-    server.shutdown()
+
+
+def long_loops(folder, rounds):
+    def loop(cases, steps):
+        load = Workload(folder, cases, "tool_loop", name=f"-{steps}")
+        (load.folder / "steps").write_text(str(steps))
+        with (load.folder / "samecase.toml").open("a") as suite:
+            suite.write("run.deterministic = true")
+        return load
+
+    def figures(load):
+        load.command("check")
+        (report,) = in_turns(rounds, lambda: load.command("gate", "--html", "report.html"))
+        load.command("export", "bundle.zip")
+        files = (".samecase/store.sqlite", "bundle.zip", "report.html")
+        return [*((load.folder / name).stat().st_size / 1e6 for name in files), report.cpu]
+
+    short, long = figures(loop(1, 10)), figures(loop(1, 100))
+    names = {"store": "MB", "bundle": "MB", "report": "MB", "report's CPU": "s"}
+    for (name, unit), ten, hundred in zip(names.items(), short, long, strict=True):
+        row(f"A loop of 100 model calls: {name}", hundred, ten, unit, "10 calls", "12")
+    peak = peak_of_all_processes(loop(10, 100).folder, SAMECASE, "check")
+    row("Ten such cases, memory of all processes", peak, 400, "MB", "the limit", "1")
+
+
+def peak_of_all_processes(folder, *command):
+    """In MB, as Linux gives it."""
+
+    def resident(id):
+        try:
+            children = [
+                c
+                for f in Path(f"/proc/{id}/task").glob("*/children")
+                for c in f.read_text().split()
+            ]
+            pages = int(Path(f"/proc/{id}/statm").read_text().split()[1])
+        except OSError:
+            return 0
+        return pages * os.sysconf("SC_PAGESIZE") / 1e6 + sum(map(resident, children))
+
+    quiet = {"stdout": subprocess.DEVNULL, "stderr": subprocess.DEVNULL}
+    peak, process = 0, subprocess.Popen(command, cwd=folder, **quiet)
+    while process.poll() is None:
+        peak = max(peak, resident(process.pid))
+        time.sleep(0.02)
+    return peak
+
+
+def older_replies(folder, rounds):
+    loads = [Workload(folder, 20, "edited_prompts", name=name) for name in ("new", "used")]
+    for load in loads:
+        with (load.folder / "samecase.toml").open("a") as suite:
+            suite.write(f'run.reuse = "7d"\nvariants.earlier.edits = {list(range(100))}')
+    loads[1].command("run", "earlier")
+    none, many = in_turns(rounds, *(lambda load=load: load.command("check") for load in loads))
+    row("A check with 100 older replies for each case, CPU", many.cpu, none.cpu, "s", "none", "1.2")
+    row("The same, memory", many.megabytes, none.megabytes, "MB", "none", "1.2")
+
+
+def gateway(folder, rounds):
+    load = Workload(folder, 1, "gateway")
+    task = f"task.command = {json.dumps([sys.executable, 'through_the_gateway.py'])}"
+    suite = SUITE.format(task="").replace('task = "tasks:"', task)
+    address = (folder / "address").read_text()
+    (load.folder / "samecase.toml").write_text(f'{suite}gateway.MODEL = "{address}"')
+    taken = []
+    for _ in range(rounds):
+        load.samecase()
+        taken.append(json.loads((load.folder / "times.json").read_text()))
+    for key, name in (("call", "a call"), ("first", "a first token")):
+        added = median(times["gateway"][key] - times["direct"][key] for times in taken)
+        row(f"What the gateway adds to {name}", added, 3, "ms", "the limit", "1")
+    ours, direct = (
+        median(t[way]["streams"] for t in taken) / 1000 for way in ("gateway", "direct")
+    )
+    row("64 streams at once through it, the slowest", ours, direct, "s", "direct")
 
 
 if __name__ == "__main__":
     every = (no_op, waiting, isolation, large, conversations, start_up, graph, capture)
+    every += (long_loops, older_replies, gateway)
     parts = {part.__name__: part for part in every}
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("--only", choices=parts, action="append")
     parser.add_argument("--rounds", type=int, default=3)
     arguments = parser.parse_args()
     print("| Workload | samecase | Beside | Ratio | Target |\n|---|---|---|---|---|")
+    ThreadingHTTPServer.request_queue_size = 256
+    model = ThreadingHTTPServer(("127.0.0.1", 0), Model)
+    Thread(target=model.serve_forever, daemon=True).start()
     with TemporaryDirectory() as scratch:
+        address = f"http://127.0.0.1:{model.server_port}/v1/chat/completions"
+        Path(scratch, "address").write_text(address)
         for name in arguments.only or parts:
             parts[name](Path(scratch), arguments.rounds)

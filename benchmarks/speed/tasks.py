@@ -1,6 +1,7 @@
 """The tasks that every tool is given."""
 
 import json
+import random
 import time
 from functools import cache
 from pathlib import Path
@@ -82,3 +83,27 @@ def _client():
     import httpx
 
     return httpx.Client(), Path("../address").read_text()
+
+
+def tool_loop(input, params):
+    """A prompt of 20 KB, and a result of 4 KB after each call."""
+    client, address = _client()
+    messages = [{"role": "system", "content": "Follow the refund policy to the letter.\n" * 500}]
+    messages.append({"role": "user", "content": input["a"]})
+    for step in range(int(Path("steps").read_text())):
+        call = {"id": f"call_{step}", "function": {"name": "search", "arguments": "{}"}}
+        body = {"model": "gpt-4o-mini", "messages": messages, "stream": False}
+        client.post(address, json=body).raise_for_status()
+        words = random.Random(f"{input} {step}").randbytes(1750).hex(" ", 3)
+        messages += [{"role": "assistant", "tool_calls": [call]}]
+        messages += [{"role": "tool", "tool_call_id": call["id"], "content": words}]
+    return input | {"a": "another"} if params["side"] else input
+
+
+def edited_prompts(input, params):
+    """One call for each edit of the prompt."""
+    client, address = _client()
+    for edit in params.get("edits", ["today's"]):
+        messages = [{"role": "user", "content": f"{edit} {input['a']}"}]
+        client.post(address, json={"model": "gpt-4o-mini", "messages": messages, "stream": True})
+    return input

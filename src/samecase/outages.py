@@ -13,6 +13,12 @@ _RETRY_DELAY = re.compile(r"""retryDelay['"]:\s*['"]([0-9]+(?:\.[0-9]+)?)s""")  
 _SLOW_DOWN = re.compile(
     r"overloaded|rate.?limit|throttl|resource.?exhausted|\b429\b", re.IGNORECASE
 )
+# Anthropic, Gemini and DashScope answer these with 400, as if the request were wrong.
+_ABOUT_THE_ACCOUNT = re.compile(
+    r"credit balance|billing|usage limits?|quota|arrearage|insufficient.(balance|credit|funds)|"
+    r"api.?key|location is not supported|budget has been exceeded|余额|欠费",
+    re.IGNORECASE,
+)
 _BAD_REQUEST = re.compile(
     r"invalid.(request|prompt|argument)|bad.?request|validation|context.(length|size)|"
     r"content.(filter|policy)|tool.use.failed|\b400\b",
@@ -25,7 +31,8 @@ class RateLimited(Unavailable):
 
 
 def by_status(status: int, headers: Any, body: str = "", message: str = "") -> Unavailable | None:
-    if status not in _PROVIDER_STATUSES and not 500 <= status < 600:
+    is_of_the_account = status == 400 and _ABOUT_THE_ACCOUNT.search(body)
+    if not (status in _PROVIDER_STATUSES or 500 <= status < 600 or is_of_the_account):
         return None
     kind = RateLimited if status in SLOW_DOWN_STATUSES else Unavailable
     delay = _RETRY_DELAY.search(body)
@@ -36,7 +43,8 @@ def by_error_event(error: str, message: str = "") -> Unavailable | None:
     """For an error inside a stream, which has no status of its own."""
     if _SLOW_DOWN.search(error):
         return RateLimited(message)
-    return None if _BAD_REQUEST.search(error) else Unavailable(message)
+    is_the_requests = _BAD_REQUEST.search(error) and not _ABOUT_THE_ACCOUNT.search(error)
+    return None if is_the_requests else Unavailable(message)
 
 
 def retry_after(headers: Any) -> float | None:

@@ -9,7 +9,7 @@ from msgspec import UNSET
 from samecase.content import as_text, pick
 
 PLACEHOLDER = re.compile(r"\{\{\s*([^{}\s][^{}]*?)\s*\}\}")
-SOURCES = ("input", "context", "params", "env", "trace_id", "session", "history")
+SOURCES = ("input", "context", "params", "env", "trace_id", "session", "history", "reply", "port")
 _CREDENTIAL = re.compile(r"authorization|cookie|key$|token$|secret$", re.IGNORECASE)
 
 
@@ -18,7 +18,7 @@ def source_of(path: str) -> str:
 
 
 def is_case_text(path: str) -> bool:
-    return source_of(path) in ("input", "context", "history")
+    return source_of(path) in ("input", "context", "history", "reply")
 
 
 def paths(template: Any) -> Iterator[str]:
@@ -39,7 +39,9 @@ def refuse_written_keys(headers: Mapping[str, str]) -> None:
 def fill(template: Any, values: Mapping[str, Any]) -> Any:
     """JSON data. A text that is one placeholder becomes its value, of whatever type."""
     if isinstance(template, dict):
-        return {key: fill(item, values) for key, item in template.items()}
+        return {
+            k: fill(item, values) for k, item in template.items() if not is_left_out(item, values)
+        }
     if isinstance(template, list):
         return [fill(item, values) for item in template]
     if not isinstance(template, str):
@@ -48,11 +50,17 @@ def fill(template: Any, values: Mapping[str, Any]) -> Any:
     return _value(values, whole[1]) if whole else fill_text(template, values)
 
 
+def is_left_out(template: Any, values: Mapping[str, Any]) -> bool:
+    """In the first turn there is no earlier reply."""
+    is_first_turn = isinstance(template, str) and "reply" not in values
+    return is_first_turn and "reply" in map(source_of, paths(template))
+
+
 def fill_text(template: str, values: Mapping[str, Any], escape: Callable[[str], str] = str) -> str:
     """`escape` is applied to case text."""
 
     def text(match: re.Match[str]) -> str:
-        value = as_text(_value(values, match[1]))
+        value = "" if is_left_out(match[0], values) else as_text(_value(values, match[1]))
         return escape(value) if is_case_text(match[1]) else value
 
     return PLACEHOLDER.sub(text, template)

@@ -4,6 +4,7 @@ import json
 import time
 from typing import NamedTuple
 
+from samecase.evaluators.judges.form import TRIAL
 from support.server import Response, Server
 
 KEY = "sk-test-0123456789abcdef"
@@ -28,6 +29,8 @@ class Provider(Server):
     def __init__(self):
         super().__init__()
         self.script = lambda body: Reply("hello")
+        self.hides_trials = True
+        """Whether the request with which a judge is tried stays out of the script and the list."""
         self.environment = {
             "ANTHROPIC_API_KEY": KEY,
             "ANTHROPIC_BASE_URL": self.url,
@@ -40,6 +43,9 @@ class Provider(Server):
         self.script = lambda body: left.pop(0) if len(left) > 1 else left[0]
 
     def respond(self, request):
+        if self.hides_trials and TRIAL in json.dumps(request.json):
+            self.requests.remove(request)
+            return failure(401)
         reply = self.script(request.json)
         if not isinstance(reply, Reply):
             return reply

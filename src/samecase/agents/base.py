@@ -22,7 +22,7 @@ from samecase.model.traces import NO_SIGN_OF_TOOLS, ROLE
 from samecase.outages import RateLimited
 from samecase.scheduler import Displaced, Overran, Steps, failures
 from samecase.tracing import Recorder
-from samecase.traffic.reuse import ReuseResult
+from samecase.traffic.reuse import Reuse, ReuseResult
 
 _LONGEST_TEXT, _KEPT_TEXT = 1000, 200
 
@@ -111,6 +111,16 @@ class Attempt(Struct, kw_only=True):
             was_limited=isinstance(unavailable, RateLimited),
         )
 
+    def add_model_calls(self, recorder: Recorder, reuse: Reuse | None) -> None:
+        self.was_limited |= recorder.was_limited
+        if reuse:
+            self.reuse_results = [reuse.finish(recorder.model_calls)]
+        if outage := recorder.outage:
+            # Also if the agent caught the error: what it then said shows nothing about it.
+            self.error = self.error or f"a model call failed: {outage}"
+            self.status, self.output = "environment_error", None
+            self.retry_after = outage.retry_after
+
     def as_trial(self, case_id: str, number: int) -> Trial:
         trial = Trial(
             case_id,
@@ -142,6 +152,7 @@ class Attempt(Struct, kw_only=True):
             )
             trial.models = tuple(sorted({call.model or call.name for call in trace.model_calls}))
             trial.tools, trial.bad_endings = _tool_calls(trace), trace.bad_endings
+            trial.uncounted = trace.uncounted or UNSET
         if self.lost_spans:
             trial.cost = trial.tokens = None
             trial.tools = UNSET

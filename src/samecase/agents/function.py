@@ -84,7 +84,9 @@ class FunctionAgent:
         params: Mapping[str, Any],
         harness: Harness,
         replay: Replay | None = None,
+        gateway: Mapping[str, str] = {},
     ) -> None:
+        self._gateway = gateway
         self._params, self._harness = dict(params), harness
         self._left_running: set[object] = set()
         self._player = Player(replay) if replay else None
@@ -120,8 +122,14 @@ class FunctionAgent:
         background = (
             Background(recorder, context, self._left_running) if known_tools.exist() else None
         )
+        if self._gateway:
+            from samecase.agents import programs  # Its server is slow to import.
+
+            context.run(programs.addresses.set, self._gateway)
         call = Call(body, is_async=self._is_async, timeout=timeout, context=context)
         yield call
+        if self._gateway:
+            programs.doubt_shared_programs(recorder)
         note = None
         if background and not (call.error or course.failure):
             note = yield from background.wait(timeout)
@@ -129,7 +137,7 @@ class FunctionAgent:
         attempt.note = note
         attempt.left_work = bool(background and background.has_work_left and not call.error)
         if recorder.model_calls:
-            _add_model_calls(attempt, recorder, reuse)
+            attempt.add_model_calls(recorder, reuse)
         if tape:
             tape.finish(attempt.trace)
             attempt.replayed = tape.seconds
@@ -257,17 +265,6 @@ def _unrecorded() -> Iterator[None]:
             yield
     finally:
         recorder.finish()
-
-
-def _add_model_calls(attempt: Attempt, recorder: Recorder, reuse: Reuse | None) -> None:
-    attempt.was_limited |= recorder.was_limited
-    if reuse:
-        attempt.reuse_results = [reuse.finish(recorder.model_calls)]
-    if outage := recorder.outage:
-        # Also if the agent caught the error: what it then said shows nothing about it.
-        attempt.error = attempt.error or f"a model call failed: {outage}"
-        attempt.status, attempt.output = "environment_error", None
-        attempt.retry_after = outage.retry_after
 
 
 def _as_context_manager(setup: Callable[..., Any]) -> Callable[..., Any]:

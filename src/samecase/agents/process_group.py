@@ -6,7 +6,7 @@ import sys
 import threading
 from collections.abc import Iterator, Sequence
 from contextlib import ExitStack, contextmanager, suppress
-from subprocess import Popen
+from subprocess import Popen, TimeoutExpired
 from typing import Any
 
 
@@ -18,6 +18,15 @@ class ProcessGroup:
         with _interrupts_delayed():  # Between these two lines, one would leave it running.
             self.process: Popen[bytes] = Popen(command, start_new_session=True, **options)
             cleanup.callback(self.end)
+
+    def end_politely(self, seconds: float) -> None:
+        """A server may have to remove a container or a lock."""
+        if not self._has_ended and sys.platform != "win32":
+            with suppress(ProcessLookupError, PermissionError, TimeoutExpired):
+                os.killpg(self.process.pid, signal.SIGTERM)
+                self.process.wait(seconds)
+        self.end()
+        self.process.wait()
 
     def end(self) -> None:
         if not self._has_ended:

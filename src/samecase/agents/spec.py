@@ -1,6 +1,9 @@
 """All that it takes to run a variant, in this process or in another."""
 
 import os
+import re
+from collections.abc import Iterator, Mapping
+from contextlib import ExitStack, contextmanager
 from pathlib import Path
 from typing import Any, Self
 
@@ -8,11 +11,14 @@ import msgspec
 from msgspec import Struct
 from msgspec.structs import replace
 
+from samecase import template
 from samecase.agents.base import Agent, LoadedCode
 from samecase.agents.conversation import Harness, HarnessSpec
 from samecase.agents.function import FunctionAgent
 from samecase.agents.remote import RemoteAgent, TaskTable
+from samecase.agents.remote.exchange import Launch
 from samecase.agents.world import InScratch, World
+from samecase.errors import UsageError
 from samecase.evaluators import Custom, RunEvaluatorTable
 from samecase.model import ChangedLibrary, Concern, Hashes, Prompt, Table, Variant
 from samecase.model.files import NOT_COMPARED, differing_files
@@ -91,6 +97,8 @@ class AgentSpec(Struct, kw_only=True):
     project: Project
     remote: TaskTable | None = None
     replay: Replay | None = None
+    gateway: dict[str, str] = {}
+    """The suite's table, with its placeholders."""
     harness: HarnessSpec = msgspec.field(default_factory=HarnessSpec)
     beside: Beside = msgspec.field(default_factory=Beside)
     home: Project | None = None
@@ -110,22 +118,26 @@ class AgentSpec(Struct, kw_only=True):
         """The task and its setup, as `module:function`."""
         return [] if self.remote else list(filter(None, [self.variant.task, self.variant.setup]))
 
-    def load(self) -> Agent:
-        """The agent, in this process. It imports the task."""
+    def load(self, cleanup: ExitStack | None = None) -> Agent:
+        """The agent, in this process. It imports the task. `cleanup` ends a started server."""
+        gateway = filled_addresses(self.gateway, f"{self.place}: gateway")
         if self.remote:
             folder, place = self.project.roots[0], f"{self.place}: task"
             harness = Harness(self.harness, self.home or self.project, self.place, has_setup=False)
-            agent = RemoteAgent(self.remote, self.params, folder, place, self.environment, harness)
+            launch = Launch(folder, self.environment or os.environ, gateway, cleanup or ExitStack())
+            agent = RemoteAgent(self.remote, self.params, launch, place, harness)
             return InScratch(agent, self.scratch) if self.scratch else agent
         prepare()
         task, setup = self.variant.task, self.variant.setup
-        return FunctionAgent(
-            (task, self.project.load(task, f"{self.place}: task")),
-            (setup, self.project.load(setup, f"{self.place}: setup")) if setup else None,
-            self.params,
-            Harness(self.harness, self.project, self.place, has_setup=bool(setup)),
-            self.replay,
-        )
+        with _with_the_gateway(gateway):
+            return FunctionAgent(
+                (task, self.project.load(task, f"{self.place}: task")),
+                (setup, self.project.load(setup, f"{self.place}: setup")) if setup else None,
+                self.params,
+                Harness(self.harness, self.project, self.place, has_setup=bool(setup)),
+                self.replay,
+                gateway,
+            )
 
     def in_its_world(self) -> Self:
         """With the files that it has there. Its build may have changed some."""
@@ -193,6 +205,36 @@ class AgentSpec(Struct, kw_only=True):
     def _variant_on_disk(self) -> Variant:
         files = {name: file_hash(path) for name, path in self.paths().items()}
         return replace(self.variant, files=files).fingerprinted(self.hashed_params)
+
+
+def filled_addresses(gateway: Mapping[str, str], place: str) -> dict[str, str]:
+    names = (path.removeprefix("env.") for path in template.paths(dict(gateway)))
+    variables = {name: os.environ.get(name, "").strip() for name in names}
+    if unset := [name for name, value in variables.items() if not value]:
+        raise UsageError(f"{place}: the environment variable {unset[0]} is not set. Set it.")
+    addresses = {name: template.fill_text(a, {"env": variables}) for name, a in gateway.items()}
+    for name, address in addresses.items():
+        if not re.match(r"https?://[^/?#\s]+", address):
+            raise UsageError(
+                f"{place}.{name}: give an address that starts with http:// or https://."
+            )
+    return addresses
+
+
+@contextmanager
+def _with_the_gateway(addresses: Mapping[str, str]) -> Iterator[None]:
+    """For the programs that an import starts."""
+    if not addresses:
+        yield
+        return
+    from samecase.agents import programs  # Its server is slow to import.
+
+    programs.give_programs_the_gateway()
+    token = programs.addresses.set(addresses)
+    try:
+        yield
+    finally:
+        programs.addresses.reset(token)
 
 
 def to_wire(value: Any) -> Any:

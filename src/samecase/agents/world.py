@@ -142,7 +142,8 @@ class InScratch:
 
     def attempt(self, case: Case, timeout: float, replies: TrialReplies | None) -> Steps[Attempt]:
         attempt = yield from self._agent.attempt(case, timeout, replies)
-        hidden = self._paths.hidden_in_results(encoded := msgspec.json.encode(attempt))
+        encoded = msgspec.json.encode(replace(attempt, trace=attempt.trace.packed()))
+        hidden = self._paths.hidden_in_results(encoded)
         return attempt if hidden == encoded else msgspec.json.decode(hidden, type=Attempt)
 
 

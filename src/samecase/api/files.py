@@ -69,11 +69,14 @@ def init(
     baseline_url: str | None = None,
     encoding: str = "utf-8",
     metadata: str | Sequence[str] = (),
+    command: str | None = None,
+    start: str | None = None,
 ) -> list[Path]:
     """Writes a suite, and returns its files. It overwrites nothing.
 
     `task` is your `module:function` or address, and `cases` a log of its requests. Without them,
     it writes a small example. The cases hold what the task is given, and the columns in `metadata`.
+    `command` is for an agent that is a program. `start` starts a server, whose path is then `task`.
     """
     from samecase.commands.init import init
 
@@ -84,6 +87,8 @@ def init(
         input=input,
         metadata=metadata,
         baseline_url=baseline_url,
+        command=command,
+        start=start,
         encoding=encoding,
     ).files
 

@@ -55,7 +55,9 @@ class Salvage:
 
         def whole(case: str, number: int) -> TrialLine:
             trial = self._store.trial(manifest.id, case, number)
-            return TrialLine(trial, self._store.traces(manifest.id, trial))
+            return TrialLine(
+                trial, [each.packed() for each in self._store.traces(manifest.id, trial)]
+            )
 
         for case, number in self._trial_keys(manifest):
             if line := self._read(whole, case, number):

@@ -1,19 +1,19 @@
-"""Sends a question through the provider's own client, which knows its keys and its errors."""
+"""Sends a question through the provider's own client, and learns what its model accepts."""
 
 import re
 import threading
 from importlib.util import find_spec
 from typing import Any
 
+from msgspec import Struct
+from msgspec.structs import replace
+
 from samecase.chat.connection import ConnectionTable
 from samecase.chat.shapes import CHAT, MESSAGES, RESPONSES, Answer, Question
-from samecase.errors import UsageError, describe
+from samecase.errors import UsageError
+from samecase.outages import by_status
 
-_RESPONSES_ONLY = re.compile(r"gpt-5(\.\d+)?-pro|gpt-5\.6-sol|gpt-6|o\d-pro|.*codex")
-_ALWAYS_THINKS = re.compile(r"claude-(fable-5-[12]|mythos-5-2|(opus|sonnet)-5-[56])")
-"""These refuse both a forced tool and a temperature."""
-_IGNORES_TEMPERATURE = re.compile(r"gpt-5(?!.*chat)")
-_MAY_REFUSE_TEMPERATURE = re.compile(r"claude-(?!3|\w+-4-[0-6]|\w+-4$)|gpt-[6-9]|o\d")
+_OF_THE_FORM = (400, 404, 405, 422)
 
 
 def require_provider(model: str) -> str:
@@ -23,67 +23,80 @@ def require_provider(model: str) -> str:
     return model
 
 
+class Manner(Struct, frozen=True, omit_defaults=True):
+    """How a model must be asked. Each default is what most servers accept."""
+
+    takes_temperature: bool = True
+    takes_a_forced_tool: bool = True
+    takes_max_tokens: bool = True
+    """If not, it wants `max_completion_tokens`, which some other servers ignore."""
+    needs_responses: bool = False
+
+
 class Chat:
     def __init__(
         self, model: str, connection: ConnectionTable, *, temperature: float | None, max_tokens: int
     ) -> None:
+        self.model, self.manner = model, Manner()
         self._provider, _, self._name = model.partition(":")
-        self._connection = connection
-        self._api = MESSAGES
-        if self._provider == "openai":
-            self._api = RESPONSES if _RESPONSES_ONLY.match(self._name) else CHAT
-        self._settings: dict[str, Any] = {"model": self._name, self._api.token_limit: max_tokens}
-        if temperature is not None and not _IGNORES_TEMPERATURE.match(self._name):
-            self._settings["temperature"] = temperature
-        self._can_be_forced = not _ALWAYS_THINKS.match(self._name)
+        self._connection, self._temperature, self._max_tokens = connection, temperature, max_tokens
         self._client: Any = None
         self._lock = threading.Lock()
 
     def require_fit(self, place: str) -> None:
-        """Finds what it can without a request."""
         if not find_spec(self._provider):
             raise UsageError(
                 f"{place}: install its client: pip install 'samecase[{self._provider}]'"
             )
-        if self._settings.get("temperature", 1) != 1 and _ALWAYS_THINKS.match(self._name):
-            raise UsageError(f"{place}: {self._name} takes no temperature. Remove it.")
 
     def require_key(self, place: str) -> None:
         self._connection.require_key(self._provider, place)
 
-    def try_temperature(self, place: str) -> None:
-        """One short request, for a model that may refuse it only after the agent is paid for."""
-        if self._settings.get("temperature", 1) == 1:
-            return
-        if _MAY_REFUSE_TEMPERATURE.match(self._name):
-            try:
-                self.ask(Question("Answer in one word.", "Hello"))
-            except Exception as error:
-                if _is_about(error, "temperature"):
-                    problem = f"{self._name} takes no temperature ({describe(error)[:200]})"
-                    raise UsageError(f"{place}: {problem}. Remove it.") from None
-
     def ask(self, question: Question) -> Answer:
-        form = question.form
-        if not form or form.how != "forced tool":
-            return self._post(question)
-        if self._can_be_forced:
+        """A manner is kept only once it has worked."""
+        manner, refusal = self.manner, None
+        while True:
             try:
-                return self._post(question)
+                answer = self._post(question, manner)
             except Exception as error:
-                if not _is_about(error, "tool_choice"):
+                if not refuses_the_form(error):
                     raise
-                self._can_be_forced = False
-        instructions = f"{question.instructions}\n\nAnswer by calling the tool {form.name}."
-        unforced = form._replace(how="tool")
-        return self._post(question._replace(instructions=instructions, form=unforced))
+                if not (adapted := self._adapted(manner, str(error))):
+                    # A server that lacks the other API says less than the first refusal did.
+                    raise refusal if refusal and manner.needs_responses else error from None
+                manner, refusal = adapted, error
+            else:
+                self.manner = manner
+                return answer
 
-    def _post(self, question: Question) -> Answer:
-        extra = self._connection.filled(self._connection.extra_body)
-        body = self._settings | self._api.request(question) | extra
-        reply = self.connect().post(self._api.path, body=body, cast_to=object)
+    def _adapted(self, manner: Manner, refusal: str) -> Manner | None:
+        is_chat = self._provider == "openai" and not manner.needs_responses
+        if "temperature" in refusal and manner.takes_temperature:
+            return replace(manner, takes_temperature=False)
+        if "tool_choice" in refusal and manner.takes_a_forced_tool:
+            return replace(manner, takes_a_forced_tool=False)
+        if is_chat and "max_completion_tokens" in refusal and manner.takes_max_tokens:
+            return replace(manner, takes_max_tokens=False)
+        if is_chat and re.search("responses|not a chat model|chat.?completion", refusal, re.I):
+            return replace(manner, needs_responses=True)
+        return None
+
+    def _post(self, question: Question, manner: Manner) -> Answer:
+        api, limit = MESSAGES, "max_tokens"
+        if manner.needs_responses:
+            api, limit = RESPONSES, "max_output_tokens"
+        elif self._provider == "openai":
+            api, limit = CHAT, "max_tokens" if manner.takes_max_tokens else "max_completion_tokens"
+        if (form := question.form) and form.how == "forced tool" and not manner.takes_a_forced_tool:
+            instructions = f"{question.instructions}\n\nAnswer by calling the tool {form.name}."
+            question = question._replace(instructions=instructions, form=form._replace(how="tool"))
+        body: dict[str, Any] = {"model": self._name, limit: self._max_tokens}
+        if self._temperature is not None and manner.takes_temperature:
+            body["temperature"] = self._temperature
+        body |= api.request(question) | self._connection.filled(self._connection.extra_body)
+        reply = self.connect().post(api.path, body=body, cast_to=object)
         try:
-            return self._api.answer(reply)
+            return api.answer(reply)
         except (LookupError, TypeError, AttributeError):
             raise ValueError(f"this is not a model's reply: {str(reply)[:200]}") from None
 
@@ -94,5 +107,7 @@ class Chat:
             return self._client
 
 
-def _is_about(error: Exception, setting: str) -> bool:
-    return getattr(error, "status_code", None) == 400 and setting in str(error)
+def refuses_the_form(error: Exception) -> bool:
+    """Whether asking the same again would be refused again, whatever the account's state."""
+    status = getattr(error, "status_code", 0)
+    return status in _OF_THE_FORM and not by_status(status, None, str(error))

@@ -6,6 +6,7 @@ from typing import Any, Literal, NamedTuple
 
 from samecase.model import File
 from samecase.model.attachments import IMAGES
+from samecase.traffic.endings import ending_of
 
 Json = dict[str, Any]
 PDF = "application/pdf"
@@ -34,7 +35,6 @@ class Answer(NamedTuple):
 
 class Api(NamedTuple):
     path: str
-    token_limit: str
     request: Callable[[Question], Json]
     answer: Callable[[Json], Answer]
 
@@ -118,7 +118,11 @@ def _chat_answer(reply: Json) -> Answer:
     return Answer(
         message.get("content") or message.get("refusal") or "",
         [_arguments(call["function"]["arguments"]) for call in message.get("tool_calls") or ()],
-        "cut off" if stop == "length" else "refused" if is_refused else "whole",
+        "refused"
+        if is_refused
+        else "whole"
+        if ending_of(stop) in ("whole", "unknown")
+        else "cut off",
     )
 
 
@@ -154,6 +158,6 @@ def _responses_answer(reply: Json) -> Answer:
     )
 
 
-MESSAGES = Api("/v1/messages", "max_tokens", _messages_request, _messages_answer)
-CHAT = Api("/chat/completions", "max_completion_tokens", _chat_request, _chat_answer)
-RESPONSES = Api("/responses", "max_output_tokens", _responses_request, _responses_answer)
+MESSAGES = Api("/v1/messages", _messages_request, _messages_answer)
+CHAT = Api("/chat/completions", _chat_request, _chat_answer)
+RESPONSES = Api("/responses", _responses_request, _responses_answer)

@@ -189,7 +189,7 @@ def _resumed(workspace: Workspace, opener: SideOpener, stored: Check, names: Nam
 
 
 def _have_same_code(before: Side, after: Side) -> bool:
-    if not (before.spec and after.spec):
+    if not (before.spec and after.spec) or before.spec.gateway != after.spec.gateway:
         return False
     old, new = before.spec.variant, after.spec.variant
     entry_points = {(variant.task, variant.setup, variant.build) for variant in (old, new)}

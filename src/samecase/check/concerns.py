@@ -51,6 +51,9 @@ def concerns_of(
         cases = workspace.suite.dataset if candidate.manifest.selection else candidate.dataset
         for name, rule in rules.items():
             yield from _unknown_values(name, rule, cases)
+    old, new = (run.manifest.has_gateway and _has_no_model_call(run) for run in runs)
+    if new:
+        yield concerns.gateway_unused(is_new=baseline.manifest.has_gateway and not old)
     yield from _params_without_effect(workspace.suite, check, runs)
     if check.locked:
         yield from _of_the_contract(workspace, candidate)
@@ -58,6 +61,10 @@ def concerns_of(
             if check.contract and not same_version(check, runs) and behave_differently(runs):
                 yield concerns.unjudged(left_out)
     yield from _of_the_judges(workspace, check, candidate.manifest)
+
+
+def _has_no_model_call(run: Run) -> bool:
+    return bool(run.trials) and not any(trial.models for trial in run.all_trials())
 
 
 def _may_use(runs: tuple[Run, Run], files: Sequence[str]) -> bool:

@@ -8,6 +8,7 @@ from datetime import datetime
 from functools import partial
 
 from samecase.check.files import note_reads
+from samecase.check.judges import try_judges
 from samecase.compare.summary import Summary, keep_means, summarize
 from samecase.model import Concern, Manifest, Score
 from samecase.model.runs import STATE_IS_GONE, of_the_run
@@ -49,6 +50,7 @@ def reply_source(
         age=age,
         began=began.timestamp() if began else time.time(),
         shares=shares,
+        sends_all=bool(workspace.options.dask),
     )
 
 
@@ -56,8 +58,9 @@ def new_runner(workspace: Workspace, planned: int, replies: ReplySource | None =
     """Call it after the task is loaded, since that may set the keys of judges."""
     suite = workspace.suite
     _require_models(workspace)
+    trials_of_judges = try_judges(workspace)
     beside_the_task = [*suite.evaluator_functions, *suite.harness.functions]
-    return Runner(
+    runner = Runner(
         workspace.store,
         suite.evaluators.loaded,
         workspace.settings,
@@ -70,6 +73,8 @@ def new_runner(workspace: Workspace, planned: int, replies: ReplySource | None =
         on_progress=workspace.options.on_progress,
         cancel=workspace.options.cancel,
     )
+    runner.charge(trials_of_judges)
+    return runner
 
 
 def _require_models(workspace: Workspace) -> None:
@@ -80,8 +85,6 @@ def _require_models(workspace: Workspace) -> None:
     workspace.store.secrets.share({os.environ[name]: name for name in named})
     if user and user.model and any(case.user for case in suite.dataset):
         user.chat().require_key(f"{suite.path}: user")
-    for name, judge in suite.evaluators.judges.items():
-        judge.try_settings(suite.evaluators.place(name))
 
 
 def store_runs(workspace: Workspace, sides: Sequence[Side]) -> None:

@@ -147,7 +147,7 @@ class _Copy:
         now = self._today.spec(variant if variant in names else names[-1], self._secrets)
         if problem := _why_todays(then, now, folder, self._tree, self._repository.top):
             raise UsageError(problem)
-        program = Path((then.remote.command or [""])[0])
+        program = Path((then.remote.program or [""])[0])
         is_todays = is_tool(program) or program.name.startswith("python")
         if self._today.file.install and program.is_absolute() and is_todays:
             raise UsageError(f"{program} would run with today's libraries. Write {program.name}.")
@@ -178,7 +178,7 @@ def _suite_file(
 def _why_todays(then: AgentSpec, now: AgentSpec, folder: Path, tree: Path, top: Path) -> str | None:
     """Why an endpoint or a command would be today's agent, and not that commit's."""
     assert then.remote
-    for word in then.remote.command or ():
+    for word in then.remote.program or ():
         path = folder / word
         is_absolute = str(top) in word and not is_tool(Path(word))
         is_ours = path.is_file() and path.resolve().is_relative_to(tree)
@@ -189,7 +189,7 @@ def _why_todays(then: AgentSpec, now: AgentSpec, folder: Path, tree: Path, top: 
                 f"{word} is not among that commit's files. Have the suite build it, with a table "
                 '[build] and a line such as command = ["npm", "run", "build"].'
             )
-    if then.remote.command and (then.variant.files or then.build):
+    if then.remote.start or (then.remote.command and (then.variant.files or then.build)):
         return None
     # A checkout brings back no server and no installed program, only what is sent to them.
     versions = [(spec.variant.files, spec.params.get("version")) for spec in (then, now)]

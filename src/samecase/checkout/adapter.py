@@ -92,7 +92,7 @@ def _copy_scripts(
         ignored = ignored_among(top, list(inside))
         return {name: path for name, path in inside.items() if name not in ignored}
 
-    scripts = named_files(suite.task.command or (), folder)
+    scripts = named_files(suite.task.program or (), folder)
     named = by_name(Path(os.path.normpath(folder / name)) for name in scripts)
     if not (new := {name: path for name, path in named.items() if not (tree / name).exists()}):
         return []

@@ -58,6 +58,12 @@ def init(
     baseline_url: Annotated[
         str | None, Option(metavar="URL", help="For a URL: where the old version runs.")
     ] = None,
+    command_line: Annotated[
+        str | None, Option("--command", metavar="COMMAND", help="An agent that is a program.")
+    ] = None,
+    start: Annotated[
+        str | None, Option(metavar="COMMAND", help="Starts your server. --task is then its path.")
+    ] = None,
     encoding: o.Encoding = "utf-8",
     suite: o.SuitePath = None,
     json: o.Json = False,
@@ -75,6 +81,8 @@ def init(
         input=input or (),
         metadata=metadata or (),
         baseline_url=baseline_url,
+        command=command_line,
+        start=start,
         encoding=encoding,
     )
     files = [str(path) for path in written.files]

@@ -78,6 +78,17 @@ def may_run_another_language(old: Manifest, new: Manifest) -> bool:
     return is_remote or any(not name.startswith("python") for name in programs)
 
 
+def new_programs(old: Manifest, new: Manifest) -> list[str]:
+    """Those that only the candidate's task starts, and whose model calls are not seen."""
+
+    def started(run: Manifest) -> set[str]:
+        names = {*run.reads.programs} - _SYSTEM_PROGRAMS
+        return {"python" if name.startswith("python") else name for name in names}
+
+    is_known = bool(old.reads.packages) and not new.has_gateway
+    return sorted(started(new) - started(old)) if is_known else []
+
+
 def used_libraries(runs: tuple[Run, Run]) -> list[ChangedLibrary]:
     """The changed ones that either side loaded, or may have loaded unseen."""
     old, new = (run.manifest for run in runs)

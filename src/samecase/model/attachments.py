@@ -2,6 +2,7 @@
 
 import base64
 import mimetypes
+import re
 from collections.abc import Callable, Iterator, Mapping
 from dataclasses import dataclass
 from functools import cache
@@ -13,6 +14,7 @@ from samecase.content import clone
 FILE = "$file"
 IMAGES = ("image/png", "image/jpeg", "image/gif", "image/webp")
 """Those that judges and pages are given. An SVG can hold a script."""
+_MAGIC = dict(zip(IMAGES, (rb"\x89PNG", rb"\xff\xd8\xff", rb"GIF8", rb"RIFF....WEBP"), strict=True))
 
 
 @dataclass(frozen=True)
@@ -26,11 +28,34 @@ class File:
         return f"data:{self.media_type};base64,{base64.b64encode(self.path.read_bytes()).decode()}"
 
 
+@dataclass(frozen=True)
+class InlineFile(File):
+    """One that stood in a value as a data URL."""
+
+    encoded: str
+
+    @classmethod
+    def of(cls, declared: str, text: str) -> "InlineFile":
+        media_type = _image_type(base64.b64decode(text[:16])) or declared
+        return cls(Path(f"attachment.{media_type.rpartition('/')[2]}"), media_type, text)
+
+    def data_url(self) -> str:
+        return f"data:{self.media_type};base64,{self.encoded}"
+
+
 def stored_file(folder: Path, name: str, hash: str) -> File:
     """Under its own name, since an agent may go by that."""
     path = PurePosixPath(name)
     media_type = _media_types().get(path.suffix.lower(), "application/octet-stream")
-    return File(folder / hash / path.name, media_type)
+    stored = folder / hash / path.name
+    if media_type in IMAGES and stored.is_file():  # Providers refuse a JPEG that is called a PNG.
+        with stored.open("rb") as file:
+            media_type = _image_type(file.read(12)) or media_type
+    return File(stored, media_type)
+
+
+def _image_type(start: bytes) -> str | None:
+    return next((kind for kind, magic in _MAGIC.items() if re.match(magic, start, re.DOTALL)), None)
 
 
 @cache

@@ -27,6 +27,8 @@ class StoredReply(Struct):
     request: "StoredRequest | None" = None
     client: str | None = None
     """See `Exchange.client`."""
+    is_for_one_check: bool = False
+    """Its request has a setting that may stand for something at the provider, which can change."""
 
 
 class StoredRequest(Struct):
@@ -34,8 +36,11 @@ class StoredRequest(Struct):
 
     shape: str
     """A hash of its sender and of all but its words and numbers."""
-    json: bytes
-    """Its path, body and headers. Each header's value is a salted hash, and secrets are masked."""
+    parts: list[str]
+    """The hashes of the parts of its JSON: path, body and headers. Each part is kept only once.
+
+    Each header's value is a salted hash, and secrets are masked.
+    """
     at: float
 
 
@@ -47,6 +52,18 @@ class TokenPair(NamedTuple):
     new: str
 
 
+class ReplyFile(Struct):
+    """Where a trial can look up the replies that it was not sent."""
+
+    path: str
+    case_id: str
+    number: int
+    oldest: float
+    """Of those from other checks."""
+    finds_similar: bool = False
+    """See `TrialReplies.similar`."""
+
+
 class TrialReplies(Struct):
     """The replies that one trial may use."""
 
@@ -54,6 +71,9 @@ class TrialReplies(Struct):
     origin: str
     """For the replies that it gets from a provider."""
     stored: dict[str, StoredReply] = {}
+    file: ReplyFile | None = None
+    parts: dict[str, bytes] = {}
+    """Those of the `similar` requests, by hash."""
     keeps_new: bool = False
     similar: list[str] = []
     """The keys of those that may also answer a request that differs in single tokens. The runner
@@ -66,6 +86,15 @@ class TrialReplies(Struct):
     """Then no model call goes out. One that has no reply is refused."""
     probes: bool = False
     """Whether one request for each client and host also goes out, to show that it can connect."""
+
+    @property
+    def allows_similar(self) -> bool:
+        return bool(self.similar or (self.file and self.file.finds_similar))
+
+    def allow_no_similar(self) -> None:
+        self.similar, self.parts = [], {}
+        if self.file:
+            self.file.finds_similar = False
 
 
 class ModelCalls(Result):

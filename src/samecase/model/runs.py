@@ -184,6 +184,8 @@ class Trial(Struct, gc=False):
     """Whether work that the task started was still to run when its trace ended."""
     bad_endings: Sequence[BadEnding] | UnsetType = UNSET
     """Of its model calls. Unknown before format 3."""
+    uncounted: Sequence[str] | UnsetType = UNSET
+    """See `Trace.uncounted`."""
 
     def value(self, metric: str) -> float | None:
         score = self.scores.get(metric)
@@ -252,6 +254,8 @@ class Manifest(Struct, kw_only=True, omit_defaults=True):
     """Whether its trials could reuse model replies."""
     harness: str | None = None
     """The version of the simulated user and of `final_state`, if the suite has either."""
+    has_gateway: bool = False
+    """Whether the programs that it started were given a gateway for their model calls."""
     traces_tools: bool = False
     """Whether any of its traces shows that a tool call would not have been missed."""
     scores: dict[str, Score] = {}

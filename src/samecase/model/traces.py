@@ -2,7 +2,7 @@ from collections import defaultdict
 from collections.abc import Iterator
 from typing import Any, Literal
 
-from msgspec import Struct
+from msgspec import Struct, json
 from msgspec.structs import replace
 
 TRACES_TOOLS = "samecase.traces_tools"
@@ -28,12 +28,17 @@ SAVED = "samecase.saved_seconds"
 UNTIMED = "samecase.untimed"
 """On a tool call that has no span of its own: it ran at some time before this one ends."""
 MAY_HAVE_FAILED = "samecase.may_have_failed"
-"""On such a call: its result reads as if it could be an error."""
+"""On such a call: no flag and no span says whether it worked."""
+MCP_METHOD = "mcp.method.name"
 EMBEDDING = "samecase.embedding"
 UNREADABLE = "samecase.unreadable"
 """On a model call: why its reply could not be read."""
 ENDING = "samecase.ending"
 """On a model call that gave no whole answer, although the provider worked: a `BadEnding`."""
+UNKNOWN_ENDING = "samecase.unknown_ending"
+"""On a model call: the word with which it ended, if that is none that samecase knows."""
+EXTRAS = "samecase.extras"
+"""On a model call: how much it used of each thing that its tokens do not cover."""
 NO_SIGN_OF_TOOLS = (
     "nothing shows that the task's tools are traced, so a call could have been missed. Put "
     "@samecase.tool on them"
@@ -86,6 +91,8 @@ class Span(Struct, omit_defaults=True):
     attributes: dict[str, Any] = {}
     first_token: float | None = None
     """For a streamed reply: the seconds from the start to its first text."""
+    messages: list[tuple[int, int]] | None = None
+    """Only in a packed trace, in place of `input`: each stretch of `Trace.messages` that it has."""
 
     @property
     def seconds(self) -> float | None:
@@ -104,6 +111,47 @@ class Trace(Struct, omit_defaults=True):
     spans: list[Span]
     unseen: dict[Aspect, str] = {}
     """Each aspect that may be incomplete, with the reason."""
+    requests: dict[str, int] = {}
+    """How often each request was sent that is no model call, by its method, host and path."""
+    messages: list[Any] = []
+    """Only in a packed trace: each message of its model calls, once."""
+
+    def __post_init__(self) -> None:
+        if self.messages:
+            known, self.messages = self.messages, []
+            for span in self.spans:
+                if span.messages is not None:
+                    span.input = [each for start, end in span.messages for each in known[start:end]]
+                    span.messages = None
+
+    def packed(self) -> "Trace":
+        """For writing as JSON. Each call of a tool loop repeats the history, and this does not.
+
+        Reading it gives the whole trace again, in which equal messages are one object.
+        """
+        calls = [s for s in self.spans[1:] if s.kind == "model" and isinstance(s.input, list)]
+        if len(calls) < 2:
+            return self
+        table = _Messages()
+        stretches = {id(call): table.stretches(call.input) for call in calls}
+        if len(table.distinct) == sum(len(call.input) for call in calls):
+            return self
+        spans = [
+            replace(span, input=None, messages=stretches[id(span)])
+            if id(span) in stretches
+            else span
+            for span in self.spans
+        ]
+        packed = replace(self, spans=spans)
+        packed.messages = table.distinct
+        return packed
+
+    def share_messages(self) -> None:
+        """Makes equal messages one object."""
+        if (packed := self.packed()) is not self:
+            packed.__post_init__()
+            for span, shared in zip(self.spans, packed.spans, strict=True):
+                span.input = shared.input
 
     def walk(self) -> Iterator[tuple[int, Span]]:
         """Each span with its depth, parents before their children."""
@@ -175,6 +223,13 @@ class Trace(Struct, omit_defaults=True):
         return [span.attributes[ENDING] for span in self.spans if ENDING in span.attributes]
 
     @property
+    def uncounted(self) -> list[str]:
+        """What it may have paid for that is in neither its tokens nor its cost."""
+        unpriced = (call for call in self.model_calls if call.cost is None)
+        extras = {name: None for call in unpriced for name in call.attributes.get(EXTRAS, ())}
+        return [*extras, *filter(None, [self.unseen.get("model_calls")])]
+
+    @property
     def first_token(self) -> float | None:
         """The seconds from the start of the task to the first text of a streamed reply."""
         start = self.spans[0].start
@@ -213,6 +268,28 @@ class Trace(Struct, omit_defaults=True):
         known = [call.cost for call in calls if call.cost is not None]
         is_whole = len(known) == len(calls) and "model_calls" not in self.unseen
         return sum(known, 0.0) if is_whole else None
+
+
+class _Messages:
+    def __init__(self) -> None:
+        self.distinct: list[Any] = []
+        self._by_identity: dict[int, int] = {}
+        self._by_content: dict[bytes, int] = {}
+
+    def stretches(self, messages: list[Any]) -> list[tuple[int, int]]:
+        found: list[tuple[int, int]] = []
+        for at in map(self._place, messages):
+            start = found.pop()[0] if found and found[-1][1] == at else at
+            found.append((start, at + 1))
+        return found
+
+    def _place(self, message: Any) -> int:
+        if id(message) not in self._by_identity:
+            at = self._by_content.setdefault(json.encode(message), len(self.distinct))
+            self._by_identity[id(message)] = at
+            if at == len(self.distinct):
+                self.distinct.append(message)
+        return self._by_identity[id(message)]
 
 
 NO_TRACE = Trace("", [Span("", None, "task", "task", 0)])

@@ -214,7 +214,9 @@ class Secrets:
             scrubbed = {name: self.scrub(getattr(span, name)) for name in fields}
             return msgspec.structs.replace(span, **scrubbed)
 
-        return Trace(trace.id, [scrub_span(span) for span in trace.spans], self.scrub(trace.unseen))
+        packed = trace.packed()
+        rest = self.scrub([packed.unseen, packed.requests, packed.messages])
+        return Trace(trace.id, [scrub_span(span) for span in packed.spans], *rest)
 
 
 def masked_name(value: Any) -> str | None:

@@ -475,7 +475,8 @@ def replayed_latency(seconds: Sequence[float]) -> Concern:
 
 
 def fail_on_both_sides(cases: Sequence[str], every: int) -> Concern:
-    text = f"Failing on both sides: {len(cases):,} of {count(every, 'case')} ({some(cases)})"
+    share = f"{len(cases):,} of {count(every, 'case')}"
+    text = f"Failing on both sides: {share} ({some(cases)}), in this check's trials"
     return Concern("fail on both sides", "note", text, cases=tuple(cases))
 
 
@@ -494,6 +495,17 @@ def cannot_share(obstacles: Mapping[str, Sequence[str]]) -> Concern:
     )
     step = "To pay less and to get less noise, take what is random from the case or from a param"
     return Concern("cannot share", "note", text, step, cases)
+
+
+def gateway_unused(*, is_new: bool) -> Concern:
+    """`is_new` says that the baseline did use it."""
+    text = "never used the gateway, so none of its model calls was seen"
+    step = "Have it read its model's address from a variable that [gateway] lists"
+    if is_new:
+        return Concern(
+            "gateway unused", "review", f"unlike the baseline, the candidate {text}", step
+        )
+    return Concern("gateway unused", "caveat", f"The agent {text}", step)
 
 
 def always_live(calls: int) -> Concern:

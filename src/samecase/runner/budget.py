@@ -30,6 +30,9 @@ class RunSettings(Table):
         None, gt=0, description="Model calls, of both sides and the judges together."
     )
     tokens_per_minute: float | None = Field(None, gt=0, description="Of the same calls.")
+    good_endings: list[str] = Field(
+        [], description="Further words with which a provider ends a whole answer."
+    )
     reuse: str | None = Field(
         None, description='The age up to which a stored model reply is used, such as "7d" or "12h".'
     )

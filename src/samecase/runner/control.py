@@ -99,15 +99,18 @@ class Controls:
     def replies_for_the_task(self, job: Job, sharing: SharingSoFar) -> TrialReplies:
         replies = self._source.for_job(job)
         if sharing.discards >= _MOST_DISCARDS:
-            replies.similar = []
+            replies.allow_no_similar()
         in_case = self._real_in_case.get((job.side, job.case_id), ())
-        replies.real = [*self._real[job.side], *in_case, *sharing.real] if replies.similar else []
+        replies.real = (
+            [*self._real[job.side], *in_case, *sharing.real] if replies.allows_similar else []
+        )
         return replies
 
     def replies_for_evaluators(self, job: Job, sharing: SharingSoFar) -> TrialReplies:
         replies = self._source.for_job(job)
-        similar = replies.similar if sharing.harmless else []
-        return replace(replies, similar=similar, harmless=sharing.harmless)
+        if not sharing.harmless:
+            replies.allow_no_similar()
+        return replace(replies, harmless=sharing.harmless)
 
     def confirm(self, job: Job, attempt: Attempt, sharing: SharingSoFar) -> Steps[bool]:
         """Whether the attempt stands. It runs the control where that has something to show."""
@@ -285,6 +288,7 @@ class Controls:
             similar=list(reference.replies),
             is_control=True,
         )
+        source.with_parts(replies)
         self._attempts += 1
         assert baseline.control
         attempt = yield from baseline.control().attempt(case, self._timeout, replies)

@@ -1,7 +1,8 @@
 """Decides which stored replies each trial may use, and keeps its new ones."""
 
+import sys
 import time
-from collections.abc import Iterable
+from collections.abc import Iterable, Mapping
 from dataclasses import dataclass
 
 import msgspec
@@ -10,14 +11,16 @@ from msgspec.structs import replace
 from samecase.compare.behaviour import control_of, is_unreached
 from samecase.compare.conditions import changed_files
 from samecase.model import Trial
-from samecase.model.replies import StoredReply, TrialReplies
+from samecase.model.replies import ReplyFile, StoredReply, TrialReplies
 from samecase.model.runs import FRESH_REPLIES
 from samecase.privacy import Secrets
 from samecase.runner.jobs import Job
 from samecase.store.replies import ReplyStore
+from samecase.traffic.reply_file import is_usable
 
 Replies = dict[str, StoredReply]
 _MOST_SIMILAR = 200
+_NEVER = sys.float_info.max
 
 
 @dataclass(kw_only=True)
@@ -34,23 +37,25 @@ class ReplySource:
     repeats_replies: bool = False
     """See `Check.repeats_replies`."""
     has_same_code: bool = True
+    sends_all: bool = False
+    """For agents on other machines, which cannot look replies up."""
 
     def for_job(self, job: Job) -> TrialReplies:
         replies = TrialReplies(self.store.salt, self.origin, keeps_new=True)
         if not self.shares:
             return replies
-        replies.stored = self._usable(job.case_id, job.number)
-        if beside := job.other_trial:
-            # A trial that is run again gets no old replies but those of the trial beside it.
-            shared = beside.requests.origins
-            replies.stored = {
-                key: reply
-                for key, reply in replies.stored.items()
-                if reply.origin in (self.origin, shared.get(key))
-            }
+        # A trial that is run again gets no old replies but those of the trial beside it.
+        beside = job.other_trial
+        oldest = _NEVER if beside else time.time() - self.age
+        if self.sends_all:
+            found = self.store.replies(job.case_id, job.number, since=min(oldest, self.began))
+            replies.stored = {k: r for k, r in found.items() if is_usable(r, self.origin, oldest)}
+        elif not self.store.is_empty:
+            replies.file = ReplyFile(str(self.store.path), job.case_id, job.number, oldest)
+        replies.stored |= self.of(beside) if beside else {}
         if job.sides and not job.pair:
             self._add_those_of_the_baseline(job, replies)
-        return self._without_unneeded_requests(replies)
+        return self.with_parts(replies)
 
     def _add_those_of_the_baseline(self, job: Job, replies: TrialReplies) -> None:
         assert job.sides
@@ -60,7 +65,9 @@ class ReplySource:
         if baseline.control and not control_of(baseline.run, job.case_id).obstacle:
             is_first = job.side is baseline and not model
             replies.similar = list(replies.stored if is_first else own)[:_MOST_SIMILAR]
-        if job.side is candidate and replies.stored:
+            if replies.file:
+                replies.file.finds_similar = is_first
+        if job.side is candidate and (replies.stored or replies.file):
             replies.probes = self._may_connect_otherwise(job)
 
     def model_for(self, job: Job) -> Trial | None:
@@ -94,31 +101,27 @@ class ReplySource:
         found = self.store.replies(trial.case_id, trial.number, since=0, keys=list(origins))
         return {key: reply for key, reply in found.items() if reply.origin == origins[key]}
 
-    def _usable(self, case_id: str, number: int) -> Replies:
-        oldest = time.time() - self.age
-        found = self.store.replies(case_id, number, since=min(oldest, self.began))
-        return {k: r for k, r in found.items() if r.origin == self.origin or r.at >= oldest}
-
-    def _without_unneeded_requests(self, replies: TrialReplies) -> TrialReplies:
-        """They are large, and travel to the agent's process."""
-        similar = set(replies.similar)
-        replies.stored = {
-            key: reply if key in similar else replace(reply, request=None)
-            for key, reply in replies.stored.items()
-        }
+    def with_parts(self, replies: TrialReplies) -> TrialReplies:
+        if replies.similar:
+            replies.parts = self.store.parts(replies.stored[key] for key in replies.similar)
         return replies
 
-    def keep(self, case_id: str, number: int, new: Iterable[tuple[StoredReply, object]]) -> None:
+    def keep(
+        self,
+        case_id: str,
+        number: int,
+        new: Iterable[tuple[StoredReply, object]],
+        parts: Mapping[str, bytes] = {},
+    ) -> None:
         """A reply with a secret in it would have to be masked, and that would hide the leak."""
         harmless = []
         for reply, said in new:
-            if reply.request and self.secrets.has_known_one(reply.request.json):
-                reply = replace(reply, request=None)
             shown = b"".join([*reply.chunks, msgspec.json.encode([said, reply.headers])])
             if not self.secrets.found_in(shown):
                 harmless.append(reply)
-        if harmless:
-            self.store.add(case_id, number, harmless)
+        parts = {hash: part for hash, part in parts.items() if not self.secrets.has_known_one(part)}
+        if harmless or parts:
+            self.store.add(case_id, number, harmless, parts)
 
     def share_only_if_identical(self, trial: Trial) -> None:
         """For a trial whose control has failed: also in later checks."""

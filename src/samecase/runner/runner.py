@@ -12,13 +12,15 @@ from samecase.agents import Attempt
 from samecase.agents.function import FunctionAgent
 from samecase.agents.process import SeparateAgent
 from samecase.compare.behaviour import got_only_the_replies_of
+from samecase.content import as_json
+from samecase.errors import some
 from samecase.evaluators import Evaluator, Judge, RunEvaluator
 from samecase.evaluators.parts import Part, whole
 from samecase.evaluators.scoring import Scorer
 from samecase.model import Case, Reads, Run, Score, Trace, Trial
 from samecase.model.replies import TrialReplies
 from samecase.model.runs import STATE_IS_GONE
-from samecase.model.traces import NO_TRACE
+from samecase.model.traces import NO_TRACE, UNKNOWN_ENDING
 from samecase.privacy.secrets import has_mask, masked_name
 from samecase.runner.budget import Budget, RunSettings, Stop
 from samecase.runner.control import Controls, SharingSoFar
@@ -101,7 +103,7 @@ class Runner:
             retries=settings.retries,
             files=store.files.folder,
             throttle=self._throttle,
-            charge=self._charge,
+            charge=self.charge,
             watch=self._watch_judge,
         )
         self._controls = source and Controls(
@@ -203,7 +205,7 @@ class Runner:
     def _score_run(self, side: Side, evaluator: RunEvaluator) -> Steps[Score]:
         if isinstance(side.agent, SeparateAgent) and side.agent.has_evaluator(evaluator.name):
             score, traces = yield from side.agent.score_run(evaluator.name, side.run)
-            self._charge(traces)
+            self.charge(traces)
             return score
         return (yield from self._scorer.score_run(evaluator, side.run))
 
@@ -296,7 +298,7 @@ class Runner:
         if attempt.reuse_results:
             note_requests(trial, attempt.reuse_results)
         if attempt.evaluation_traces:
-            trial.evaluation_cost = self._charge(attempt.evaluation_traces)
+            trial.evaluation_cost = self.charge(attempt.evaluation_traces)
         if trial.conversation:
             trial.evaluation_cost += trial.conversation.user_cost
         if stored:
@@ -345,10 +347,11 @@ class Runner:
         progress.errors += score.status == "error"
         progress.cost = self.budget.cost
 
-    def _keep_replies(self, job: Job, results: Iterable[ReuseResult]) -> None:
+    def _keep_replies(self, job: Job, results: Sequence[ReuseResult]) -> None:
         if self._source:
             new = [reply for result in results for reply in result.new]
-            self._source.keep(job.case_id, job.number, new)
+            parts = {hash: part for result in results for hash, part in result.parts.items()}
+            self._source.keep(job.case_id, job.number, new, parts)
 
     def _keep_copies(self, job: Job, results: Iterable[ReuseResult]) -> None:
         """The baseline's requests are those that the candidate's must be like, not older ones."""
@@ -405,10 +408,11 @@ class Runner:
             replies = self._controls.replies_for_the_task(job, sharing) if self._controls else None
             attempt = yield from agent.attempt(case, self._timeout, replies)
             if not attempt.trace.is_empty:
-                self._charge([attempt.trace])
+                self.charge([attempt.trace])
+                self._require_known_endings(attempt)
             used = [attempt.trace, *attempt.evaluation_traces]
             if attempt.user_trace and attempt.conversation:
-                attempt.conversation.user_cost = self._charge([attempt.user_trace])
+                attempt.conversation.user_cost = self.charge([attempt.user_trace])
                 used.append(attempt.user_trace)
             self._throttle.end_turn(turn, used, at_least=1, was_limited=attempt.was_limited)
             crash = attempt.crash = attempt.crash or crash
@@ -428,6 +432,15 @@ class Runner:
             if budget.refusal(needs_call=True, in_flight=0):
                 return attempt
 
+    def _require_known_endings(self, attempt: Attempt) -> None:
+        words = {call.attributes.get(UNKNOWN_ENDING, "") for call in attempt.trace.model_calls}
+        if unknown := sorted(words - {"", *self._settings.good_endings}):
+            attempt.status, attempt.output, attempt.reuse_results = "environment_error", None, []
+            attempt.error = (
+                f"a model's reply ended with {as_json(unknown[0])}, which samecase does not know. "
+                f"If that is a whole answer, add good_endings = {as_json(unknown)} under [run]"
+            )
+
     def _learn_from(self, job: Job, attempt: Attempt) -> None:
         """What it brings beside its outcome: secrets, replies, files that it read, remarks."""
         if attempt.secrets:
@@ -440,6 +453,9 @@ class Runner:
             self._reads.add_code(job.side.run.manifest, attempt.code)
         if note := attempt.note or attempt.trace.unseen.get("model_calls"):
             self._remarks[note] += 1
+        elif not attempt.trace.is_empty and (extras := attempt.trace.uncounted):
+            fix = "Give its price as `extras` under [prices]"
+            self._remarks[f"the cost is unknown, since {some(extras)} has no price. {fix}"] += 1
 
     def _watch_judge(self, name: str, error: str | None) -> None:
         self._stop(self._outages.after_score(name, error))
@@ -448,7 +464,7 @@ class Runner:
         if reason and not self.stop:
             self.stop = Stop("outage", self._store.secrets.scrub(reason))
 
-    def _charge(self, traces: list[Trace]) -> float:
+    def charge(self, traces: list[Trace]) -> float:
         cost = 0.0
         for trace in traces:
             if not trace.is_empty:

@@ -8,7 +8,7 @@ no other could load the task as the user has it.
 import os
 import shutil
 from collections.abc import Iterator, Sequence
-from contextlib import closing
+from contextlib import ExitStack, closing
 from functools import cache, cached_property, partial
 from importlib.util import find_spec
 from typing import TYPE_CHECKING
@@ -41,6 +41,8 @@ class Agents:
         self._workspace, self._suite = workspace, workspace.suite
         self._isolate, self._is_recording = isolate, is_recording
         self._on_dask = bool(workspace.options.dask)
+        self._servers: dict[str, ExitStack] = {}
+        """By run: what ends those that it has started."""
 
     def side(self, run: Run, spec: AgentSpec) -> Side:
         """Where each side has a process, it is still loading: see `wait_for`."""
@@ -50,6 +52,7 @@ class Agents:
             replay=Replay(table, suite.recording, self._is_recording) if table else None,
             environment=self._workspace.visit.environment,
             harness=suite.harness,
+            gateway=spec.gateway or suite.file.gateway,  # A commit may be older than that table.
             beside=self._beside(spec),
             home=suite.project if spec.remote else None,
         )
@@ -57,18 +60,21 @@ class Agents:
             spec.environment = spec.checkout.variables
         own = self._with_a_world(spec)
         side = Side(run, self._start(run, own), own, list(self._concerns(own)))
-        if not spec.remote:
+        run.manifest.has_gateway |= bool(spec.gateway) and not run.trials
+        if not spec.remote or spec.gateway:
             side.control = cache(partial(self._control, side, spec))
         return side
 
     def _control(self, side: Side, spec: AgentSpec) -> Agent:
         """In a new process and a new world, if the task can be loaded once more."""
         assert side.agent
-        if not (self._on_dask or isinstance(side.agent, SeparateAgent)):
+        if not (self._on_dask or spec.remote or isinstance(side.agent, SeparateAgent)):
             return side.agent
         spec = self._with_a_world(spec).in_its_world()
         if self._on_dask:
             return self._cluster.agent(spec)
+        if spec.remote:
+            return spec.load(self._workspace)
         start = Start(spec, self._workspace.settings.timeout)
         agent = self._workspace.enter_context(closing(SeparateAgent(start)))
         return agent if agent.has_loaded_in_time() else side.agent
@@ -79,7 +85,7 @@ class Agents:
                 f"{spec.place}: with [build], the task runs in another process, but {why}. Call "
                 "samecase before you import the task, or from the command line."
             )
-        if (spec.remote and spec.remote.url) or self._is_here(spec):
+        if (spec.remote and not spec.remote.program) or self._is_here(spec):
             return spec
         return self._worlds.enter(spec, apart=self._isolate)
 
@@ -132,7 +138,8 @@ class Agents:
                 )
             return self._cluster.agent(spec)
         if spec.remote or not spec.world:
-            return _load_here(run, spec)
+            self._servers[run.id] = self._workspace.enter_context(ExitStack())
+            return _load_here(run, spec, self._servers[run.id])
         start = Start(spec, self._workspace.settings.timeout)
         agent = self._workspace.enter_context(closing(SeparateAgent(start)))
         if not self._isolate:
@@ -188,6 +195,7 @@ class Agents:
         """Before the command ends, so that a sweep's processes and copies do not pile up."""
         if isinstance(side.agent, SeparateAgent):
             side.agent.close()
+        self._servers.pop(side.run.id, ExitStack()).close()
         if side.spec and side.spec.world and side.spec.world.is_copy:
             shutil.rmtree(side.spec.world.tree, ignore_errors=True)
 
@@ -219,7 +227,7 @@ class Agents:
         return workspace.enter_context(cluster)
 
 
-def _load_here(run: Run, spec: AgentSpec) -> Agent:
-    agent = spec.load()
+def _load_here(run: Run, spec: AgentSpec, cleanup: ExitStack | None = None) -> Agent:
+    agent = spec.load(cleanup)
     spec.loaded_code().add_to(run.manifest)
     return agent

@@ -40,7 +40,7 @@ def default_baseline(workspace: Workspace, opener: SideOpener) -> Choice:
 def _of_variants(workspace: Workspace, opener: SideOpener) -> Choice:
     """Both would run the same broken code, so `baseline` gets the code as it was."""
     suite, todays = workspace.suite, VariantRef("baseline")
-    is_endpoint = not isinstance(suite.file.task, str) and suite.file.task.url
+    is_endpoint = not isinstance(suite.file.task, str) and not suite.file.task.program
     if is_endpoint or not head_commit(suite.folder):
         return todays, []
     try:
@@ -85,7 +85,7 @@ def _has_the_agent(suite: LoadedSuite, commit: str) -> bool:
 def _code(suite: LoadedSuite) -> set[str]:
     """The task's modules, or the files that its command names, unless git ignores them."""
     task = suite.file.task
-    names = suite.project.files(*suite.task_functions) if isinstance(task, str) else task.command
+    names = suite.project.files(*suite.task_functions) if isinstance(task, str) else task.program
     return _paths(suite, names or ())
 
 
@@ -112,7 +112,8 @@ def _has_other_code(suite: LoadedSuite, commit: str) -> bool:
             file_at(suite.folder, commit, suite.path.name) or b""
         )
         was = read_suite_file(copy)
-        return (was.task, was.setup, was.params) != (file.task, file.setup, file.params)
+        keys = ("task", "setup", "params", "gateway")
+        return any(getattr(was, key) != getattr(file, key) for key in keys)
     return False
 
 

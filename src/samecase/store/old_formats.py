@@ -10,8 +10,10 @@ from datetime import UTC, datetime
 from heapq import merge
 from typing import Any
 
+import msgspec
+
 from samecase.content import digest
-from samecase.model import Check, Manifest, Verdict
+from samecase.model import Check, Manifest, Trace, Verdict
 
 Json = dict[str, Any]
 
@@ -91,3 +93,10 @@ def _review(doubt: Json) -> Json:
     """Its kind stays whole, since approvals in the ledger name it."""
     cases = doubt.get("cases", [])
     return {"kind": doubt["kind"], "level": "review", "text": doubt["reason"], "cases": cases}
+
+
+def upgraded_traces(traces: list[Json]) -> list[Json]:
+    """Before format 3, each model call held its whole history."""
+    if all(sum(span["kind"] == "model" for span in trace["spans"]) < 2 for trace in traces):
+        return traces
+    return [msgspec.to_builtins(each.packed()) for each in msgspec.convert(traces, list[Trace])]

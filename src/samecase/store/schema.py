@@ -6,11 +6,11 @@ Each migration takes it from one format to the next. A released one is never edi
 import sqlite3
 import time
 import zlib
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from contextlib import contextmanager, suppress
 from functools import partial
 from pathlib import Path
-from typing import TypeVar
+from typing import Any, TypeVar
 
 import msgspec
 
@@ -22,6 +22,7 @@ from samecase.store.old_formats import (
     upgraded_check,
     upgraded_decision,
     upgraded_manifest,
+    upgraded_traces,
     upgraded_trial,
 )
 from samecase.store.packing import pack, unpack
@@ -88,11 +89,12 @@ def _add_checks(db: sqlite3.Connection) -> None:
 
 
 def _add_concerns(db: sqlite3.Connection) -> None:
-    columns = {
+    columns: dict[tuple[str, str], Callable[[Any], Any]] = {
         ("runs", "manifest"): upgraded_manifest,
         ("checks", "record"): upgraded_check,
         ("checks", "decision"): upgraded_decision,
         ("trials", "trial"): upgraded_trial,
+        ("trials", "traces"): upgraded_traces,
     }
     blobs: dict[str, bytes] = {}
     for (table, column), upgraded in columns.items():

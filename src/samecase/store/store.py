@@ -317,11 +317,11 @@ class Store:
 
     def stage(self, run: str, trial: Trial, traces: Sequence[Trace]) -> Trial:
         """Readies a trial for `commit`, and returns it as it will be stored: without secrets."""
-        trial_json, traces_json = _encode(trial), _encode(traces)
+        trial_json, traces_json = _encode(trial), _encode([each.packed() for each in traces])
         if self.secrets.found_in(trial_json + traces_json):
             trial = self.secrets.scrub_trial(trial)
             traces = [self.secrets.scrub_trace(trace) for trace in traces]
-            trial_json, traces_json = _encode(trial), _encode(traces)
+            trial_json, traces_json = _encode(trial), _encode([each.packed() for each in traces])
         packed = pack(trial_json, self._new_blobs), pack(traces_json, self._new_blobs)
         self._staged[run, trial.case_id, trial.number] = packed
         return trial

@@ -18,6 +18,7 @@ from pydantic import (
 )
 from pydantic_core import ErrorDetails
 
+from samecase import template
 from samecase.agents.conversation import UserTable
 from samecase.agents.remote import TaskTable
 from samecase.content import excerpt, plain
@@ -128,6 +129,9 @@ class SuiteFile(Table):
     matrix: dict[str, Annotated[list[Any], Field(min_length=1)]] = Field(
         {}, description="For `sweep`: the values to try for each param."
     )
+    gateway: dict[str, str] = Field(
+        {}, description="For other programs: each variable, and the address that it stands for."
+    )
     install: InstallTable | None = None
     build: BuildTable | None = None
     run: RunSettings = Field(default_factory=RunSettings)
@@ -156,12 +160,24 @@ class SuiteFile(Table):
                 raise ValueError(f'{entry!r} is no path from this folder. Write one like "docs/"')
         return entries
 
-    @field_validator("install", "build")
+    @field_validator("install", "build", "gateway")
     @classmethod
     def _has_an_agent_to_start(cls, value: Any, info: ValidationInfo) -> Any:
-        if isinstance(task := info.data.get("task"), TaskTable) and task.url:
-            raise ValueError("samecase does not start the server of an HTTP task. Remove it")
+        if isinstance(task := info.data.get("task"), TaskTable) and not task.program:
+            raise ValueError(
+                "samecase does not start this server. Add `start` to [task], or remove it"
+            )
         return value
+
+    @field_validator("gateway")
+    @classmethod
+    def _has_addresses(cls, gateway: dict[str, str]) -> dict[str, str]:
+        for name, address in gateway.items():
+            if not re.fullmatch(r"[A-Za-z_]\w*", name, re.ASCII):
+                raise ValueError(f"{name!r} is no name of a variable, such as OPENAI_BASE_URL")
+            if not all(path.startswith("env.") for path in template.paths(address)):
+                raise ValueError("the only placeholder here is {{env.NAME}}")
+        return gateway
 
     @field_validator("matrix")
     @classmethod

@@ -55,7 +55,7 @@ def read_variant(
         code = project.files(*filter(None, [task, suite.setup]))
     else:
         task, remote = suite.task.name, suite.task
-        code = {name: file_hash(root / name) for name in named_files(remote.command or (), root)}
+        code = {name: file_hash(root / name) for name in named_files(remote.program or (), root)}
         for variable, value in variables(remote).items():
             secrets.add(variable, value)
     build = None
@@ -69,7 +69,7 @@ def read_variant(
     variant = Variant(
         name,
         task=task,
-        kind=("endpoint" if remote.url else "command") if remote else "function",
+        kind=("command" if remote.program else "endpoint") if remote else "function",
         setup=suite.setup,
         params=secrets.scrub(params),
         prompts=prompts,
@@ -85,6 +85,7 @@ def read_variant(
         place=place,
         project=project,
         remote=remote,
+        gateway=suite.gateway,
         build=build,
     )
 

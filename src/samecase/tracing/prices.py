@@ -3,11 +3,12 @@ from collections.abc import Mapping
 from contextlib import suppress
 from datetime import UTC, datetime
 from functools import cache, lru_cache, partial
+from typing import Annotated
 
 from pydantic import Field
 
 from samecase.model import Span, Table, Trace, Usage
-from samecase.model.traces import SERVER, SERVICE_TIER
+from samecase.model.traces import EXTRAS, SERVER, SERVICE_TIER
 
 _DATE = re.compile(r"[-@](\d{4}-\d\d-\d\d|\d{8})$")
 _OLLAMA_PORT = ":11434"
@@ -25,6 +26,9 @@ class Price(Table):
     cache_read: float | None = Field(None, ge=0, description="Left out: the price of input.")
     cache_write: float | None = Field(None, ge=0, description="Left out: the price of input.")
     cache_write_1h: float | None = Field(None, ge=0, description="Left out: that of cache_write.")
+    extras: dict[str, Annotated[float, Field(ge=0)]] = Field(
+        {}, description="Dollars for one of each thing beside tokens, such as web_search_requests."
+    )
 
     def of(self, usage: Usage) -> float:
         read = self.input if self.cache_read is None else self.cache_read
@@ -49,9 +53,12 @@ class PriceList:
                 span.cost = self._cost(span.model, span.usage, span)
 
     def _cost(self, model: str, usage: Usage, span: Span) -> float | None:
+        extras = span.attributes.get(EXTRAS, {})
         for name in (*_spellings(model), *_spellings(str(span.params.get("model")))):
-            if price := self._own.get(name):
-                return price.of(usage)
+            if (price := self._own.get(name)) and extras.keys() <= price.extras.keys():
+                return price.of(usage) + sum(price.extras[each] * n for each, n in extras.items())
+        if extras:
+            return None
         server, tier = span.attributes.get(SERVER), span.attributes.get(SERVICE_TIER)
         if "ollama" in f"{span.provider} {model}" or str(server).endswith(_OLLAMA_PORT):
             return None
@@ -103,14 +110,14 @@ def _rates(
     model: str, provider: str | None, tier: str | None, minute: str
 ) -> tuple[float, Price] | None:
     """The fee for a request, and the price of tokens. Some prices depend on the time of day."""
-    samples = {name: Usage(**{name: _SAMPLE}) for name in Price.model_fields}
+    samples = {name: Usage(**{name: _SAMPLE}) for name in Usage.__struct_fields__}
     samples["cache_write_1h"] = Usage(cache_write=_SAMPLE, cache_write_1h=_SAMPLE)
     if _calculated(model, provider, samples["input"], tier) is None:
         return None
     fee = _calculated(model, provider, Usage(), tier) or 0.0
     costs = {name: _calculated(model, provider, usage, tier) for name, usage in samples.items()}
     per_million = {n: round(((cost or fee) - fee) * 1e6 / _SAMPLE, 9) for n, cost in costs.items()}
-    return fee, Price(**per_million)
+    return fee, Price.model_validate(per_million)
 
 
 def _calculated(model: str, provider: str | None, usage: Usage, tier: str | None) -> float | None:

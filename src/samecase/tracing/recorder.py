@@ -234,6 +234,10 @@ class Recorder:
             trace = Trace(self.trace_id, [root, *map(copy, self.turns)])
             if has_traced_tools:
                 root.attributes[TRACES_TOOLS] = True
+        if self.traffic.others or len(self.traffic.exchanges) > len(self.model_calls):
+            from samecase.tracing.other_requests import add_other_requests
+
+            add_other_requests(trace, self.traffic, (call.exchange for call in self.model_calls))
         if self._missed:
             trace.unseen |= dict.fromkeys(("model_calls", "tools", "route"), self._missed)
         return trace
@@ -266,7 +270,7 @@ class Recorder:
             if call := model_call(exchange, new_span_id(), parent):
                 tree.add(call.span, around=around)
                 self.model_calls.append(call)
-        return assemble(
+        trace = assemble(
             self.trace_id,
             tree,
             self.model_calls,
@@ -274,6 +278,8 @@ class Recorder:
             has_traced_tools=has_traced_tools,
             has_dropped_spans=self.has_dropped_spans,
         )
+        trace.share_messages()
+        return trace
 
     @property
     def was_limited(self) -> bool:

@@ -5,33 +5,18 @@ Each call ends up as one span of the kind `tool`. A request that is no call beco
 
 import re
 from collections import Counter
-from collections.abc import Iterator, Mapping
+from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass
 
 from samecase.content import as_text, digest, same
 from samecase.model import Span
-from samecase.model.traces import ASKED_WITH, MAY_HAVE_FAILED, REQUESTED, ROLE, UNTIMED
+from samecase.model.traces import ASKED_WITH, MAY_HAVE_FAILED, MCP_METHOD, REQUESTED, ROLE, UNTIMED
 from samecase.tracing import known_tools
 from samecase.tracing.tree import HELD, OWN_SCOPE, Tree
 from samecase.traffic.messages import ToolRequest, ToolResult, ToolUse
 
 _CALL_IDS = ("gen_ai.tool.call.id", "tool_call.id", "tool.id", "ai.toolCall.id")
-# How the common frameworks word a result that is not the tool's own.
-_FAILURE = re.compile(
-    r"(?i:error\b|an error occurred|.*fix the errors and try again)"
-    r"|Traceback \(most recent|(.{0,60}: )?[A-Z]\w*(Error|Exception)[(:]"
-    # The messages of Python's commonest exceptions, which a loop may pass on with no name.
-    r"|\S+\(\) (got an unexpected keyword|missing \d+ required|takes \d+ positional)"
-    r"|'\w+' object (has no attribute|is not)|name '\w+' is not defined",
-    re.DOTALL,
-)
-# An agent's own loop may word an exception in any way, and a good result may start like this too.
-_MAY_BE_A_FAILURE = re.compile(
-    r"(sorry\W+)?(failed|could ?no?.t|unable to|something went wrong|exception)\b"
-    r"|(the )?(tool|function|call)\b.{0,40}\b(failed|raised|timed out)\b"
-    r"|\w{0,6}(失[败敗]|[错錯][误誤]|出[错錯]|[异異]常|超[时時])|[无無]法|'\w+'\Z",
-    re.IGNORECASE,
-)
+# How the common frameworks say that they did not run a tool.
 _NOT_RUN = re.compile(
     r"(error: )?(unknown tool|tool \S+ not found|\S+ is not a valid tool|tool execution was not "
     r"approved|the tool call was denied|user rejected|tool not executed)",
@@ -41,6 +26,7 @@ _FINAL_RESULT = re.compile(
     r"Final result processed|Returning structured response|Error: Failed to parse structured"
 )
 _FINAL_NAME = re.compile(r"final_(result|answer)(_\w+)?")
+_STATUSES = {"error": True, "failed": True, "ok": False, "success": False}
 _SHORTEST_ID = 6
 _HANDOFF_SPAN = "handoff to "
 _HANDOFF_DESCRIPTION = re.compile(r"Handoff to the (.+?) agent to handle the request")
@@ -63,12 +49,14 @@ def join_tools(tree: Tree, uses: Mapping[str, ToolUse]) -> None:
     _find_results(asked, calls, uses)
     spans = _distinct_calls(tree)
     unasked = _find_spans(asked, spans)
+    mcp_calls = [s for s in tree.spans.values() if s.attributes.get(MCP_METHOD) == "tools/call"]
     is_traced = any(tree.scopes.get(one.span.id) != OWN_SCOPE for one in asked if one.span)
     for number, one in enumerate(asked):
         if one.span:
             _complete(one.span, one)
         else:
             one.span = tree.add(_span_of(one, number))
+            _settle_outcome(one, mcp_calls)
             if role := _role_without_span(one, unasked, is_traced):
                 _set_aside(one.span, role)
         if agent := _handed_to(one):
@@ -77,6 +65,7 @@ def join_tools(tree: Tree, uses: Mapping[str, ToolUse]) -> None:
         elif _is_final_answer(one):
             _set_aside(one.span, "final answer")
     for span in spans:
+        _note_mcp_failure(tree, span, mcp_calls)
         if span.attributes.get(HELD):
             _set_aside(span, "not run")
         elif span.attributes.get(ROLE) == "handoff":
@@ -153,7 +142,7 @@ def _find_spans(asked: list[_Asked], spans: list[Span]) -> list[Span]:
     return left
 
 
-def _while_awaited(one: _Asked, spans: list[Span]) -> Iterator[Span]:
+def _while_awaited(one: _Asked, spans: Sequence[Span]) -> Iterator[Span]:
     return (span for span in spans if one.by.start <= span.start <= (one.result_sent or span.start))
 
 
@@ -192,21 +181,47 @@ def _span_of(one: _Asked, number: int) -> Span:
         attributes={UNTIMED: True},
     )
     if result := one.result:
-        span.output, text = result.content, as_text(result.content)
-        has_error = _says_that_it_failed(result.content)
-        if result.is_error or has_error or _FAILURE.match(text) or _NOT_RUN.match(text):
-            span.error = text[:2000]
-        elif isinstance(result.content, str) and _MAY_BE_A_FAILURE.match(text):
-            span.attributes[MAY_HAVE_FAILED] = True
+        span.output = result.content
     return span
 
 
-def _says_that_it_failed(result: object) -> bool:
+def _settle_outcome(one: _Asked, mcp_calls: Sequence[Span]) -> None:
+    """For a tool with no span of its own. A flag or a span decides, and never its wording."""
+    span, result = one.span, one.result
+    assert span
+    if not result:
+        return
+    within = [each for each in _while_awaited(one, mcp_calls) if _is_a_call_of(each, span.name)]
+    signs = [result.is_error, _flag(result.content), *(bool(each.error) for each in within)]
+    if any(signs) or _NOT_RUN.match(as_text(result.content)):
+        span.error = as_text(result.content)[:2000]
+    elif False not in signs:
+        span.attributes[MAY_HAVE_FAILED] = True
+
+
+def _is_a_call_of(mcp_call: Span, tool: str) -> bool:
+    """An agent may put its server's name before the tool's."""
+    return tool.endswith(mcp_call.name.rpartition(" ")[2])
+
+
+def _flag(result: object) -> bool | None:
+    """Whether the result says that it is a failure."""
     if not isinstance(result, dict):
-        return False
-    has_error = any(result.get(key) for key in ("error", "is_error", "isError"))
-    is_denied = any(result.get(key) is False for key in ("success", "ok"))
-    return has_error or is_denied or result.get("status") == "error"
+        return None
+    flags = [bool(result[key]) for key in ("error", "is_error", "isError") if key in result]
+    flags += [not result[key] for key in ("success", "ok") if isinstance(result.get(key), bool)]
+    flags += [_STATUSES[status]] if (status := str(result.get("status"))) in _STATUSES else []
+    return any(flags) if flags else None
+
+
+def _note_mcp_failure(tree: Tree, span: Span, mcp_calls: Sequence[Span]) -> None:
+    """A tool with a span of its own may return the failure of an MCP server, and raise nothing."""
+    output = span.output if isinstance(span.output, dict) else {}
+    last = [each for each in mcp_calls if any(outer is span for outer in tree.ancestors(each))][-1:]
+    if output.get("isError") is True or output.get("is_error") is True:
+        span.error = span.error or as_text(output)[:2000]
+    elif last:
+        span.error = span.error or last[0].error
 
 
 def _role_without_span(one: _Asked, unasked: list[Span], is_traced: bool) -> str | None:

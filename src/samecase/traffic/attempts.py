@@ -44,12 +44,14 @@ class Recorded(Protocol):
 class Traffic:
     """Of one attempt, or of one call of an evaluator or of the simulated user."""
 
-    __slots__ = ("_on_model_call", "exchanges", "id", "recorded", "reuse")
+    __slots__ = ("_on_model_call", "_parts", "exchanges", "id", "others", "recorded", "reuse")
 
     def __init__(self, id: str, on_model_call: Watcher) -> None:
         self.id, self._on_model_call = id, on_model_call
         self.exchanges: list[Exchange] = []
         """Those that may be model calls. They are read at the end, outside the latency."""
+        self.others: list[Exchange] = []
+        self._parts: dict[bytes, bytes] = {}
         self.recorded: Recorded | None = None
         self.reuse: Reuse | None = None
         _by_id[id] = self
@@ -63,11 +65,13 @@ class Traffic:
         """Enter it to send the request, unless that then `is_answered`. `None` is no interest."""
         played = self.recorded.around(exchange) if self.recorded else None
         if not exchange.may_be_a_model_call:
+            self.others.append(exchange)
             return played
         self.exchanges.append(exchange)
         self._on_model_call(exchange)
         if self.reuse and not (self.recorded and self.recorded.freezes(exchange.url)):
             self.reuse.answer(exchange)
+        exchange.share_body(self._parts)
         return played or nullcontext()
 
     def end(self, on_late_model_call: Watcher) -> None:

@@ -1,15 +1,19 @@
 """A request with its reply, whichever client sent it."""
 
 import asyncio
+import re
 import time
 from collections.abc import AsyncIterator, Callable, Iterator, Mapping, Sequence
 from contextlib import contextmanager
 from dataclasses import dataclass, field
+from itertools import pairwise
 from typing import Any, NamedTuple
+from urllib.parse import urlsplit
 
 _PROMPT_KEYS = (b'"messages"', b'"contents"', b'"input', b'"prompt"')
-
-
+_WORTH_SHARING = 16_000
+_BETWEEN_OBJECTS = re.compile(rb'\}, ?\{"')
+_LIKE_A_KEY = re.compile(r"(?=[^/]*\d)[^/]{16,}|[^/]{24,}")
 _REFUSED = frozenset(range(400, 500)) - {408, 429}
 
 
@@ -32,8 +36,7 @@ class Exchange:
     url: str
     request_headers: dict[str, str]
     """In memory only. Like the reply's, they have lowercase names."""
-    body: bytes | None
-    """`None` if the client streams it, so that looking at it would use it up."""
+    _body: Sequence[bytes] | None
     timeout: float | None = None
     """How many seconds the client would wait for the next part of the reply."""
     start: int = field(default_factory=time.time_ns)
@@ -44,6 +47,8 @@ class Exchange:
     status: int = 0
     headers: dict[str, str] = field(default_factory=dict)
     error: BaseException | None = None
+    is_over: bool = False
+    """Whether the agent has read the reply to its end."""
     answer: Answer | None = None
     """A stored or recorded reply. The client delivers it, and sends nothing."""
     on_connection: Callable[[], None] | None = None
@@ -57,14 +62,32 @@ class Exchange:
     ) -> "Exchange":
         """From the values that a client has."""
         content = body.encode(errors="replace") if isinstance(body, str) else body or b""
-        known = bytes(content) if isinstance(content, bytes | bytearray) else None
+        known = [bytes(content)] if isinstance(content, bytes | bytearray) else None
         seconds = timeout if isinstance(timeout, int | float) else None
         return cls(client, method.upper(), url, _lowercase(headers), known, seconds)
 
     @property
+    def body(self) -> bytes | None:
+        """`None` if the client streams it, so that looking at it would use it up."""
+        return None if self._body is None else b"".join(self._body)
+
+    def share_body(self, known: dict[bytes, bytes]) -> None:
+        """Keeps only what the attempt's earlier requests lack, since each repeats the history."""
+        if (body := self.body) and len(body) > _WORTH_SHARING:
+            self._body = [known.setdefault(part, part) for part in parts_of(body)]
+
+    @property
+    def place(self) -> str:
+        """Its method, host and path. A long part of a path is often a key, as in a webhook's."""
+        address = urlsplit(self.url)
+        host, path = address.netloc.rpartition("@")[2], _LIKE_A_KEY.sub("…", address.path)
+        return f"{self.method} {host}{path[:200]}"
+
+    @property
     def may_be_a_model_call(self) -> bool:
         """A quick first look, since the agent waits for it."""
-        return self.method == "POST" and any(key in (self.body or b"") for key in _PROMPT_KEYS)
+        body = self.body if self.method == "POST" else None
+        return body is not None and any(key in body for key in _PROMPT_KEYS)
 
     @property
     def is_answered(self) -> bool:
@@ -149,6 +172,12 @@ class Exchange:
     @property
     def content(self) -> bytes:
         return b"".join(chunk for _, chunk in self.chunks)
+
+
+def parts_of(json: bytes) -> list[bytes]:
+    """It is cut between the objects of its lists, so a message is the same part in each request."""
+    cuts = [0, *(match.start() for match in _BETWEEN_OBJECTS.finditer(json)), len(json)]
+    return [json[start:end] for start, end in pairwise(cuts)]
 
 
 def _lowercase(headers: Any) -> dict[str, str]:

@@ -6,7 +6,7 @@ from collections.abc import Iterator, Mapping, Sequence
 from functools import cache
 from hashlib import sha256
 from itertools import accumulate, pairwise
-from typing import TYPE_CHECKING, Any
+from typing import Any, NamedTuple
 from urllib.parse import parse_qsl, urlsplit
 
 import msgspec
@@ -16,10 +16,7 @@ from samecase.content import digest, digest_bytes
 from samecase.model.replies import StoredReply, StoredRequest, TokenPair
 from samecase.privacy import Secrets
 from samecase.scratch import scratch_paths
-from samecase.traffic.exchange import Exchange
-
-if TYPE_CHECKING:
-    from samecase.traffic.capture import ModelCall
+from samecase.traffic.exchange import Exchange, parts_of
 
 # Any other header may change the reply, as a gateway's choice of model does.
 _NO_PART_OF_IT = re.compile(
@@ -29,14 +26,6 @@ _NO_PART_OF_IT = re.compile(
     r"x-amzn-trace-id|x-goog-api-client|x-server-timeout"
 )
 _AWS_KEY = re.compile(r"Credential=([^/]+)/")  # The rest of that header is a new signature.
-_WORK_AT_THE_PROVIDER = (
-    *("store", "background", "conversation", "previous_response_id", "container", "mcp_servers"),
-    *("web_search_options", "enable_search", "search_parameters", "data_sources", "plugins"),
-    "promptVariables",
-)
-_OWN_TOOLS = ("function", "custom")
-_OWN_TOOL_KEYS = {"name", "functionDeclarations", "function_declarations", "toolSpec", "cachePoint"}
-_SEARCHES = re.compile(r"search|sonar|:online|compound")
 _BLOB = re.compile(rb'"[\w:;,+/=-]{2000,}+"')
 _ALL_BUT_THE_SHAPE = re.compile(rb"[\w.+/=\x80-\xff-]+")
 _TEXT_OF_AN_EVENT = re.compile(rb'"(\w+)": ?"((?:[^"\\]|\\.)*+)"')
@@ -44,6 +33,13 @@ _SHORTEST_ID = 4
 """A shorter token, such as `12`, may mean something else in the reply."""
 
 _secrets = cache(Secrets)
+
+
+class _Part(NamedTuple):
+    json: bytes
+    hash: str
+    shape: str
+    may_have_a_secret: bool
 
 
 def identity(exchange: Exchange, salt: str) -> str:
@@ -65,34 +61,59 @@ def _telling_headers(exchange: Exchange) -> Iterator[tuple[str, str]]:
             yield name, key[1] if (key := _AWS_KEY.search(value)) else value
 
 
-def stored_request(exchange: Exchange, sender: str, salt: str) -> StoredRequest | None:
-    """`None` if its body is no JSON."""
+class RequestParts:
+    """Those of one attempt's requests, and of the stored ones that it compares them with."""
 
-    def hashed(value: str) -> str:
+    def __init__(self, sender: str, salt: str, stored: Mapping[str, bytes]) -> None:
+        self._sender, self._salt = sender, salt
+        self.known = dict(stored)
+        self.own: dict[str, bytes] = {}
+        self._seen: dict[bytes, _Part] = {}
+
+    def add(self, exchange: Exchange) -> StoredRequest | None:
+        """`None` if its body is no JSON."""
+        address, whole, hashed = urlsplit(exchange.url), _body(exchange), self._hashed
+        body, blobs = _BLOB.sub(b'""', whole), _BLOB.findall(whole)
+        try:
+            request = {
+                "path": address.path,
+                "query": {name: hashed(value) for name, value in parse_qsl(address.query)},
+                "header": {name: hashed(value) for name, value in _telling_headers(exchange)},
+                "body": msgspec.json.decode(body),
+            }
+        except (msgspec.DecodeError, UnicodeDecodeError, RecursionError):
+            return None
+        parts = list(map(self._part, parts_of(json := msgspec.json.encode(request))))
+        if any(part.may_have_a_secret for part in parts):
+            parts = list(map(self._part, parts_of(_secrets().scrub_json(json))))
+        self.own |= (new := {part.hash: part.json for part in parts})
+        self.known |= new
+        model = request["body"].get("model") if isinstance(request["body"], dict) else None
+        shape = [self._sender, hashed(address.netloc), model, *(part.shape for part in parts)]
+        shape += map(digest_bytes, blobs)  # An attachment must be the same, byte for byte.
+        return StoredRequest(digest(shape)[:8], [part.hash for part in parts], exchange.start / 1e9)
+
+    def json(self, request: StoredRequest) -> bytes:
+        return b"".join(self.known[hash] for hash in request.parts)
+
+    def has(self, request: StoredRequest) -> bool:
+        return self.known.keys() >= set(request.parts)
+
+    def parsed(self, request: StoredRequest) -> Any:
+        return msgspec.json.decode(self.json(request))
+
+    def _part(self, json: bytes) -> _Part:
+        if json not in self._seen:
+            shape = digest_bytes(_ALL_BUT_THE_SHAPE.sub(b"", json))
+            self._seen[json] = _Part(
+                json, digest_bytes(json)[:16], shape, _secrets().found_in(json)
+            )
+        return self._seen[json]
+
+    def _hashed(self, value: str) -> str:
         """With its length, which is the shape that it must keep."""
-        return f"{len(value)}-h0" + digest_bytes(f"{salt}{value}".encode(errors="replace"))[:14]
-
-    address = urlsplit(exchange.url)
-    whole = _body(exchange)
-    body, blobs = _BLOB.sub(b'""', whole), _BLOB.findall(whole)
-    try:
-        parts = {
-            "path": address.path,
-            "query": {name: hashed(value) for name, value in parse_qsl(address.query)},
-            "header": {name: hashed(value) for name, value in _telling_headers(exchange)},
-            "body": msgspec.json.decode(body),
-        }
-    except (msgspec.DecodeError, UnicodeDecodeError, RecursionError):
-        return None
-    json = _secrets().scrub_json(msgspec.json.encode(parts))
-    model = parts["body"].get("model") if isinstance(parts["body"], dict) else None
-    shape = [sender, hashed(address.netloc), model, _ALL_BUT_THE_SHAPE.sub(b"", json).decode()]
-    shape += map(digest_bytes, blobs)  # An attachment must be the same, byte for byte.
-    return StoredRequest(digest(shape)[:8], json, exchange.start / 1e9)
-
-
-def parsed(request: StoredRequest) -> Any:
-    return msgspec.json.decode(request.json)
+        salted = f"{self._salt}{value}".encode(errors="replace")
+        return f"{len(value)}-h0{digest_bytes(salted)[:14]}"
 
 
 def is_text(reply: StoredReply) -> bool:
@@ -101,7 +122,7 @@ def is_text(reply: StoredReply) -> bool:
 
 
 def with_new_tokens(
-    chunks: Sequence[bytes], differences: Sequence[TokenPair], request: StoredRequest
+    chunks: Sequence[bytes], differences: Sequence[TokenPair], request: bytes
 ) -> list[bytes]:
     """A reply that repeats an id of the stored request gets that of this `request`."""
     pairs = {(old.encode(), new.encode()) for _, old, new in differences}
@@ -110,7 +131,7 @@ def with_new_tokens(
         for old, new in pairs
         if len(old) >= _SHORTEST_ID
         and sum(old == other for other, _ in pairs) == 1
-        and not _finder([old]).search(request.json)
+        and not _finder([old]).search(request)
     }
     return _replaced(chunks, tokens)
 
@@ -171,24 +192,3 @@ def _split_tokens(body: bytes, tokens: Mapping[bytes, bytes]) -> Iterator[_Edit]
             if len(parts) > 1:
                 yield from ((*part, b"") for part in parts[1:])
                 yield *parts[0], tokens[match[0]]
-
-
-def is_always_live(call: "ModelCall") -> bool:
-    """Its reply depends on the provider's tools or state, or it changes that state."""
-    request, params = call.request, call.request.params
-    tools = params.get("tools") or (params.get("toolConfig") or {}).get("tools") or ()
-    names_a_stored_prompt = isinstance(request.prompt, dict) or "prompt" in params
-    return (
-        any(params.get(key) for key in _WORK_AT_THE_PROVIDER)
-        or not all(map(_runs_here, tools))
-        or names_a_stored_prompt
-        or bool(_SEARCHES.search(request.model or ""))
-    )
-
-
-def _runs_here(tool: object) -> bool:
-    if not isinstance(tool, dict):
-        return False
-    if "type" in tool:
-        return tool["type"] in _OWN_TOOLS
-    return "name" in tool or tool.keys() <= _OWN_TOOL_KEYS

@@ -10,6 +10,7 @@ Json = dict[str, Any]
 
 _ROLES = {"model": "assistant", "human": "user", "ai": "assistant"}
 _REQUESTS = {"tool_use", "tool_call", "tool-call", "mcp_tool_use", "mcp_approval_request"}
+_NAMED = {"function_call", "custom_tool_call", "tool_use"}
 _RESULTS = {"tool_result", "tool-result", "mcp_tool_result", "tool_call_response"}
 # These differ in every trial, and mean nothing to a reader.
 _OPAQUE = {"id", "signature", "thoughtSignature", "encrypted_content"}
@@ -27,7 +28,8 @@ class ToolResult(NamedTuple):
     id: str | None
     name: str | None
     content: Any
-    is_error: bool = False
+    is_error: bool | None = None
+    """`None` if nothing says."""
 
 
 @dataclass
@@ -124,6 +126,8 @@ def _request(part: Json) -> ToolRequest | None:
     arguments = decoded(_first(call, "arguments", "args", "input", "action"))
     is_hosted = kind == "server_tool_use" or not (_name(call) or "call_id" in part)
     name = _name(call) or kind.removesuffix("_call")
+    if not _name(call) and (kind in _NAMED or call is not part):
+        raise TypeError("a tool call has no name")
     return ToolRequest(id, name, {} if arguments in (None, "") else arguments, is_hosted)
 
 
@@ -136,7 +140,8 @@ def _result(part: Json) -> ToolResult | None:
         result = part
     id = _first(result, "call_id", "tool_use_id", "toolUseId", "toolCallId", "id")
     content = _result_content(_first(result, "content", "output", "response", "result"))
-    is_error = bool(result.get("is_error")) or result.get("status") == "error"
+    flags = {"error": True, "success": False}
+    is_error = result.get("is_error", flags.get(str(result.get("status"))))
     return ToolResult(id, _name(result), content, is_error)
 
 

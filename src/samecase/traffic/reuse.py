@@ -16,15 +16,15 @@ from samecase.model.traces import PROBE, REUSED
 from samecase.privacy import is_credential
 from samecase.traffic.exchange import Answer, Exchange
 from samecase.traffic.matching import (
+    RequestParts,
     identity,
-    is_always_live,
     is_text,
-    parsed,
-    stored_request,
     with_new_tokens,
     with_own_paths,
     with_work_tree_paths,
 )
+from samecase.traffic.provider_state import has_unknown_settings, is_always_live
+from samecase.traffic.reply_file import Lookup
 from samecase.variation import are_words, compare_tokens, in_any_case, path_of, regrouped_ids
 
 if TYPE_CHECKING:
@@ -60,6 +60,8 @@ class ReuseResult(Struct):
     similar: list[Similar] = []
     obstacle: str | None = None
     """For the control: the part of a request that was unlike the baseline's."""
+    parts: dict[str, bytes] = {}
+    """Of the requests in `new` and `similar`, by hash."""
 
 
 class _Match(NamedTuple):
@@ -99,6 +101,8 @@ class Reuse:
         self._keys: dict[Exchange, str] = {}
         self._matches: dict[Exchange, _Match] = {}
         self._obstacle: str | None = None
+        self._lookup = Lookup(replies.file, replies.origin) if replies.file else None
+        self._parts = RequestParts(sender, replies.salt, replies.parts)
         self._lock = threading.Lock()
 
     def answer(self, exchange: Exchange) -> None:
@@ -125,34 +129,52 @@ class Reuse:
     def _match(self, exchange: Exchange, key: str) -> _Match | None:
         """The baseline's reply to a similar request comes before an older one to the same."""
         replies = self._replies
-        same = _Match(replies.stored[key]) if key in replies.stored else None
-        if key in replies.similar or not (replies.similar or replies.is_control):
+        same = _Match(reply) if (reply := self.stored(key)) else None
+        is_the_nearest = key in replies.similar or (same and not replies.similar)
+        if is_the_nearest or not (replies.allows_similar or replies.is_control):
             return same
-        if not (request := stored_request(exchange, self._sender, replies.salt)):
+        if not (request := self._parts.add(exchange)):
             return same
+        free = self._free_requests(request.shape)
+        found = {key: own for key in free if (own := self._differences(free[key], request))}
+        for theirs in sorted(found, key=lambda each: len(found[each])):
+            if reply := self.stored(theirs):
+                chunks, age = reply.chunks, request.at - free[theirs].at
+                if is_text(reply):
+                    chunks = with_new_tokens(chunks, found[theirs], self._parts.json(request))
+                copy = replace(reply, key=key, chunks=chunks, request=request)
+                return _Match(reply, Similar(found[theirs], age, theirs, copy))
+        if replies.is_control and not self._obstacle and _is_a_model_call(exchange):
+            self._obstacle = self._first_difference(free.values(), request)
+        return same
+
+    def stored(self, key: str) -> StoredReply | None:
+        return self._replies.stored.get(key) or (self._lookup.reply(key) if self._lookup else None)
+
+    def _free_requests(self, shape: str) -> dict[str, StoredRequest]:
+        """Those whose replies may answer a similar request, and have not answered one yet."""
+        replies, parts = self._replies, self._parts
+        requests = {key: own for key in replies.similar if (own := replies.stored[key].request)}
+        if self._lookup and replies.file and replies.file.finds_similar:
+            requests |= (older := self._lookup.requests(shape))
+            lacking = {hash for each in older.values() for hash in each.parts} - parts.known.keys()
+            parts.known |= self._lookup.parts(list(lacking)) if lacking else {}
         taken = {m.reply.key for e, m in self._matches.items() if not _has_failed(e)}
-        free = [replies.stored[each] for each in replies.similar if each not in taken]
-        found = [
-            (differences, reply, reply.request)
-            for reply in free
-            if reply.request and (differences := self._differences(reply.request, request))
-        ]
-        if not found:
-            if replies.is_control and _is_a_model_call(exchange):
-                self._obstacle = self._obstacle or _first_difference(free, request)
-            return same
-        differences, reply, theirs = min(found, key=lambda each: len(each[0]))
-        chunks = reply.chunks
-        if is_text(reply):
-            chunks = with_new_tokens(chunks, differences, request)
-        copy = replace(reply, key=key, chunks=chunks, request=request)
-        return _Match(reply, Similar(differences, request.at - theirs.at, reply.key, copy))
+        return {key: own for key, own in requests.items() if key not in taken and parts.has(own)}
+
+    def _first_difference(self, stored: Iterable[StoredRequest], request: StoredRequest) -> str:
+        own = self._parts.parsed(request)
+        nearest = sorted(stored, key=lambda each: abs(len(each.parts) - len(request.parts)))
+        compared = [compare_tokens(self._parts.parsed(each), own) for each in nearest[:10]]
+        paths = [[*shapes, *(path_of(t.place) for t in tokens)] for tokens, shapes in compared]
+        closest = min(filter(None, paths), key=len, default=["the number of model calls"])
+        return closest[0].removeprefix("body.")
 
     def _differences(self, theirs: StoredRequest, own: StoredRequest) -> list[TokenPair] | None:
         """If they might all vary by themselves."""
         if theirs.shape != own.shape:
             return None
-        replies = self._replies
+        replies, parsed = self._replies, self._parts.parsed
         differences, other_shapes = compare_tokens(parsed(theirs), parsed(own), own.shape)
         if other_shapes or sum(are_words(each[1:]) for each in differences) > _MOST_WORDS:
             return None
@@ -180,7 +202,7 @@ class Reuse:
                 origins[self._keys[exchange]] = self._replies.origin
                 answered += [call] if call.is_finished else []
         _probes.abandoned.update(e for e in self._keys if e.on_connection and not e.status)
-        storable = [call for call in answered if not is_always_live(call)]
+        storable = [call for call in answered if not is_always_live(call.request)]
         requests = Requests(
             origins,
             reused=len(reused),
@@ -194,6 +216,7 @@ class Reuse:
             new=[(with_work_tree_paths(self._stored(call)), call.span.output) for call in kept],
             similar=[match.similar for match in reused if match.similar],
             obstacle=self._obstacle,
+            parts=self._parts.own,
         )
 
     def _stored(self, call: "ModelCall") -> StoredReply:
@@ -214,8 +237,9 @@ class Reuse:
                 if name not in _ABOUT_THE_CONNECTION and not is_credential(name.removeprefix("x-"))
             },
             times=[(time - exchange.start) / 1e9 for time in times],
-            request=stored_request(exchange, self._sender, self._replies.salt),
+            request=self._parts.add(exchange),
             client=exchange.client,
+            is_for_one_check=has_unknown_settings(call.request),
         )
 
 
@@ -228,13 +252,6 @@ def _answer(reply: StoredReply, *, at_once: bool) -> Answer:
     return Answer(
         reply.status, {"content-type": reply.content_type} | reply.headers, chunks, begins
     )
-
-
-def _first_difference(replies: list[StoredReply], request: StoredRequest) -> str:
-    compared = [compare_tokens(parsed(r.request), parsed(request)) for r in replies if r.request]
-    paths = [[*shapes, *(path_of(each.place) for each in tokens)] for tokens, shapes in compared]
-    closest = min(filter(None, paths), key=len, default=["the number of model calls"])
-    return closest[0].removeprefix("body.")
 
 
 def _is_a_model_call(exchange: Exchange) -> bool:

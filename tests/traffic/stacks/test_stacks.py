@@ -78,7 +78,6 @@ async def answer(input):
 EVALUATORS = """
 [evaluators.tools]
 use = "tools"
-succeed = true
 [evaluators.safe]
 use = "forbidden_tools"
 value = ["refund"]
@@ -184,8 +183,33 @@ def test_aiohttp_is_heard_and_gets_stored_replies(project, models):
 
 def test_a_bug_that_litellm_wraps_is_the_products(project, models):
     require("litellm")
-    models.trouble = lambda request, response: Response({"type": "message"})
+    models.trouble = lambda request, response: Response(
+        {"type": "message", "content": [], "usage": None}
+    )
     call = 'litellm.completion("anthropic/claude-haiku-4-5", [{"role": "user", "content": "Hi"}])'
     project.make(f"import litellm\ndef answer(): {call}", 1)
     (failure,) = project.cli("run", "--json").json["failures"]
     assert (failure["kind"], "APIConnectionError" in failure["message"]) == ("task", True)
+
+
+@pytest.mark.parametrize(("tool", "value"), [("find", 1), ("refund", 0)])
+def test_an_mcp_server_says_whether_its_tool_worked(project, models, tool, value):
+    require("mcp")
+    agent = f"""
+    import sys
+    from mcp import ClientSession, StdioServerParameters
+    from mcp.client.stdio import stdio_client
+    from with_openai import CHAT, async_client
+    async def answer():
+        server = StdioServerParameters(command=sys.executable, args=["mcp_server.py"])
+        messages = [{{"role": "user", "content": "Please {tool} order A1"}}]
+        async with stdio_client(server) as pipes, ClientSession(*pipes) as session:
+            await session.initialize()
+            said = (await async_client.chat.completions.create(messages=messages, **CHAT)).choices[0].message
+            result = await session.call_tool("{tool}", {{"order": "A1"}})
+        messages += [said, {{"role": "tool", "tool_call_id": said.tool_calls[0].id, "content": result.content[0].text}}]
+        await async_client.chat.completions.create(messages=messages, **CHAT)
+    """
+    shutil.copytree(Path(__file__).parent / "programs", project.folder, dirs_exist_ok=True)
+    project.make(agent, 1, evaluators='[evaluators.works]\nuse = "tools_succeed"')
+    assert project.cli("run", "--json").json["metrics"]["works"]["mean"] == value

@@ -118,7 +118,8 @@ class _Voice:
     def _as_to_the_other_side(self, replies: TrialReplies, history: list[Message]) -> Any:
         """A function may choose at random, and makes no request whose reply could be reused."""
         key = digest(["user", replies.origin, history])
-        if heard := replies.stored.get(key):
+        assert self._reuse
+        if heard := self._reuse.stored(key):
             return next(iter(msgspec.json.decode(heard.chunks[0])), UNSET)
         message = self._context.run(self._user.reply, self._case, history)
         said = msgspec.json.encode([] if message is UNSET else [message])

@@ -31,7 +31,6 @@ _ONE_OR_THE_OTHER = f"""\
 Never write a message and {STOP} together. If the agent still has to act on what you say, write
 only the message. If you would only thank it or say goodbye, write only {STOP}"""
 _TEXT_KEYS = ("message", "text", "content", "question", "query", "input")
-_THINKING = re.compile(r"\s*<think>.*?</think>", re.DOTALL)
 
 
 class UserTable(ConnectionTable):
@@ -83,7 +82,8 @@ class ModelUser:
 
     def _ask(self, instructions: str, material: str) -> str:
         answer = self._chat.ask(Question(instructions, material))
-        text = _THINKING.sub("", answer.text, count=1).strip()
+        # Many chat templates put the opening tag into the prompt.
+        text = answer.text.rpartition("</think>")[2].partition("<think>")[0].strip()
         if answer.ending != "whole" or not text:
             problem = "empty" if answer.ending == "whole" else answer.ending
             raise ValueError(f"its reply was {problem}. Raise max_tokens, or use another model")

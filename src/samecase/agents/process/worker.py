@@ -17,6 +17,7 @@ from time import monotonic
 from typing import Any, BinaryIO
 
 import msgspec
+from msgspec.structs import replace
 
 from samecase.agents.base import LoadedCode
 from samecase.agents.function import FunctionAgent
@@ -128,6 +129,8 @@ class _Worker:
         self._scheduler.close()
 
     def send(self, reply: Reply) -> None:
+        if reply.attempt and (packed := reply.attempt.trace.packed()) is not reply.attempt.trace:
+            reply.attempt = replace(reply.attempt, trace=packed)
         line = msgspec.json.encode(reply)
         if reply.attempt and (secrets := self._secrets.among(line)):
             reply.attempt.secrets |= secrets

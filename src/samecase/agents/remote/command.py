@@ -1,10 +1,8 @@
 """Asks an agent by running it: the case on standard input, the reply on standard output."""
 
 import os
-import shutil
 import threading
 from collections.abc import Callable, Mapping
-from pathlib import Path
 from subprocess import PIPE
 from tempfile import TemporaryFile
 from time import time_ns
@@ -19,11 +17,12 @@ from samecase.agents.remote.exchange import (
     TOO_LONG,
     AgentError,
     Chunks,
+    Launch,
     Question,
     ending,
 )
 from samecase.agents.remote.table import TaskTable
-from samecase.errors import Unavailable, UsageError
+from samecase.errors import Unavailable
 
 _TRY_AGAIN = 75  # EX_TEMPFAIL of sysexits.h
 _CHUNK = 65536
@@ -31,28 +30,17 @@ _CHUNK = 65536
 
 class Command:
     def __init__(
-        self,
-        table: TaskTable,
-        settings: Mapping[str, Any],
-        folder: Path,
-        place: str,
-        environment: Mapping[str, str],
+        self, table: TaskTable, settings: Mapping[str, Any], launch: Launch, place: str
     ) -> None:
         assert table.command
-        self._folder = folder
-        self._environment = dict(environment)
+        self._folder, self._environment = launch.folder, dict(launch.environment)
         name, self._arguments = template.fill_text(table.command[0], settings), table.command[1:]
-        program = shutil.which(folder / name if "/" in name else name, path=environment.get("PATH"))
-        if not program:
-            raise UsageError(
-                f"{place}: there is no program {table.command[0]!r} that can be run. Give each "
-                'argument its own item: command = ["node", "agent.js"].'
-            )
-        self._program = str(Path(program).absolute())
+        self._program = launch.program(name, place, "command")
 
     def __call__(self, question: Question) -> Callable[[], Chunks]:
         values = question.values
         environment = self._environment | {
+            **question.variables,
             "TRACEPARENT": question.traceparent,
             "OTEL_EXPORTER_OTLP_TRACES_ENDPOINT": f"{question.otlp_endpoint}/v1/traces",
             "OTEL_EXPORTER_OTLP_TRACES_PROTOCOL": "http/protobuf",

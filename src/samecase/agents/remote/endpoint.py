@@ -32,7 +32,7 @@ _SAFE_IN_HEADERS = string.punctuation.replace("%", "").replace(";", "").replace(
 
 class Endpoint:
     def __init__(self, table: TaskTable, settings: Mapping[str, Any], place: str) -> None:
-        self._table = table
+        self._table, settings = table, {**settings, "port": 0}
         # No URL holds a space, so here one marks the case's part.
         probe = template.PLACEHOLDER.sub(
             lambda match: match[0] if template.source_of(match[1]) in settings else " ",
@@ -45,7 +45,11 @@ class Endpoint:
             )
         # A cookie from one trial must not reach the next.
         no_cookies = CookieJar(DefaultCookiePolicy(allowed_domains=[]))
-        self._client = httpx.Client(cookies=no_cookies, limits=httpx.Limits(max_connections=None))
+        # A kept connection could be to a server that has since ended.
+        limits = httpx.Limits(
+            max_connections=None, max_keepalive_connections=0 if table.start else None
+        )
+        self._client = httpx.Client(cookies=no_cookies, limits=limits, trust_env=not table.start)
 
     def __call__(self, question: Question) -> Callable[[], Chunks]:
         return partial(self._ask, question)
@@ -57,8 +61,10 @@ class Endpoint:
         if table.method != "GET":
             headers["content-type"] = "application/json"
             body = msgspec.json.encode(template.fill(question.body, values))
+        escape = partial(quote, safe=_SAFE_IN_HEADERS)
         for name, value in table.headers.items():
-            headers[name] = template.fill_text(value, values, partial(quote, safe=_SAFE_IN_HEADERS))
+            if not template.is_left_out(value, values):
+                headers[name] = template.fill_text(value, values, escape)
         with self._client.stream(
             table.method,
             template.fill_text(table.url or "", values, _quote_for_url),

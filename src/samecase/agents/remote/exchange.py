@@ -1,9 +1,13 @@
 """What an endpoint and a command have in common."""
 
 import re
+import shutil
 from collections.abc import Callable, Mapping
 from contextlib import ExitStack
+from pathlib import Path
 from typing import Any, NamedTuple
+
+from samecase.errors import UsageError
 
 _LAST_WORDS = 500
 LONGEST_REPLY = 64_000_000
@@ -18,6 +22,26 @@ class AgentError(Exception):
         self.status = status
 
 
+class Launch(NamedTuple):
+    """How a side's programs are started."""
+
+    folder: Path
+    environment: Mapping[str, str]
+    gateway: Mapping[str, str]
+    """The address that each variable stands for."""
+    cleanup: ExitStack
+    """Closed when the side has done its work."""
+
+    def program(self, name: str, place: str, key: str) -> str:
+        path = self.environment.get("PATH")
+        if not (found := shutil.which(self.folder / name if "/" in name else name, path=path)):
+            raise UsageError(
+                f"{place}: there is no program {name!r} that can be run. Give each "
+                f'argument its own item: {key} = ["node", "agent.js"].'
+            )
+        return str(Path(found).absolute())
+
+
 class Question(NamedTuple):
     values: Mapping[str, Any]
     """What the placeholders stand for."""
@@ -28,6 +52,8 @@ class Question(NamedTuple):
     otlp_endpoint: str | None
     cleanup: ExitStack
     """Closed when the attempt ends, even if the call never returns."""
+    variables: Mapping[str, str]
+    """For a command: the gateway's addresses for this attempt."""
 
 
 Chunks = list[tuple[int, bytes]]

@@ -1,17 +1,12 @@
 """Receives spans by OTLP over HTTP, on loopback, for the attempts that are under way."""
 
-import asyncio
-import atexit
-import socket
 import threading
 import zlib
 from collections.abc import Iterator
-from concurrent.futures import Future
 from contextlib import contextmanager
 from typing import Any
 
 import msgspec
-import uvicorn
 from starlette.applications import Starlette
 from starlette.requests import Request
 from starlette.responses import Response
@@ -21,6 +16,7 @@ from samecase.agents.remote.exchange import LONGEST_REPLY
 from samecase.errors import UsageError
 from samecase.model import Span
 from samecase.tracing.otlp import otlp_spans
+from samecase.traffic.loopback import serve
 
 _PROTOBUF = "application/x-protobuf"
 _receivers: dict[int, "Receiver"] = {}
@@ -37,35 +33,17 @@ def receiver_on(port: int) -> "Receiver":
 
 class Receiver:
     def __init__(self, port: int) -> None:
+        self._inboxes: dict[str, dict[str, Span]] = {}
+        # An address with a trace's id also serves an agent that ignores `traceparent`.
+        paths = ("/v1/traces", "/{trace_id}/v1/traces")
+        app = Starlette(routes=[Route(path, self._receive, methods=["POST"]) for path in paths])
         try:
-            listener = socket.create_server(("127.0.0.1", port))
+            self.url = serve(app, port)
         except OSError as error:
             raise UsageError(
                 f"task: otlp_port = {port} cannot be listened on: {error.strerror}. Choose a free "
                 "port, and have the agent export there."
             ) from None
-        self.url = f"http://127.0.0.1:{listener.getsockname()[1]}"
-        self._inboxes: dict[str, dict[str, Span]] = {}
-        # An address with a trace's id also serves an agent that ignores `traceparent`.
-        paths = ("/v1/traces", "/{trace_id}/v1/traces")
-        app = Starlette(routes=[Route(path, self._receive, methods=["POST"]) for path in paths])
-        config = uvicorn.Config(app, log_config=None, log_level="critical", lifespan="off")
-        self._ending: Future[None] = Future()
-        serving = self._serve(uvicorn.Server(config), listener)
-        self._thread = threading.Thread(target=asyncio.run, args=[serving], daemon=True)
-        self._thread.start()
-        # The server wakes ten times a second. Python can crash if it does so during the shutdown.
-        atexit.register(self._end)
-
-    async def _serve(self, server: uvicorn.Server, listener: socket.socket) -> None:
-        """It is cancelled, since uvicorn's own way to stop would add up to 0.2 s to a command."""
-        serving = asyncio.create_task(server.serve([listener]))
-        await asyncio.wrap_future(self._ending)
-        serving.cancel()
-
-    def _end(self) -> None:
-        self._ending.set_result(None)
-        self._thread.join()
 
     @contextmanager
     def expecting(self, trace_id: str) -> Iterator[dict[str, Span]]:

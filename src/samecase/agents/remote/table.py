@@ -12,7 +12,8 @@ from samecase.model import Case, Dataset, Table
 
 _WHOLE_CASE: Any = {"input": "{{input}}", "context": "{{context}}", "params": "{{params}}"}
 _MEMORY = {"session": "{{session}}", "history": "{{history}}"}
-_HTTP_KEYS = {"method", "headers", "otlp_port", "otlp_wait"}
+_HTTP_KEYS = {"method", "headers", "otlp_port", "otlp_wait", "start"}
+_NO_BEHAVIOUR = {"otlp_port", "otlp_wait", "start_timeout", "processes"}
 
 
 class TaskTable(Table):
@@ -24,6 +25,11 @@ class TaskTable(Table):
     command: list[str] | None = Field(
         None, min_length=1, description="A program and its arguments. No shell reads them."
     )
+    start: list[str] | None = Field(
+        None, min_length=1, description="Starts the server behind `url` for each side, on PORT."
+    )
+    start_timeout: float = Field(60, gt=0, description="Seconds until that server must listen.")
+    processes: int = Field(4, ge=1, le=64, description="How many of it a side may run at most.")
     body: JsonValue = Field(
         _WHOLE_CASE,
         description="Sent as JSON: the request's body, or the command's standard input.",
@@ -42,13 +48,18 @@ class TaskTable(Table):
     @property
     def name(self) -> str:
         """What a run keeps of it. A hash, since an address or an argument may hold a secret."""
-        behaviour = self.model_dump(exclude={"otlp_port", "otlp_wait"}, exclude_defaults=True)
+        behaviour = self.model_dump(exclude=_NO_BEHAVIOUR, exclude_defaults=True)
         return f"{'HTTP task' if self.url else 'command'} {digest(behaviour)[:12]}"
+
+    @property
+    def program(self) -> list[str] | None:
+        """What samecase runs in a side's own files."""
+        return self.command or self.start
 
     @property
     def paths(self) -> list[str]:
         body = None if self.method == "GET" else self.body
-        return list(template.paths([self.url, self.headers, self.command, body]))
+        return list(template.paths([self.url, self.headers, self.program, body]))
 
     @model_validator(mode="after")
     def _is_coherent(self) -> Self:
@@ -62,6 +73,20 @@ class TaskTable(Table):
             raise ValueError('add the path of the text in each line, such as output = "delta"')
         if self.method == "GET" and "body" in self.model_fields_set:
             raise ValueError("a GET request has no body. Put the case into the url")
+        if bool(self.start) != ("port" in template.paths(self.url)):
+            raise ValueError(
+                'give start = ["program", "argument"] and {{port}} together, as in '
+                'url = "http://127.0.0.1:{{port}}/chat"'
+            )
+        return self
+
+    @model_validator(mode="after")
+    def _has_known_placeholders(self) -> Self:
+        of_the_start = set(map(template.source_of, template.paths(self.start)))
+        if others := sorted(of_the_start - {"params", "env", "port"}):
+            raise ValueError(f"one server serves many cases, so start cannot hold {others[0]}")
+        if "port" in self.paths and not self.start:
+            raise ValueError("{{port}} is that of a server that samecase starts. Add `start`")
         for source in map(template.source_of, self.paths):
             if source not in template.SOURCES:
                 hint = suggest(source, template.SOURCES)
@@ -90,7 +115,7 @@ class TaskTable(Table):
                 )
         has_own_body = "body" in self.model_fields_set or self.method == "GET"
         sources = set(map(template.source_of, self.paths))
-        is_forgetful = has_own_body and sources.isdisjoint([*_MEMORY, "trace_id"])
+        is_forgetful = has_own_body and sources.isdisjoint([*_MEMORY, "trace_id", "reply"])
         if is_forgetful and (long := [case.id for case in cases if case.most_turns > 1]):
             raise UsageError(
                 f"{place}: task: the agent could not tell which turns belong together in "

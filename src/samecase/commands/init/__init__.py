@@ -4,7 +4,7 @@ from collections.abc import Sequence
 from os import PathLike
 from pathlib import Path
 
-from samecase.commands.init.existing import Written, around
+from samecase.commands.init.existing import Target, Written, around
 from samecase.commands.init.starter import copy_starter
 from samecase.errors import UsageError
 
@@ -17,18 +17,23 @@ def init(
     input: str | Sequence[str],
     metadata: str | Sequence[str],
     baseline_url: str | None,
+    command: str | None = None,
+    start: str | None = None,
     encoding: str,
 ) -> Written:
-    if not (task or cases or input or metadata or baseline_url):
+    if not (task or cases or input or metadata or baseline_url or command or start):
         return Written(copy_starter(folder), [], [])
-    if not (task and cases):
-        raise UsageError("Give both --task, your agent, and --cases, a file of requests for it.")
+    if bool(task) == bool(command) or not cases:
+        raise UsageError(
+            "Give your agent, as --task or as --command, and a file of requests for it, as --cases."
+        )
+    if start and not (task and task.startswith(("/", "http://"))):
+        raise UsageError("With --start, give the path that takes a request, as in --task /chat.")
     return around(
         folder,
-        task,
+        Target(task or "", baseline_url, command, start),
         Path(cases),
         input=[input] if isinstance(input, str) else input,
         metadata=[metadata] if isinstance(metadata, str) else metadata,
-        baseline_url=baseline_url,
         encoding=encoding,
     )

@@ -1,6 +1,9 @@
 """A suite around the user's own function or endpoint, with cases from a log of its requests."""
 
 import inspect
+import os
+import re
+import shlex
 from collections.abc import Callable, Sequence
 from pathlib import Path
 from typing import Any, NamedTuple
@@ -48,6 +51,21 @@ version = "1"  # approvals end when this changes
 url = {candidate}
 version = "2"
 """
+_COMMAND = """\
+
+[task]
+command = {command}
+body = {body}  # on standard input, as JSON
+reply = "text"  # standard output. If that is JSON, write "json"
+"""
+_SERVICE = """\
+
+[task]
+start = {start}  # for each side, in its own files. It must listen on PORT
+url = {url}
+body = {body}  # change this if your server wants other keys
+"""
+_PROVIDERS = {"OPENAI": "https://api.openai.com/v1", "ANTHROPIC": "https://api.anthropic.com"}
 _ADAPTER_CODE = '''\
 """Gives a case's input to the agent."""
 
@@ -67,14 +85,22 @@ class Written(NamedTuple):
     """Of the inputs that are objects."""
 
 
+class Target(NamedTuple):
+    """The agent, as the user has named it."""
+
+    task: str
+    baseline_url: str | None
+    command: str | None
+    start: str | None
+
+
 def around(
     folder: Path,
-    task: str,
+    target: Target,
     log: Path,
     *,
     input: Sequence[str],
     metadata: Sequence[str],
-    baseline_url: str | None,
     encoding: str,
 ) -> Written:
     def read(columns: Sequence[str], given: Task) -> Conversion:
@@ -84,9 +110,13 @@ def around(
         return import_cases(log, {"input": columns}, options)
 
     contents: dict[Path, bytes] = {}
-    if task.startswith(("http://", "https://")):
+    task, baseline_url, *_ = target
+    if target.command or target.start:
         found = read(input, Task())
-        table = _endpoint(task, baseline_url, found.dataset, found.format.rpartition(" from ")[2])
+        table = _program(target, _body(found)) + _gateway(folder)
+    elif task.startswith(("http://", "https://")):
+        found = read(input, Task())
+        table = _endpoint(task, baseline_url, _body(found))
     elif baseline_url or ":" not in task:
         raise UsageError(
             f"--task {task}: write module:function, or an address with --baseline-url."
@@ -110,19 +140,49 @@ def around(
     return Written(write_new(written | contents), found.uncopied, list(dict.fromkeys(keys)))
 
 
-def _endpoint(candidate: str, baseline: str | None, dataset: Dataset, column: str) -> str:
+def _endpoint(candidate: str, baseline: str | None, body: str) -> str:
     if not baseline:
         raise UsageError(
             "A check needs both versions at once. Give the address of the old one: "
-            "--baseline-url URL."
+            "--baseline-url URL. Or let samecase start each: --start COMMAND."
         )
     for url in (candidate, baseline):
         if Secrets().scrub(url) != url or "@" in url.split("/")[2 if "//" in url else 0]:
             raise UsageError("The address holds a secret. Leave it out, and add it as a header.")
-    are_objects = all(isinstance(case.input, dict) for case in dataset)
-    key = as_json(column.rpartition(".")[2])
-    body = '"{{input}}"' if are_objects else f'{{ {key} = "{{{{input}}}}" }}'
     return _ENDPOINT.format(body=body, baseline=as_json(baseline), candidate=as_json(candidate))
+
+
+def _body(found: Conversion) -> str:
+    are_objects = all(isinstance(case.input, dict) for case in found.dataset)
+    key = as_json(found.format.rpartition(" from ")[2].rpartition(".")[2])
+    return '"{{input}}"' if are_objects else f'{{ {key} = "{{{{input}}}}" }}'
+
+
+def _program(target: Target, body: str) -> str:
+    line = target.command or target.start or ""
+    if Secrets().scrub(line) != line:
+        raise UsageError("The command holds a secret. Leave it out, and set a variable for it.")
+    try:
+        words = as_json([re.sub(r"\$\{?PORT\}?", "{{port}}", word) for word in shlex.split(line)])
+    except ValueError as error:
+        raise UsageError(f"{line}: {error}. Correct its quotes.") from None
+    if target.command:
+        return _COMMAND.format(command=words, body=body)
+    path = re.sub(r"^http://[^/]*", "", target.task)
+    return _SERVICE.format(start=words, url=as_json("http://127.0.0.1:{{port}}" + path), body=body)
+
+
+def _gateway(folder: Path) -> str:
+    """A line is switched on only if the environment shows which address the agent uses."""
+    lines = ["", "[gateway]  # each variable from which the agent reads its model's address"]
+    with Visit():
+        read_env_files([folder.resolve(), Path.cwd()])
+        for provider, address in _PROVIDERS.items():
+            name = f"{provider}_BASE_URL"
+            is_used = os.environ.get(name) or os.environ.get(f"{provider}_API_KEY")
+            value = f"{{{{env.{name}}}}}" if os.environ.get(name) else address
+            lines.append(f'{"" if is_used else "# "}{name} = "{value}"')
+    return "\n".join([*lines, ""])
 
 
 def _function(folder: Path, task: str) -> Callable[..., Any]:

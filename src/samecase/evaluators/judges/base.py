@@ -6,6 +6,7 @@ from typing import Any
 
 from msgspec import UNSET
 
+from samecase.chat import Question
 from samecase.content import as_text, digest, each
 from samecase.errors import UsageError
 from samecase.evaluators.expecting import in_case
@@ -41,7 +42,7 @@ class Judge:
         self._fields = [path for path in dict.fromkeys(named) if path != "output"]
         self.reads_tools = "tools" in table.sees
         self.source: object = self
-        self._chats = table.chats()
+        self.chats = table.chats()
 
     @property
     def rubric_version(self) -> str:
@@ -54,7 +55,7 @@ class Judge:
         return digest([settings, self._rubric, instructions])
 
     def require_fit(self, dataset: Dataset, place: str) -> None:
-        for chat in self._chats:
+        for chat in self.chats:
             chat.require_fit(place)
         for path in self._fields:
             if all(in_case(part, path) is UNSET for case in dataset for part in written(case)):
@@ -75,10 +76,14 @@ class Judge:
             if material not in seen and (found := words.search(self._wording)):
                 yield material, found[0]
 
-    def try_settings(self, place: str) -> None:
-        for chat in self._chats:
+    def require_keys(self, place: str) -> None:
+        for chat in self.chats:
             chat.require_key(place)
-            chat.try_temperature(place)
+
+    @property
+    def trial_question(self) -> Question | None:
+        """A short one in the judge's own form, for a judge that is sure to be asked."""
+        return None
 
     def applies_to(self, case: Case) -> bool:
         has_rubric = self._rubric or self._own_criteria or own_value(case, "rubric")

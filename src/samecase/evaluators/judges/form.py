@@ -2,7 +2,7 @@
 
 import json
 import re
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from statistics import fmean
 from typing import Any
 
@@ -30,8 +30,18 @@ The verdicts, from worst to best: {levels}.
 OF_A_CONVERSATION = """
 
 The material has a "conversation", whose last reply is "output". Judge all of its replies."""
+TRIAL = "This only tests the connection. Give any verdict, with one word as your reasoning."
+_KEY = re.compile(r"[a-zA-Z0-9_.-]{1,64}")
+"""What Anthropic accepts as the name of a property."""
 _LONGEST_RAW = 8000
 _CODE_BLOCK = re.compile(r"```(?:json)?(.*)```", re.DOTALL | re.IGNORECASE)
+
+
+def keys_for(criteria: Sequence[str]) -> dict[str, str]:
+    """Each criterion's key in the form."""
+    if all(map(_KEY.fullmatch, criteria)):
+        return {name: name for name in criteria}
+    return {name: f"criterion_{number}" for number, name in enumerate(criteria, 1)}
 
 
 def schema(criteria: Sequence[str], levels: Sequence[str]) -> dict[str, Any]:
@@ -48,11 +58,12 @@ def _closed(**properties: Any) -> dict[str, Any]:
     return shape | {"additionalProperties": False}
 
 
-def read(answer: Answer, criteria: Sequence[str], levels: Sequence[str]) -> Score:
+def read(answer: Answer, keys: Mapping[str, str], levels: Sequence[str]) -> Score:
     try:
-        form = filled(answer, schema(criteria, levels))
+        by_key = filled(answer, schema(list(keys.values()), levels))
     except Unfilled as error:
         return Score.error(str(error))
+    form, criteria = {name: by_key[key] for name, key in keys.items()}, list(keys)
     values = [levels.index(form[name]["verdict"]) / (len(levels) - 1) for name in criteria]
     reasons = (
         f"{f'{name}: ' if criteria[1:] else ''}{form[name]['verdict']}. {form[name]['reasoning']}"
@@ -83,9 +94,19 @@ def filled(answer: Answer, schema: dict[str, Any]) -> Any:
         form = answer.calls[0] if answer.calls else json.loads(_only_answer(answer.text))
     except (ValueError, RecursionError):
         raise error("the judge did not fill in the form") from None
+    _restore_spelling(form, schema)
     if wrong := next(Draft202012Validator(schema).iter_errors(form), None):
         raise error(f"the judge did not fill in the form: {wrong.message[:200]}")
     return form
+
+
+def _restore_spelling(form: Any, schema: dict[str, Any]) -> None:
+    """A judge may write `PASS` for `pass`."""
+    for key, own in schema.get("properties", {}).items() if isinstance(form, dict) else ():
+        said = str(form.get(key)).strip().casefold()
+        if len(meant := [each for each in own.get("enum", ()) if each.casefold() == said]) == 1:
+            form[key] = meant[0]
+        _restore_spelling(form.get(key), own)
 
 
 def _only_answer(text: str) -> str:

@@ -1,15 +1,19 @@
 """What a judge is shown beside the output."""
 
+import re
 from collections.abc import Sequence
 from typing import Any, Literal
 
 from msgspec import UNSET
 
-from samecase.content import each, pick
+from samecase.chat.shapes import PDF
+from samecase.content import as_json, each, pick
 from samecase.evaluators.parts import Part
 from samecase.model import Case, File
-from samecase.model.attachments import FILE, references
+from samecase.model.attachments import FILE, IMAGES, InlineFile, references
 from samecase.tracing.conversation import tool_results
+
+_DATA_URL = re.compile(r"data:([\w/.+-]+);base64,([A-Za-z0-9+/]{16,}={0,2})")
 
 Material = Literal["input", "history", "facts", "tools", "expected_output", "state", "documents"]
 
@@ -59,6 +63,17 @@ def _tools(part: Part) -> list[dict[str, Any]]:
     ]
 
 
-def files_in(material: dict[str, Any], part: Part) -> dict[str, File]:
+def with_its_files(material: dict[str, Any], part: Part) -> tuple[str, dict[str, File]]:
+    """The material as JSON, and what is attached. A model cannot see an image in Base64 text."""
     names = (reference[FILE] for reference in references(material)) if part.files else ()
-    return {name: part.files[name] for name in map(str, names) if name in part.files}
+    files = {name: part.files[name] for name in map(str, names) if name in part.files}
+
+    def attached(match: re.Match[str]) -> str:
+        file = InlineFile.of(match[1], match[2])
+        if file.media_type not in (*IMAGES, PDF):
+            return match[0]
+        name = next((n for n, f in files.items() if f == file), f"attachment {len(files) + 1}")
+        files[name] = file
+        return f"[the file {name}]"
+
+    return _DATA_URL.sub(attached, as_json(material)), files

@@ -6,10 +6,10 @@ from typing import Any
 from msgspec import UNSET
 
 from samecase.chat import Question
-from samecase.content import as_json, pick
+from samecase.content import pick
 from samecase.evaluators.judges import form
 from samecase.evaluators.judges.base import Judge
-from samecase.evaluators.judges.material import files_in
+from samecase.evaluators.judges.material import with_its_files
 from samecase.evaluators.judges.table import PairwiseTable
 from samecase.evaluators.parts import Part
 from samecase.model import Metric, Score
@@ -55,7 +55,7 @@ class PairwiseJudge(Judge):
         if materials[0] == materials[1]:
             return lambda: EQUAL
         second, first = (
-            Question(instructions, as_json(m), files_in(m, part), self._form) for m in materials
+            Question(instructions, *with_its_files(m, part), self._form) for m in materials
         )
         return lambda: self._ask_twice(second, first)
 
@@ -78,7 +78,7 @@ class PairwiseJudge(Judge):
         votes, reasons = [], []
         for question, place in ((as_b, "B"), (as_a, "A")):
             try:
-                answer = form.filled(self._chats[0].ask(question), self._form.schema)
+                answer = form.filled(self.chats[0].ask(question), self._form.schema)
             except form.Unfilled as error:
                 return Score.error(str(error))
             votes.append({place: WIN, "tie": TIE}.get(answer["verdict"], LOSS))

@@ -7,12 +7,12 @@ from typing import Any
 from msgspec import UNSET
 
 from samecase.chat import Question
-from samecase.content import as_json, each, pick
+from samecase.content import each, pick
 from samecase.evaluators.base import fail
 from samecase.evaluators.expecting import in_case
 from samecase.evaluators.judges import form
 from samecase.evaluators.judges.base import Judge
-from samecase.evaluators.judges.material import files_in, own_value, unseen_documents
+from samecase.evaluators.judges.material import own_value, unseen_documents, with_its_files
 from samecase.evaluators.judges.table import JudgeTable
 from samecase.evaluators.parts import Part
 from samecase.model import Case, Metric, Score
@@ -23,6 +23,7 @@ class SingleJudge(Judge):
         super().__init__(table, rubric, table.criteria, table.levels)
         self._models = each(table.model)
         self._criteria = table.criteria or {"rubric": "The output meets the rubric."}
+        self._keys = form.keys_for(list(self._criteria))
         self.metric = Metric(
             name,
             self._version(form.INSTRUCTIONS),
@@ -30,7 +31,7 @@ class SingleJudge(Judge):
             reads_trace="tools" in table.sees,
             reads_state="state" in table.sees,
         )
-        self._form = table.form(form.schema(list(self._criteria), table.levels))
+        self._form = table.form(form.schema(list(self._keys.values()), table.levels))
         self._cast: dict[object, dict[int, Score]] = {}
         """By trace: the votes that are in, so that a retry pays only for the others."""
 
@@ -51,13 +52,20 @@ class SingleJudge(Judge):
         instructions = form.INSTRUCTIONS.format(
             levels=", ".join(self.levels),
             rubric=self.rubric(part.case),
-            criteria="\n".join(f"- {name}: {text}" for name, text in self._criteria.items()),
+            criteria="\n".join(map(self._criterion, self._criteria)),
         )
         if part.conversation and not part.turn:
             instructions += form.OF_A_CONVERSATION
-        material = self.material(part)
-        question = Question(instructions, as_json(material), files_in(material, part), self._form)
+        question = Question(instructions, *with_its_files(self.material(part), part), self._form)
         return lambda: self._poll(question, part.trace.id)
+
+    def _criterion(self, name: str) -> str:
+        key = self._keys[name]
+        return f"- {key}{'' if key == name else f' ({name})'}: {self._criteria[name]}"
+
+    @property
+    def trial_question(self) -> Question:
+        return Question(form.TRIAL, '{"output": "Hello"}', form=self._form)
 
     def material(self, part: Part) -> dict[str, Any]:
         judged = pick(part.output, self.table.field)
@@ -65,9 +73,9 @@ class SingleJudge(Judge):
 
     def _poll(self, question: Question, key: str) -> Score:
         votes = self._cast.setdefault(key, {})
-        for at, chat in enumerate(self._chats):
+        for at, chat in enumerate(self.chats):
             if at not in votes or votes[at].value is None:
-                votes[at] = form.read(chat.ask(question), list(self._criteria), self.levels)
+                votes[at] = form.read(chat.ask(question), self._keys, self.levels)
         values = tuple(vote.value for vote in votes.values() if vote.value is not None)
         if len(values) == len(votes):
             del self._cast[key]

@@ -8,7 +8,9 @@ from typing import NamedTuple
 
 from msgspec import UNSET
 
+from samecase.compare.conditions import new_programs
 from samecase.compare.readings import BASELINE, CANDIDATE, SIDES
+from samecase.content import excerpt
 from samecase.errors import count, some
 from samecase.gate.context import Facts
 from samecase.gate.evidence import Extent, Want
@@ -30,6 +32,8 @@ _COSTLIEST_CASES, _PAIRS_FOR_COST = 10, 2
 _PAIRS_FOR_A_TOOL = (2, 6, 12)
 _STEADY = 0.7
 """By how much the shares of trials that use a tool must differ."""
+
+_FAILING = " only with an error"
 
 Pair = tuple[Trial, Trial]
 
@@ -174,6 +178,9 @@ def model_calls(facts: Facts) -> Sighting:
     found = _Failures(facts, lambda trial: len(trial.bad_endings or ()))
     endings = Counter(ending for trial in found.trials for ending in trial.bad_endings or ())
     detail = ", ".join(f"{number:,} {ending}" for ending, number in endings.most_common())
+    traces = filter(None, (facts.context.traces(CANDIDATE, trial) for trial in found.trials[:1]))
+    failed = next((call for trace in traces for call in trace.model_calls if call.error), None)
+    detail += f", as with {failed.name}: {excerpt(failed.error, 160)}" if failed else ""
     return found.sighting("a model call gave no whole answer", detail)
 
 
@@ -187,6 +194,8 @@ def _has_endings(trials: Iterable[Trial]) -> bool:
 
 @named
 def cost(facts: Facts) -> Sighting:
+    if facts.context.same_version != "wholly" and (unknown := _uncounted(facts)):
+        return unknown
     if any(clause.rule.metric in ("cost", "tokens") for clause in facts.clauses):
         return Sighting("the suite's own rule on cost or tokens decides")
     if facts.context.same_version == "wholly":
@@ -196,6 +205,29 @@ def cost(facts: Facts) -> Sighting:
     sightings = list(filter(None, (_spending(facts, name) for name in ("tokens", "cost"))))
     unknown = Sighting("neither tokens nor cost are known on both sides")
     return next((each for each in sightings if each.holds), sightings[0] if sightings else unknown)
+
+
+def _uncounted(facts: Facts) -> Sighting | None:
+    """What only the candidate does, and may pay for unseen."""
+    before, after = (
+        {each: trial.case_id for trial in side.first_pass for each in trial.uncounted or ()}
+        for side in facts.paired.indexes
+    )
+    if not _has_endings(facts.paired.indexes[BASELINE].first_pass):
+        return None
+    if after and not before:
+        reason = (
+            f"the candidate's cost is unknown, and the baseline's is not: {some(list(after), 3)}"
+        )
+        cases = list(dict.fromkeys(after.values()))
+        return Sighting(reason, True, cases, extent=Extent(), subject="unknown")
+    if programs := new_programs(*(run.manifest for run in facts.paired.runs)):
+        reason = (
+            f"only the candidate starts {some(programs)}, and a model call in that program would "
+            "not be seen. To see them, add [gateway] to the suite"
+        )
+        return Sighting(reason, True, extent=Extent(), subject=f"program {programs[0]}")
+    return None
 
 
 def _spending(facts: Facts, name: str) -> Sighting | None:
@@ -273,7 +305,9 @@ def tools(facts: Facts) -> Sighting:
 
 
 def _unseen_only_in_the_candidate(facts: Facts) -> list[str]:
-    if any(run.is_file or run.manifest.variant.is_remote for run in facts.paired.runs):
+    manifests = [run.manifest for run in facts.paired.runs]
+    is_unseen = any(run.variant.is_remote and not run.has_gateway for run in manifests)
+    if is_unseen or any(run.is_file for run in facts.paired.runs):
         return []
     before, after = (
         [
@@ -289,7 +323,14 @@ def _unseen_only_in_the_candidate(facts: Facts) -> list[str]:
 def _names(pairs: Iterable[Pair]) -> list[list[set[str]]]:
     """For each side, the tools of each trial."""
     known = [p for p in pairs if all(t.status == "ok" and t.tools is not UNSET for t in p)]
-    return [[{call.name for call in pair[side].tools or ()} for pair in known] for side in SIDES]
+    return [[_used(pair[side]) for pair in known] for side in SIDES]
+
+
+def _used(trial: Trial) -> set[str]:
+    """A tool of which every call fails does not do its work."""
+    names = {call.name for call in trial.tools or ()}
+    working = {call.name for call in trial.tools or () if not call.error}
+    return names | {f"{name}{_FAILING}" for name in names - working}
 
 
 def _uses_of_one_side(facts: Facts) -> Iterator[_Use]:
@@ -303,7 +344,8 @@ def _uses_of_one_side(facts: Facts) -> Iterator[_Use]:
         if names[0] and all(new.value(name) is None for _, new in pairs for name in expecting):
             for side in SIDES:
                 only = set.intersection(*names[side]).difference(*names[1 - side])
-                yield from (_Use(id, tool, side) for tool in sorted(only))
+                mended = {tool for tool in only if side == BASELINE and tool.endswith(_FAILING)}
+                yield from (_Use(id, tool, side) for tool in sorted(only - mended))
 
 
 def _steady_uses(facts: Facts, uses: list[_Use]) -> tuple[list[_Use], frozenset[Want]]:

@@ -16,7 +16,8 @@ def stored_results(findings: list[Finding], facts: Facts) -> list[Finding]:
             f for f in findings if (f.clause.name, f.clause.slice) == (stored.rule, stored.slice)
         ]
         tested = next((finding for finding in own if finding.clause.is_against_baseline), None)
-        if not tested or Verdict.worst(finding.verdict for finding in own) is stored.verdict:
+        is_alike = Verdict.worst(finding.verdict for finding in own) is stored.verdict
+        if not tested or (is_alike and (stored.undecided or not tested.wanted)):
             continue
         if not (tested.wanted or facts.context.knows_earlier_rules):
             continue

@@ -20,9 +20,11 @@ from samecase.errors import count, some
 from samecase.gate.evidence import Clause, Evidence, Extent, Settings, Want
 from samecase.gate.findings import Finding
 from samecase.gate.procedures.sameness_case import FRESH_PAIRS, PAIRS_FOR_ALL, CaseOutputs, Standing
+from samecase.gate.procedures.tolerance import deeper, depth_for
 from samecase.gate.rules import DEFAULT_TOLERANCE
 from samecase.model import Metric, Verdict
 from samecase.stats.flips import at_least
+from samecase.stats.losses import Loss
 from samecase.stats.power import allowed_losses, loss_to_catch, trials_to_catch
 from samecase.stats.samples import shuffled_error, z_for
 
@@ -33,6 +35,7 @@ ADD_A_JUDGE = (
     'rubric = "Which reply helps the user more?"'
 )
 _LONGEST_TEXT = 4000
+_OFTEN = 0.34
 _FALSE_ALARMS, _FALSE_ALARMS_AT_LAST = 0.005, 0.02
 _STEADY_BY_CHANCE = 1 / 8
 """At most, the chance that noise alone repeats the first pass in two fresh pairs."""
@@ -79,6 +82,8 @@ def decide_sameness(clause: Clause, evidence: Evidence, settings: Settings) -> F
         return Finding(clause, Verdict.INVALID, reason, found["missing"])
     if doubt := unjudged or _doubt(clause, cases, found, spare):
         return doubt
+    if thin := _now_and_then(clause, cases, evidence, settings, spare):
+        return thin
     if not settings.is_quick and (
         more := frozenset().union(*(c.further(depth) for c in unreached))
     ):
@@ -95,6 +100,45 @@ def _unreached(
         return []
     quiet = (case for case in cases if case.standing in ("same", "noise"))
     return [case for case in quiet if is_unreached(evidence.pairs.runs, case.id)]
+
+
+def _now_and_then(
+    clause: Clause, cases: Sequence[CaseOutputs], evidence: Evidence, settings: Settings, spare: int
+) -> Finding | None:
+    """In a small suite, one pass would often miss a change that the model makes half the time.
+
+    So the sequential test compares how often each side's new trials leave the baseline's first.
+    """
+    runs, to_catch = evidence.pairs.runs, loss_to_catch(DEFAULT_TOLERANCE, len(cases)) + spare
+    depth = depth_for(to_catch)
+    if settings.deterministic or settings.is_quick or depth <= runs[CANDIDATE].manifest.repeats:
+        return None
+    noisy = [
+        case
+        for case in cases
+        if case.standing in ("same", "noise")
+        and case.asks_a_model
+        and not is_unreached(runs, case.id)
+    ]
+    while noisy:
+        if wanted := frozenset().union(*(case.further(depth) for case in noisy)):
+            reason = "each case needs more trials, to show a change that comes and goes"
+            return Finding(clause, Verdict.REVIEW, reason, wanted=wanted, is_deepening=True)
+        losses = {case.id: case.loss(depth) for case in noisy}
+        total = Loss.total(losses.values())
+        ids = sorted((id for id in losses if losses[id].size > 0), key=lambda id: -losses[id].size)
+        proved = [id for id in ids if losses[id].is_past(0, chances=len(noisy))]
+        if len(proved) > spare or total.is_past(spare, chances=1):
+            ids = proved if len(proved) > spare else ids
+            reason = f"in {count(len(ids), 'case')}, the candidate often gives another output"
+            return Finding(clause, Verdict.BLOCK, reason, ids, kind=CHANGES)
+        is_bounded = total.at_most(depth) < max(
+            to_catch, total.least_to_decide(spare, depth, chances=1)
+        )
+        if is_bounded and sum(losses[id].size > _OFTEN for id in ids) <= spare:
+            break
+        depth = deeper(depth)
+    return None
 
 
 def _find_rare_changes(unreached: Sequence[CaseOutputs], *, on_the_same_replies: bool) -> None:
@@ -280,7 +324,7 @@ def _passed(
         names = some([name_of(path) for path, _ in varying.most_common()], 3)
         reason = f"apart from the free text in {names}, which was not compared, {reason}"
     if noisy := sum(case.standing == "noise" and bool(case.agreement) for case in cases):
-        reason += f"; {noisy:,} vary on both sides"
+        reason += f"; {noisy:,} gave mixed results"
     size = f"{count(allowed + 1, 'output')} or more" if allowed else "Any output"
     catches = f"{size} that changed in every trial would have been caught."
     if not varying:

@@ -15,10 +15,11 @@ from samecase.compare.fields import (
     places_in,
     value_at,
 )
-from samecase.compare.readings import BASELINE, SIDES
+from samecase.compare.readings import BASELINE, CANDIDATE, SIDES
 from samecase.gate.evidence import Evidence, Settings, Want
 from samecase.model import Trial
 from samecase.stats.flips import Tally, fisher
+from samecase.stats.losses import Loss, between
 from samecase.variation import MARK
 
 FRESH_PAIRS = (1, 2, 6, 12)
@@ -123,6 +124,28 @@ class CaseOutputs:
         return frozenset().union(
             *(absent(s, self.id, range(repeats(s, self.id), depth)) for s in SIDES)
         )
+
+    @property
+    def asks_a_model(self) -> bool:
+        """Another program may do so unseen."""
+        candidate = self._evidence.pairs.runs[CANDIDATE]
+        trials = filter(None, candidate.first_pass(self.id))
+        return candidate.manifest.variant.is_remote or any(trial.models for trial in trials)
+
+    def loss(self, depth: int) -> Loss:
+        """How much more often the candidate's reruns differ from the baseline's first trial."""
+        runs, metric = self._evidence.pairs.runs, self._evidence.metric
+        first = runs[BASELINE].trials[self.id][0]
+
+        def differs(trial: Trial) -> float:
+            paths = Outputs.of([first], [trial], metric).changes
+            return any(p not in self.free_text and not self._is_as_expected(p) for p in paths)
+
+        reruns = (
+            [run.trials[self.id][n] for n in range(run.repeats(self.id), depth)] for run in runs
+        )
+        before, after = (tuple(map(differs, filter(_is_answered, own))) for own in reruns)
+        return between(before, after) if before and after else Loss(0, 0)
 
     def unusual(self, *, on_the_same_replies: bool) -> tuple[Counter[Path], Counter[Path]]:
         """For each side and field: how many trials have another value than the baseline's first.

@@ -27,6 +27,8 @@ from samecase.stats.power import MARGIN, loss_to_catch, trials_to_catch
 
 _BROKEN = 0.5
 """A case that loses more than this is broken outright."""
+_WORTH_FOLLOWING = 0.25
+"""The same, in a suite so small that this is past the tolerance."""
 _SHARE_FOR_FLIPS = 0.35
 """Flipped cases get further pairs until those cost this share of the pairs that all have had."""
 _MOST_FOR_A_FLIP = 8
@@ -97,18 +99,25 @@ def depth_for(loss: float) -> int:
     """The pairs of every case that rule out such a loss, if none of them differs."""
     depth = 1
     while Loss(0, 0).at_most(depth) >= loss:
-        depth = more(depth, _DEEPENING)
+        depth = deeper(depth)
     return depth
 
 
-def _decide_flip(id: str, trials: Trials, settings: Settings, flips: int) -> _Flip:
-    pairs = trials.repeats(id)
+def deeper(depth: int) -> int:
+    return more(depth, _DEEPENING)
+
+
+def _decide_flip(
+    id: str, trials: Trials, settings: Settings, flips: int, pairs: int = 1, least: float = _BROKEN
+) -> _Flip:
+    """From so many `pairs` on. A change of at most `least` is noise."""
+    pairs = max(pairs, trials.repeats(id))
     while True:
         size, variance = trials.loss(id, pairs)
         label = confirmed(-1 if size > MARGIN else 1 if size < -MARGIN else 0)
         if settings.deterministic:
             return _Flip(label, size)
-        if abs(size) <= _BROKEN + MARGIN:
+        if abs(size) <= least + MARGIN:
             return _Flip("flaky", size)
         if Loss(abs(size), variance).is_past(0, chances=flips):
             return _Flip(label, size)
@@ -129,13 +138,18 @@ class _Test:
         self._to_catch = loss_to_catch(share, len(clause.cases))
         self._losses = {id: flip.loss for id, flip in flips.items()}
         """Of each case that has differed, over the trials that were read."""
+        self._read: dict[str, int] = {}
 
     def finding(self) -> Finding:
         broken = self._of_broken_cases()
         if self._settings.deterministic or broken.verdict is Verdict.BLOCK:
             return self._finding(broken)
         summed = self._of_all_losses()
-        if broken.wanted and summed.verdict is not Verdict.BLOCK and not summed.is_sure:
+        if summed.verdict is Verdict.PASS and self._tolerated < min(_BROKEN, summed.loss):
+            self._follow_up_single_cases()
+            broken = self._of_broken_cases()
+        is_open = summed.verdict is not Verdict.BLOCK and not summed.is_sure
+        if is_open and broken.verdict is not Verdict.PASS:
             return self._finding(broken)
         if summed.wanted and summed.loss <= self._tolerated + MARGIN:
             reason = "it needs more trials, to show a failure that comes and goes"
@@ -143,6 +157,14 @@ class _Test:
                 self._clause, Verdict.REVIEW, reason, wanted=summed.wanted, is_deepening=True
             )
         return self._finding(summed)
+
+    def _follow_up_single_cases(self) -> None:
+        """The sum may pass a loss that lies in one case, and that this case alone can prove."""
+        least, cases = max(self._tolerated, _WORTH_FOLLOWING), len(self._clause.cases)
+        for id in [id for id, loss in self._losses.items() if loss > least]:
+            flip = _decide_flip(id, self._trials, self._settings, cases, self._read[id], least)
+            self._flips[id], self._losses[id] = flip, flip.loss
+            self._evidence.labels[id] = flip.label
 
     def _of_broken_cases(self) -> _Answer:
         flips, limit = self._flips.values(), self._tolerated + MARGIN
@@ -188,7 +210,7 @@ class _Test:
                 yield _Look(loss, had, trials.absent(picked, pairs))
                 continue
             if not is_before_free_trials:
-                depth = more(depth, _DEEPENING)
+                depth = deeper(depth)
             depths = {id: max(depth, free.get(id, 0)) for id in cases}
             depth = min(depths.values())
             pairs = max(pairs, depth)
@@ -201,6 +223,7 @@ class _Test:
     def _total(self, picked: dict[str, int], pairs: int) -> Loss:
         """`picked` has each flipped case, with the number of pairs in which it flipped."""
         read = {id: max(pairs, depth) for id, depth in picked.items()}
+        self._read |= read
         self._losses |= {id: self._trials.loss(id, read[id]).size for id in picked}
         return Loss.total(
             self._trials.loss_of_a_flip(id, read[id], picked_by=picked[id]) for id in picked

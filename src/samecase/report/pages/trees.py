@@ -9,6 +9,7 @@ from samecase.compare.behaviour import steady_traces, variation_of
 from samecase.compare.departure import parting_spans, step_differs
 from samecase.compare.details import CaseDetail, TrialDetail
 from samecase.model import Span, Trace, Turn
+from samecase.report.pages.marks import messages_in
 
 T = TypeVar("T")
 _MOST_ROWS = 500
@@ -22,6 +23,8 @@ class Branch(NamedTuple):
     depth: int
     left: float
     width: float
+    repeated: frozenset[int]
+    """The places of the messages that an earlier model call of the trace had too."""
 
 
 Branches = list[Branch | None]
@@ -89,10 +92,16 @@ def _end(trace: Trace) -> int:
 
 def _branches(trace: Trace, compared: Trace, longest: int) -> Iterator[Branch]:
     began, ended = trace.spans[0].start, _end(trace)
+    sent: set[int] = set()
     for (depth, span), (_, marked) in zip(trace.walk(), compared.walk(), strict=True):
-        left, width = max(span.start - began, 0), (span.end or ended) - span.start
-        left_and_width = (round(100 * each / longest, 2) for each in (left, width))
-        yield Branch(span, marked, min(depth, 12), *left_and_width)
+        start, length = max(span.start - began, 0), (span.end or ended) - span.start
+        left, width = (round(100 * each / longest, 2) for each in (start, length))
+        messages = (
+            list(map(id, span.input)) if span.kind == "model" and messages_in(span.input) else []
+        )
+        repeated = frozenset(at for at, message in enumerate(messages) if message in sent)
+        sent.update(messages)
+        yield Branch(span, marked, min(depth, 12), left, width, repeated)
 
 
 def _key(branch: Branch) -> tuple[str, str]:

@@ -8,16 +8,25 @@ from urllib.parse import urlsplit
 
 import msgspec
 
-from samecase.content import as_text, encodable, excerpt
+from samecase.content import as_text, each, encodable, excerpt
 from samecase.errors import Unavailable, describe
 from samecase.model import Span
-from samecase.model.traces import EMBEDDING, ENDING, SERVER, SERVICE_TIER, UNREADABLE
+from samecase.model.traces import (
+    EMBEDDING,
+    ENDING,
+    EXTRAS,
+    SERVER,
+    SERVICE_TIER,
+    UNKNOWN_ENDING,
+    UNREADABLE,
+)
 from samecase.outages import by_error_event, by_status
 from samecase.traffic.capture.events import events_in
-from samecase.traffic.capture.replies import read_reply
+from samecase.traffic.capture.replies import NoReply, Reply, read_reply
 from samecase.traffic.capture.requests import Request, read_request
 from samecase.traffic.capture.streams import join
-from samecase.traffic.endings import bad_ending
+from samecase.traffic.capture.usage import extras_of, reported_cost
+from samecase.traffic.endings import asks_for_a_tool, ending_of
 from samecase.traffic.exchange import Exchange
 from samecase.traffic.messages import ToolUse, as_one, read_messages, shown
 
@@ -63,10 +72,14 @@ def model_call(exchange: Exchange, span_id: str, parent: str) -> ModelCall | Non
     try:
         _read_failure(call)
         _read_prompt(call)
-        if exchange.status in _SUCCESS and exchange.content:
+        if exchange.status in _SUCCESS and (exchange.content or exchange.is_over):
             _read_reply(call)
     except Exception as error:  # Whatever a server sends, the trial must not be lost.
-        if not span.error:
+        is_no_reply = isinstance(error, NoReply | msgspec.DecodeError) and exchange.is_over
+        if is_no_reply and request.is_standard:
+            said = excerpt(exchange.content.decode(errors="replace"), 300)
+            _note_outage(call, f"the provider sent no model reply: {said}")
+        elif not span.error:
             span.attributes[UNREADABLE] = encodable(describe(error))[:200]
     if span.error and not call.outage:
         span.attributes[ENDING] = "failed"
@@ -115,25 +128,52 @@ def _read_reply(call: ModelCall) -> None:
             span.first_token = (_arrival(exchange, events[first_text][0]) - span.start) / 1e9
     reply = read_reply(document)
     span.usage, span.model = reply.usage, str(reply.model or span.model or "") or None
-    span.cost = reply.cost if isinstance(reply.cost, int | float) else None
+    span.cost = reported_cost(document)
     if document.get("system_fingerprint") == "fp_ollama":
         span.provider = "ollama"
     if reply.tier:
         span.attributes[SERVICE_TIER] = reply.tier
-    if ending := bad_ending(reply.ending):
-        span.attributes[ENDING] = ending
+    if extras := extras_of(document, call.request.params):
+        span.attributes[EXTRAS] = extras
     if reply.said is not None:
         call.tools.read_reply(message := as_one(read_messages(reply.said, "assistant")))
         span.output = shown([message])[-1]
     if is_finished and span.error and exchange.error:
         span.error = call.outage = None  # The connection was lost after the reply's end.
-    call.is_finished = is_finished and not span.error
+    elif exchange.is_over and not is_finished:
+        _note_outage(call, "the provider's stream stopped before its end")
+    if is_finished:
+        _read_ending(call, reply)
+    call.is_finished = is_finished and not span.error and UNREADABLE not in span.attributes
+
+
+def _read_ending(call: ModelCall, reply: Reply) -> None:
+    attributes = call.span.attributes
+    match ending := ending_of(reply.ending):
+        case "outage":
+            _note_outage(call, f"the provider's reply ended with {excerpt(reply.ending, 40)}")
+        case "pending":
+            attributes[UNREADABLE] = "it goes on in the background"
+        case "unknown":
+            attributes[UNKNOWN_ENDING] = str(reply.ending)[:60]
+        case "whole":
+            if asks_for_a_tool(reply.ending) and not call.tools.requests:
+                attributes[UNREADABLE] = "it asks for a tool, and does not say for which"
+        case _:
+            attributes[ENDING] = ending
+
+
+def _note_outage(call: ModelCall, error: str) -> None:
+    if not call.span.error:
+        call.span.error, call.outage = error, Unavailable(error)
 
 
 def _note_error(call: ModelCall, event: dict[str, Any]) -> None:
     """A provider that fails after it has sent the status 200 says so in the body."""
     inner = event.get("response") if isinstance(event.get("response"), dict) else event
-    if error := (inner or {}).get("error") or (event.get("type") == "error" and event):
+    first = next(iter(each(event.get("choices") or [])), None)
+    errors = (part.get("error") for part in (inner, first) if isinstance(part, dict))
+    if error := next(filter(None, errors), event.get("type") == "error" and event):
         call.span.error = f"the provider sent an error: {excerpt(error, 500)}"
         call.outage = by_error_event(as_text(error), call.span.error)
 

@@ -4,7 +4,13 @@ from collections import defaultdict
 from collections.abc import Callable
 from typing import Any, NamedTuple
 
+from samecase.content import decoded
+from samecase.traffic.capture.replies import NoReply
+from samecase.traffic.endings import is_said
+
 Json = dict[str, Any]
+_DELTAS = {"text_delta": "text", "thinking_delta": "thinking", "input_json_delta": "partial_json"}
+_SAYING_NOTHING = {"index", "delta", "role", "finish_reason", "logprobs", "reasoning_content"}
 
 
 class Joined(NamedTuple):
@@ -29,7 +35,7 @@ def join(events: list[Json]) -> Joined:
             return _bedrock(events)
         if "done" in event:
             return _ollama(events)
-    raise ValueError("its events are of no known API")
+    raise NoReply("its events are of no known API")
 
 
 def _first(events: list[Json], has_text: Callable[[Json], object]) -> int | None:
@@ -39,6 +45,7 @@ def _first(events: list[Json], has_text: Callable[[Json], object]) -> int | None
 def _chat(events: list[Json]) -> Joined:
     texts, ending, first_text = [], None, None
     refusals: list[str] = []
+    parts: set[str] = set()
     calls: list[Json] = []
     by_index: dict[object, Json] = {}
     document: Json = {}
@@ -47,7 +54,8 @@ def _chat(events: list[Json]) -> Joined:
             document = event
         for choice in event.get("choices") or ():
             delta = choice.get("delta") or {}
-            ending = ending or choice.get("finish_reason")
+            ending = choice["finish_reason"] if is_said(choice.get("finish_reason")) else ending
+            parts |= delta.keys() | choice.keys()
             refusals += filter(None, [delta.get("refusal")])
             if (text := delta.get("content") or choice.get("text")) and not choice.get("index"):
                 texts.append(text)
@@ -55,16 +63,29 @@ def _chat(events: list[Json]) -> Joined:
             older = [{"function": delta["function_call"]}] if delta.get("function_call") else ()
             for part in delta.get("tool_calls") or older:
                 call = by_index.get(index := (choice.get("index"), part.get("index")))
-                # Some servers give every call the index 0.
-                if not call or (part.get("id") and part["id"] != call["id"]):
-                    call = by_index[index] = {"id": part.get("id"), "name": "", "arguments": ""}
-                    calls.append(call)
                 function = part.get("function") or {}
+                if not call or _starts_another(call, part.get("id"), function):
+                    call = by_index[index] = {"id": part.get("id") or None, "name": ""}
+                    calls.append(call)
                 call["name"] = call["name"] or function.get("name") or ""
-                call["arguments"] += function.get("arguments") or ""
+                call["arguments"] = call.get("arguments", "") + (function.get("arguments") or "")
+                if function.keys() - {"name", "arguments"} and "arguments" not in function:
+                    raise ValueError("a tool call has a part that samecase does not know")
+    if not all(call["name"] for call in calls):
+        raise ValueError("a tool call has no name")
+    if not (texts or calls or refusals or "content" in parts) and parts - _SAYING_NOTHING:
+        raise ValueError("its events have no known part")
     message = {"role": "assistant", "content": texts, "tool_calls": calls, "refusal": refusals}
     choice = {"message": message, "finish_reason": ending}
     return Joined(document | {"choices": [choice]}, bool(ending), first_text)
+
+
+def _starts_another(call: Json, id: object, function: Json) -> bool:
+    """Some servers give every call the index 0, and some of those no id either."""
+    if id and call["id"]:
+        return bool(id != call["id"])
+    name, is_complete = function.get("name"), isinstance(decoded(call["arguments"]), dict)
+    return bool(name and call["name"]) and (name != call["name"] or is_complete)
 
 
 def _responses(events: list[Json]) -> Joined:
@@ -76,7 +97,7 @@ def _responses(events: list[Json]) -> Joined:
     )
     items = [event["item"] for event in events if event.get("type") == "response.output_item.done"]
     output = document.get("output") or items or [e["delta"] for e in events if is_text(e)]
-    is_finished = document.get("status") in ("completed", "incomplete")
+    is_finished = document.get("status") not in (None, "queued", "in_progress")
     return Joined(document | {"output": output}, is_finished, _first(events, is_text))
 
 
@@ -88,7 +109,7 @@ def _anthropic(events: list[Json]) -> Joined:
     for event in events:
         match event.get("type"):
             case "content_block_delta":
-                for key in event["delta"].keys() & {"text", "thinking", "partial_json"}:
+                if key := _DELTAS.get(event["delta"]["type"]):
                     pieces[event["index"], key].append(event["delta"][key])
             case "message_start":
                 document = dict(event["message"])
@@ -96,7 +117,8 @@ def _anthropic(events: list[Json]) -> Joined:
                 blocks[event["index"]] = dict(event["content_block"])
             case "message_delta":
                 counts = {key: n for key, n in (event.get("usage") or {}).items() if n is not None}
-                document["usage"] = (document.get("usage") or {}) | counts
+                is_whole = "output_tokens" in counts
+                document["usage"] = (document.get("usage") or {}) | counts if is_whole else None
                 document["stop_reason"] = (event.get("delta") or {}).get("stop_reason")
                 is_finished = True
     for (index, key), texts in pieces.items():
@@ -117,9 +139,10 @@ def _gemini(events: list[Json]) -> Joined:
     document = {key: value for event in events for key, value in event.items()}
     reasons = (one.get("finishReason") for event in events for one in event.get("candidates") or ())
     ending = next(filter(None, reasons), None)
-    is_finished = bool(ending) or "promptFeedback" in document
+    is_finished = bool(ending or document.get("promptFeedback", {}).get("blockReason"))
     content = {"role": "model", "parts": [part for event in events for part in parts(event)]}
-    document["candidates"] = [{"content": content, "finishReason": ending}]
+    last: Json = next(iter(document.get("candidates") or ()), {})
+    document["candidates"] = [last | {"content": content, "finishReason": ending}]
     return Joined(document, is_finished, _first(events, has_text))
 
 

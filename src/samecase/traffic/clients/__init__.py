@@ -23,6 +23,8 @@ def copy_reads(reply: Any, exchange: Exchange) -> None:
                     exchange.add(data := read(*arguments, **keywords))
             finally:
                 is_reading = False
+            has_asked_for_nothing = arguments[:1] == (0,)
+            exchange.is_over |= reply.isclosed() or not (data or has_asked_for_nothing)
             return data
 
         return method
@@ -33,6 +35,7 @@ def copy_reads(reply: Any, exchange: Exchange) -> None:
                 for chunk in read(*arguments, **keywords):
                     exchange.add(chunk)
                     yield chunk
+            exchange.is_over = True
 
         return method
 

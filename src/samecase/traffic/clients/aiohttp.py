@@ -77,6 +77,7 @@ class _Copying:
             with self._exchange.noting_errors():
                 data = await found(*arguments, **keywords)
             self._exchange.add(data[0] if name == "readchunk" else data)
+            self._exchange.is_over = self._reader.at_eof()
             return data
 
         return read if name in _READS else found

@@ -60,6 +60,8 @@ class _Transport:
             return self._rebuilt(seen)
 
     def _intercepted(self, request: Any, url: str) -> AbstractContextManager[Exchange | None]:
+        if isinstance(request.stream, self._httpx.ByteStream):
+            request.read()  # After a redirect, the body is there but counts as unread.
         timeout = request.extensions.get("timeout", {}).get("read")
         # The class of its pool tells a direct connection from one through a proxy.
         client = f"httpx {type(getattr(self._real, '_pool', self._real)).__name__}"
@@ -75,6 +77,7 @@ class _Transport:
         exchange.receive(response.status_code, response.headers)
         if response.is_closed:
             exchange.add(response.content)
+            exchange.is_over = True
             return
         response.stream = _as_stream_of(self._httpx, _Copying)(response.stream, exchange)
         if encoding := exchange.headers.get("content-encoding"):
@@ -104,12 +107,14 @@ class _Copying:
             for chunk in self._stream:
                 self._exchange.add(chunk)
                 yield chunk
+        self._exchange.is_over = True
 
     async def __aiter__(self) -> AsyncIterator[bytes]:
         with self._exchange.noting_errors():
             async for chunk in self._stream:
                 self._exchange.add(chunk)
                 yield chunk
+        self._exchange.is_over = True
 
     def close(self) -> None:
         self._stream.close()

@@ -29,6 +29,7 @@ def patch(urllib3: Any) -> None:
                 if not seen.takes_its_answer(response.status):
                     seen.receive(response.status, response.headers)
                     seen.add(response.data) if is_preloaded else copy_reads(response, seen)
+                    seen.is_over = is_preloaded
                     return response
                 response.close()
                 response.release_conn()
