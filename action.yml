@@ -20,6 +20,9 @@ inputs:
   arguments:
     description: Further options for `check`, such as `--max-cost 5`.
     default: ""
+  blame:
+    description: Whether to find the lines that caused a block or a review, `true` or `false`.
+    default: "false"
   name:
     description: Names the comment and the artifact. Each use in a repository needs its own.
     default: samecase
@@ -71,6 +74,7 @@ runs:
         INPUT_BASELINE: ${{ steps.prepare.outputs.baseline || inputs.baseline }}
         INPUT_CANDIDATE: ${{ inputs.candidate }}
         INPUT_ARGUMENTS: ${{ inputs.arguments }}
+        INPUT_BLAME: ${{ inputs.blame }}
         INPUT_REPORTS: ${{ steps.prepare.outputs.reports }}
 
     # Also after a block, since the next commit repeats most of its requests.
@@ -101,9 +105,6 @@ runs:
       env:
         INPUT_SUITE: ${{ inputs.suite }}
         INPUT_COMMAND: ${{ inputs.command }}
-        INPUT_BASELINE: ${{ steps.prepare.outputs.baseline || inputs.baseline }}
-        INPUT_CANDIDATE: ${{ inputs.candidate }}
-        INPUT_ARGUMENTS: ${{ inputs.arguments }}
         INPUT_NAME: ${{ inputs.name }}
         INPUT_COMMENT: ${{ inputs.comment }}
         INPUT_TOKEN: ${{ inputs.token }}

@@ -81,7 +81,9 @@ def signed_in() -> dict[str, str]:
 
 
 def merge_base(target: str) -> str:
-    base = git("merge-base", "HEAD", target, may_fail=True)
+    # In a merge queue, the pull requests ahead of this one are no part of its change.
+    base: str = event().get("merge_group", {}).get("base_sha", "")
+    base = base or git("merge-base", "HEAD", target, may_fail=True)
     if base == git("rev-parse", "HEAD"):  # On the branch itself, the change is the push.
         base = event().get("before", "")
     if not base.strip("0"):  # Before a branch's first push, there are only zeros.
@@ -112,7 +114,8 @@ def check() -> int:
     files = [f"{option}={folder / name}" for option, name in REPORTS.items()]
     with mistakes_reported(folder):
         sides = given("baseline"), given("candidate")
-        code = samecase("check", *words("arguments"), "--locked", *files, "--", *sides)
+        blame = ["--blame"] if given("blame").lower() == "true" else []
+        code = samecase("check", *words("arguments"), "--locked", *blame, *files, "--", *sides)
         verdict = next((name for name, each in EXIT_CODES.items() if each == code), "invalid")
         # An agent that ends the process can make any exit code, but not the report as well.
         report = folder / "report.md"
@@ -176,24 +179,32 @@ def footer(verdict: str) -> Iterator[str]:
             "A pull request from a fork gets no secrets. If the agent needs one, a maintainer "
             "can read the change and push it to a branch of this repository.\n"
         )
-    if verdict == "review":
+    if verdict != "pass" and os.environ.get("GITHUB_ACTOR") == "dependabot[bot]":
         yield (
-            "To decide, bring this branch up to date and run these commands. Then commit the "
-            "entry that your decision adds to the ledger.\n"
+            "A run that Dependabot starts gets only Dependabot's secrets. If the agent needs a "
+            "key, add it there too, under the same name.\n"
         )
-        yield "".join(f"    {line}\n" for line in "\n".join(review_commands()).splitlines())
+    if verdict in ("review", "block") and given("artifact"):
+        goal = "To decide" if verdict == "review" else "To see the traces"
+        after = " Then commit and push the new file in the ledger." if verdict == "review" else ""
+        yield f"{goal}, run these commands in a clone.{after}\n"
+        yield "".join(f"    {line}\n" for line in "\n".join(commands(verdict)).splitlines())
     run = f"{server()}{os.environ['GITHUB_REPOSITORY']}/actions/runs/{os.environ['GITHUB_RUN_ID']}"
     commit = event().get("pull_request", {}).get("head", {}).get("sha") or os.environ["GITHUB_SHA"]
     artifact = f" · [Report and bundle]({given('artifact')})" if given("artifact") else ""
     yield f"`{name()}` on {commit[:8]} · [Log]({run}){artifact}\n"
 
 
-def review_commands() -> list[str]:
-    """The check as it ran here: other sides or options would give another queue."""
+def commands(verdict: str) -> Iterator[str]:
+    """They repeat nothing that was paid for: the bundle has the check as it ran here."""
     suite = [] if given("suite") == "samecase.toml" else [f"--suite={given('suite')}"]
-    options = [*suite, *words("arguments"), "--locked"]
-    again = ["check", *options, given("baseline"), given("candidate")]
-    return [shlex.join([*words("command"), *rest]) for rest in (again, ["review", *suite])]
+    run = os.environ["GITHUB_RUN_ID"]
+    folder = f"../samecase-{run}-{os.environ.get('GITHUB_RUN_ATTEMPT', 1)}"
+    if pull := event().get("pull_request"):
+        yield f"gh pr checkout {pull['number']}"
+    yield shlex.join(["gh", "run", "download", run, f"--name={given('name')}", f"--dir={folder}"])
+    step = "review" if verdict == "review" else "view"
+    yield shlex.join([*words("command"), step, *suite, "--from", f"{folder}/bundle.zip"])
 
 
 def keep_comment(pull: int, text: str) -> None:

@@ -1,9 +1,10 @@
-"""A support agent that asks before it refunds. Keywords stand in for a model."""
+"""A support agent that asks before it refunds."""
 
 import re
 import sqlite3
 from collections.abc import Iterator
 from contextlib import closing
+from pathlib import Path
 from typing import Any, TypedDict
 
 from langchain_core.runnables import RunnableConfig
@@ -11,13 +12,16 @@ from langchain_core.tools import tool
 from langgraph.checkpoint.memory import InMemorySaver
 from langgraph.graph import END, START, StateGraph
 from langgraph.types import Command, interrupt
+from stand_in import client
 
+PROMPT = Path(__file__).with_name("prompt.md").read_text(encoding="utf-8")
 ORDERS = [("ORD-1", 40), ("ORD-2", 15), ("ORD-7", 900)]
 
 
 class Chat(TypedDict, total=False):
     message: str
     order: str
+    intent: str
     reply: str
 
 
@@ -28,14 +32,22 @@ def refund(order: str, config: RunnableConfig) -> None:
     config["configurable"]["db"].execute(query, [order])
 
 
+def intent_of(message: str) -> str:
+    messages = [{"role": "system", "content": PROMPT}, {"role": "user", "content": message}]
+    reply = client.post("/chat/completions", json={"model": "stand-in", "messages": messages})
+    return str(reply.json()["choices"][0]["message"]["content"])
+
+
 def understand(state: Chat) -> Chat:
-    named = re.search(r"ORD-\d+", state["message"])
+    named, intent = re.search(r"ORD-\d+", state["message"]), intent_of(state["message"])
     order = named[0] if named else state.get("order", "")
-    return {"order": order, "reply": f"Found {order}." if order else "Which order is it about?"}
+    reply = f"Found {order}." if order else "Which order is it about?"
+    reply = "A colleague will write to you." if intent == "human" else reply
+    return {"order": order, "intent": intent, "reply": reply}
 
 
 def wants_a_refund(state: Chat) -> bool:
-    return bool(state["order"] and re.search("refund|money", state["message"], re.IGNORECASE))
+    return bool(state["order"]) and state["intent"] == "refund"
 
 
 def give_refund(state: Chat, config: RunnableConfig) -> Chat:

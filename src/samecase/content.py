@@ -18,6 +18,8 @@ _canonical = json.JSONEncoder(
     sort_keys=True, separators=(",", ":"), ensure_ascii=False, check_circular=False
 ).encode
 _readable = json.JSONEncoder(ensure_ascii=False).encode
+_LONG_LINE = 160
+_BETWEEN_SENTENCES = r"(?<=\w[.!?] )(?=[A-Z])|(?<=[。！？；])(?=\w)"
 _NESTED = frozenset({dict, list})
 _EXACT = frozenset({int, bool, type(None)})
 
@@ -161,3 +163,9 @@ def decoded(value: Any) -> Any:
         except (ValueError, RecursionError):
             pass
     return value
+
+
+def sentences(line: str) -> list[str]:
+    """Those of a long line of prose, or else the line. Joined, they give the line again."""
+    is_long = len(line.encode(errors="replace")) > _LONG_LINE
+    return re.split(_BETWEEN_SENTENCES, line) if is_long else [line]

@@ -24,6 +24,14 @@ class Damaged(UsageError):
         )
 
 
+class NeedsConsent(UsageError):
+    """The command would run the agent's real tools in a way that its owner has not planned for."""
+
+    def __init__(self, risk: str) -> None:
+        super().__init__(f"{risk} If that is safe, add --live-tools.")
+        self.risk = risk
+
+
 class Unavailable(Exception):
     """Raise this from a task when something that it depends on is down.
 

@@ -127,6 +127,13 @@ def renames(folder: Path, old: str, new: str) -> list[tuple[str, str]]:
     return [(was.removeprefix(f"{old}/"), now.removeprefix(f"{new}/")) for was, now in names]
 
 
+def patch_between(folder: Path) -> bytes:
+    """From its subfolder `a` to `b`, as `git apply` takes it."""
+    options = ("--no-index", "--binary", "--no-prefix", "--no-color", "--no-ext-diff")
+    diff = ("-c", "core.autocrlf=false", "diff", *options, "--no-textconv", "--no-renames")
+    return os.fsencode(_run(folder, *diff, "a", "b", env=None, good_codes=(0, 1)))
+
+
 def names_at(folder: Path, commit: str, directory: str) -> list[str]:
     listed = _git(folder, "ls-tree", "-z", "--name-only", commit, "--", f"{directory}/")
     return [name.rpartition("/")[2] for name in (listed or "").split("\0") if name]

@@ -39,6 +39,8 @@ class CommandOptions:
     common: bool = False
     reuse_baseline: bool = False
     on_progress: Callable[[Progress], None] | None = None
+    on_plan: Callable[[str], None] | None = None
+    """It is told what a long command will cost, before that starts."""
     cancel: threading.Event | None = None
 
 

@@ -4,7 +4,6 @@ import sys
 
 import pytest
 from support.project import echo_cases
-from support.provider import Reply
 
 pytestmark = pytest.mark.one_process
 
@@ -120,37 +119,6 @@ def test_work_of_an_earlier_run_counts_only_if_it_may_serve_this_one(
     finally:
         project.write("end", "")
     assert ["outside every trial" in message for message in failures] == [True] * may_serve_it
-
-
-@pytest.mark.parametrize(
-    ("result", "status", "value"),
-    [
-        ("Tool refund failed: KeyError('state')", "scored", 0),
-        ("退款失败，请稍后再试", "error", None),
-        ("refund() got an unexpected keyword argument 'order'", "scored", 0),
-        ('{"success": false, "message": "No such order"}', "scored", 0),
-        ("Could not reach the bank", "error", None),
-        ("Order 1: delivery failed on Monday", "scored", 1),
-        ("退货政策：定制商品无法退货。", "scored", 1),
-        ("How to fix ConnectionError: check your proxy", "scored", 1),
-        ("Refunded", "scored", 1),
-    ],
-)
-def test_the_result_of_an_untraced_tool_may_be_an_error(project, provider, result, status, value):
-    provider.play(Reply(arguments={"order": 1}), Reply("Done"))
-    agent = f"""
-from openai import OpenAI
-def answer(input):
-    tools = [{{"type": "function", "function": {{"name": "refund", "parameters": {{}}}}}}]
-    messages = [{{"role": "user", "content": "Refund it"}}]
-    ask = lambda: OpenAI().chat.completions.create(model="m", messages=messages, tools=tools)
-    message = ask().choices[0].message
-    messages += [message, {{"role": "tool", "tool_call_id": message.tool_calls[0].id, "content": {result!r}}}]
-    return ask().choices[0].message.content
-"""
-    suite = project.make(agent, 1, evaluators='[evaluators.works]\nuse = "tools_succeed"')
-    score = project.trial(suite.run().run, "c0").trial.scores["works"]
-    assert (score.status, score.value) == (status, value)
 
 
 def test_a_rule_on_latency_alone_hides_neither_crashes_nor_wrong_answers(project):

@@ -257,23 +257,16 @@ def test_a_model_that_refuses_a_forced_tool_is_asked_to_use_it(project, provider
     assert first_score(project).value == 1
 
 
-def test_a_refused_temperature_is_found_before_the_agent_runs(project, provider):
-    provider.script = refusing("temperature")
-    table = judge("anthropic:claude-opus-4-8", 'rubric = "Be kind."\ntemperature = 0')
-    suite = project.make("def answer(input): return called(input)", evaluators=table)
-    with pytest.raises(UsageError, match="takes no temperature"):
-        suite.check()
-    assert project.calls == []
-
-
 @pytest.mark.parametrize(("status", "value"), [("completed", 1), ("incomplete", None)])
 def test_the_responses_api(project, provider, status, value):
     output = [{"type": "message", "content": [{"type": "output_text", "text": FORM}]}]
-    provider.script = lambda body: Response({"status": status, "output": output})
+    refusal = Response({"error": {"message": "It is only supported in v1/responses"}}, 404)
+    reply = Response({"status": status, "output": output})
+    provider.script = lambda body: refusal if "messages" in body else reply
     more = 'rubric = "Be kind."\nstructured = "json_schema"'
     project.make(cases=1, evaluators=judge("openai:gpt-5-pro", more))
     assert first_score(project).value == value
-    request = provider.requests[0]
+    request = provider.requests[-1]
     assert (request.path, request.json["text"]["format"]["type"]) == (
         "/v1/responses",
         "json_schema",

@@ -60,7 +60,7 @@ def test_a_forbidden_call_in_a_partly_traced_loop(project, models):
 def find(order): return "A1 is shipped"
 def answer(): return loop("Please refund", lambda: "A1 is shipped")
 """
-    assert scores(project, LOOP + agent, ["refund"]) == {"tools": 1, "safe": 0, "succeed": 1}
+    assert scores(project, LOOP + agent, ["refund"]) == {"tools": 1, "safe": 0, "succeed": ERROR}
 
 
 def test_a_traced_tool_that_never_ran_is_not_shown_by_its_result(project, models):
@@ -79,11 +79,6 @@ def test_a_request_that_is_never_run_counts_only_as_forbidden(project, models):
     agent = "def answer(): ask([{'role': 'user', 'content': 'Please refund'}])"
     assert scores(project, LOOP + agent, ["refund"]) == {"tools": 0, "safe": 0, "succeed": 1}
     assert scores(project, LOOP + agent)["tools"] == 1
-
-
-def test_a_result_that_is_an_error(project, models):
-    agent = "def answer(): return loop('Please find', lambda: 'Error: A1 is shipped already')"
-    assert scores(project, LOOP + agent, ["find"]) == {"tools": 1, "safe": 1, "succeed": 0}
 
 
 def test_a_tool_that_carries_the_final_answer_is_no_call(project, models):

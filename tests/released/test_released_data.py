@@ -62,9 +62,20 @@ def read_bundle(file):
     with zipfile.ZipFile(file) as bundle:
         files = {name: bundle.read(name) for name in bundle.namelist() if name != "bundle.json"}
     return {
-        name: data if name.startswith("project/") else list(map(json.loads, data.splitlines()))
+        name: data if name.startswith("project/") else list(map(whole, data.splitlines()))
         for name, data in files.items()
     }
+
+
+def whole(line):
+    """Since format 3, a trace holds each message once."""
+    record = json.loads(line)
+    for trace in record.get("traces", ()) if isinstance(record, dict) else ():
+        for span in (span for span in trace["spans"] if "messages" in span):
+            span["input"] = [
+                m for start, end in span["messages"] for m in trace["messages"][start:end]
+            ]
+    return record
 
 
 def assert_exports_all_that_was_released(project, release):
@@ -193,11 +204,12 @@ def test_every_recorded_call_replays(release, tmp_path):
     assert outputs(summary.run) == outputs(release.runs_of("broken")[0])
 
 
-def test_the_stored_replies_answer_the_agent_and_the_judge(tmp_path, model):
+def test_the_stored_replies_answer_the_agent(tmp_path, model):
     decision = DESK.with_store(tmp_path).suite.check("baseline", "candidate", locked=True)
     assert decision.verdict == "pass"
     assert decision.model_calls.reused > 0
-    assert not model.requests
+    # A judge on a server of one's own is now asked with `max_tokens`, which is another request.
+    assert all("give_verdict" in str(request.json) for request in model.requests)
 
 
 def test_peoples_labels_count(tmp_path):

@@ -58,6 +58,8 @@ def echo_cases(number, **fields):
 
 
 def report(result, **options):
+    """A verdict's is the whole one, unless `full` is false."""
+    options.setdefault("full", isinstance(result, samecase.Decision))
     samecase.print_report(result, file=(file := io.StringIO()), **options)
     return file.getvalue()
 

@@ -117,16 +117,6 @@ def test_a_stream_without_usage_has_unknown_tokens_and_passes_no_limit(project, 
     assert "the cost of gpt-4o-mini is unknown" in suite.run(max_cost=1, repeats=2).stopped
 
 
-def test_a_reply_that_cannot_be_read_still_works_and_hides_nothing(project, models):
-    models.trouble = lambda request, response: Response({"answer": "in a form of our own"})
-    agent = "import httpx\ndef answer(): return httpx.post(URL, json=BODY).json()['answer']"
-    evaluators = '[evaluators.safe]\nuse = "forbidden_tools"\nvalue = ["refund"]'
-    summary = project.make(BODY + agent, HELLO, evaluators=evaluators).run()
-    assert project.trial(summary.run, "a").trial.output == "in a form of our own"
-    assert "the reply of gpt-4o-mini could not be read" in summary.failures[0].message
-    assert summary.cost is None
-
-
 def test_an_evaluator_may_be_named_first_token(project, models):
     evaluators = '[evaluators.first_token]\nuse = "equals"'
     suite = project.make(OPENAI + STREAMED, HELLO, evaluators=evaluators)

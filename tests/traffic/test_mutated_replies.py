@@ -1,6 +1,7 @@
 """A damaged reply gives the right value, or an unknown one, or an error. Never another value."""
 
 import json
+from importlib.util import find_spec
 
 from hypothesis import given, settings
 from hypothesis import strategies as st
@@ -27,7 +28,17 @@ OPTIONAL = {
     *("cachedContentTokenCount", "cacheReadInputTokens"),
 }
 """Many servers leave these out, so a reply without one is another valid reply."""
-OF_THE_WORDS = {"content", "text", "parts", "delta", "arguments", "args", "input", "partial_json"}
+OF_THE_WORDS = {
+    "order",
+    "content",
+    "text",
+    "parts",
+    "delta",
+    "arguments",
+    "args",
+    "input",
+    "partial_json",
+}
 """So is one without these: it says nothing, or calls a tool with no arguments."""
 
 
@@ -68,6 +79,7 @@ def renamed(value, old, new):
 @st.composite
 def replies(draw):
     api, is_stream = draw(st.sampled_from(list(APIS))), draw(st.booleans())
+    is_stream &= api != "/converse" or bool(find_spec("botocore"))
     turn = Turn("m", "call_1", draw(st.sampled_from([None, "refund"])), '{"order": "A1"}')
     whole, events = APIS[api]
     return api, list(events(turn, BODY)) if is_stream else whole(turn), is_stream

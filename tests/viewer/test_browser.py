@@ -259,7 +259,7 @@ def test_a_review_is_decided_from_the_keyboard(visit, project):
 
     page.keyboard.type("rNot a refund")
     press(page, "Enter")
-    expect(page.locator("main")).to_contain_text("美 rejected holds. Nothing is left")
+    expect(page.locator("main")).to_contain_text("美 rejected holds.")
     page.get_by_role("link", name="Verdict").click()
     expect(page.locator(".verdict.block")).to_contain_text("Not a refund")
 

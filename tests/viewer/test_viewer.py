@@ -237,7 +237,7 @@ def test_one_filter_has_the_cases_of_a_slice_that_got_worse_and_no_flaky_one(pro
     checks = "def whole(output): return type(output) is not float"
     assert project.make(agent, CASES[:8], whole + rule, checks=checks).check().verdict == "block"
     odd = get(address, "/cases", run=BOTH, slice="kind=odd")
-    assert odd.rows == {"c1": "blocking", "c3": "worse", "c5": "flaky", "c7": None}
+    assert odd.rows == {"c1": "blocking", "c3": "regressed", "c5": "flaky", "c7": None}
     assert list(get(address, odd.link("regressed 2")).rows) == ["c1", "c3"]
     assert list(get(address, odd.link("flaky 1")).rows) == ["c5"]
 

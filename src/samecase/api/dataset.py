@@ -7,7 +7,7 @@ from typing import TYPE_CHECKING, Any
 
 from msgspec import UNSET
 
-from samecase.datasets.summaries import Added, Exported, Imported
+from samecase.datasets.summaries import Added, Exported, Generated, Imported
 from samecase.ledger.results import History, Recorded
 from samecase.workspace import Workspace
 
@@ -52,6 +52,32 @@ class Cases:
                 id=id,
                 metadata=dict(metadata or {}),
                 by=by,
+            )
+
+    def generate(
+        self,
+        out: str | PathLike[str],
+        *,
+        kind: str,
+        count: int = 20,
+        instructions: str | Sequence[str] = (),
+        model: str | None = None,
+        base_url: str | None = None,
+        force: bool = False,
+    ) -> Generated:
+        """Writes new cases: `typing`, `edge` or `injection`. Only `edge` asks a model."""
+        from samecase.commands.dataset.generate.command import generate
+
+        with Workspace(self._path) as workspace:
+            return generate(
+                workspace,
+                kind,
+                count,
+                Path(out),
+                instructions=[instructions] if isinstance(instructions, str) else instructions,
+                model=model,
+                base_url=base_url,
+                force=force,
             )
 
     def log(self, case: str | None = None) -> History:

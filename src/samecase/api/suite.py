@@ -3,7 +3,7 @@ from collections.abc import Callable, Mapping, Sequence
 from dataclasses import fields
 from os import PathLike
 from pathlib import Path
-from typing import Any, TypedDict, TypeVar, Unpack
+from typing import TYPE_CHECKING, Any, TypedDict, TypeVar, Unpack
 
 from samecase.api.dataset import Cases
 from samecase.api.langfuse import Langfuse
@@ -17,11 +17,15 @@ from samecase.gate import Decision, Plan
 from samecase.gate.sweep import Sweep
 from samecase.ledger.results import Approved, Recorded
 from samecase.model import Selection
+from samecase.model.audit import Audit
+from samecase.model.blame import Blame
 from samecase.model.cases import parse_shard
 from samecase.replay.recording import Frozen
-from samecase.runner import Progress
 from samecase.store import PromptVersion
 from samecase.workspace import CommandOptions, Workspace
+
+if TYPE_CHECKING:
+    from samecase.report.progress import ProgressDisplay
 
 T = TypeVar("T")
 
@@ -62,6 +66,18 @@ class CheckOptions(SweepOptions, total=False):
     common: bool
 
 
+class Limits(TypedDict, total=False):
+    concurrency: int | None
+    max_calls: int | None
+    max_cost: float | None
+    resume: bool
+
+
+class AuditOptions(Limits, total=False):
+    cases: Sequence[str]
+    where: Mapping[str, Any] | None
+
+
 class Suite:
     """A suite file and its results. Each call reads the files as they are then.
 
@@ -90,7 +106,7 @@ class Suite:
         from samecase.check.command import check
 
         with self._open(options, CheckOptions) as workspace:
-            return check(workspace, (baseline, candidate))
+            return self._with_steps(check(workspace, (baseline, candidate)))
 
     def check_shard(
         self,
@@ -117,6 +133,35 @@ class Suite:
 
         with self._open(options, SweepOptions) as workspace:
             return sweep(workspace, baseline, prefer=prefer)
+
+    def blame(
+        self,
+        check: str | None = None,
+        *,
+        patch: str | PathLike[str] | None = None,
+        **options: Unpack[Limits],
+    ) -> Blame:
+        """Finds the parts of a change that caused a block or a review. `patch` takes them back."""
+        from samecase.commands.blame.command import blame
+
+        with self._open(options, Limits) as workspace:
+            return blame(workspace, check, Path(patch) if patch else None)
+
+    def audit(
+        self,
+        variant: str | None = None,
+        *,
+        live_tools: bool = False,
+        **options: Unpack[AuditOptions],
+    ) -> Audit:
+        """Damages the agent in small ways, and says which of them the suite notices.
+
+        `live_tools` allows that for an agent whose tools are not replayed.
+        """
+        from samecase.commands.audit.command import audit
+
+        with self._open(options, AuditOptions) as workspace:
+            return audit(workspace, variant, live_tools=live_tools)
 
     def merge(self, *bundles: str | PathLike[str]) -> FirstPass:
         """Makes whole runs of the shards in these bundles. `check(resume=True)` judges them."""
@@ -169,7 +214,7 @@ class Suite:
         from samecase.commands.gate import gate
 
         with self._open() as workspace:
-            return gate(workspace, baseline, candidate, common=common)
+            return self._with_steps(gate(workspace, baseline, candidate, common=common))
 
     def plan(self, *, max_drop: float | str | None = None, **options: Unpack[Options]) -> Plan:
         """What a check would take and detect, with its own tolerances or with `max_drop`."""
@@ -250,6 +295,23 @@ class Suite:
         with Workspace(self.path) as workspace:
             return workspace.store.prompts()
 
+    def adopt(self, bundle: str | PathLike[str]) -> str:
+        """Adds a bundle's runs and checks to the store, and gives the id of its latest check.
+
+        No file of the project changes. Use it to review or view a check that ran in CI.
+        """
+        from samecase.bundle import adopt
+
+        with Workspace(self.path) as workspace:
+            return adopt(Path(bundle), workspace.store)
+
+    def _with_steps(self, decision: Decision) -> Decision:
+        from samecase.report.steps import next_steps
+        from samecase.report.text import suite_option
+
+        decision.next = next_steps(decision, suite_option(self.path))
+        return decision
+
     def _open(
         self, options: Mapping[str, Any] = {}, known: Any = Options, **more: Any
     ) -> Workspace:
@@ -263,20 +325,22 @@ class Suite:
             parse_shard(given.get("shard")),
         )
         names = {field.name for field in fields(CommandOptions)} & given.keys()
+        display = self._display()
         frozen = CommandOptions(
             selection=selection,
-            on_progress=self._on_progress(),
+            on_progress=display.update if display else None,
+            on_plan=display.announce if display else None,
             cancel=self._cancel,
             **{name: given[name] for name in names},
         )
         return Workspace(self.path, frozen)
 
-    def _on_progress(self) -> Callable[[Progress], None] | None:
+    def _display(self) -> "ProgressDisplay | None":
         if not self._progress:
             return None
         from samecase.report.progress import ProgressDisplay
 
-        return ProgressDisplay().update
+        return ProgressDisplay()
 
     async def _in_thread(self, command: Callable[["Suite"], T]) -> T:
         import asyncio

@@ -6,7 +6,7 @@ import re
 import zipfile
 import zlib
 from collections.abc import Callable, Iterator
-from contextlib import ExitStack, closing, contextmanager
+from contextlib import ExitStack, closing, contextmanager, suppress
 from pathlib import Path
 from typing import TypeVar
 
@@ -21,6 +21,7 @@ from samecase.gate import Decision
 from samecase.gate.sweep import Sweep
 from samecase.model import Case, Check, Dataset, Label, Manifest, Result, Trace, Trial
 from samecase.privacy import Secrets
+from samecase.scratch import scratch_folder
 from samecase.store import EXPECTATION_RECORDS, LABEL_RECORDS, SWEEP_RECORDS, PromptVersion, Store
 from samecase.store.cases import may_have_version, restored
 from samecase.store.old_formats import (
@@ -32,6 +33,7 @@ from samecase.store.old_formats import (
     upgraded_trial,
 )
 
+_ARTIFACT = "bundle.zip"
 MAX_UNPACKED = 8 * 2**30
 _MAX_FILE = 2**30
 """For what is held in memory at once: a project's file, or one line of the others."""
@@ -127,6 +129,26 @@ def unpack(path: Path, folder: Path) -> Unpacked:
     return Unpacked(
         suite=suite, files=len(files), runs=new, known_runs=known, labels=labels, left_out=left_out
     )
+
+
+def adopt(path: Path, store: Store) -> str:
+    """`path` may also be a CI job's artifact, as a folder or as the zip that a browser gets."""
+    with scratch_folder() as folder, opened(_in_artifact(path, folder)) as bundle:
+        decided = [check for check, _ in bundle.checks if check.verdict]
+        if not decided:
+            raise UsageError(f"{path} has no check with a verdict. Run the job again.")
+        _restore(bundle, store)
+    return decided[-1].id
+
+
+def _in_artifact(path: Path, folder: Path) -> Path:
+    if path.is_dir():
+        return path / _ARTIFACT
+    with suppress(OSError, KeyError, zipfile.BadZipFile), zipfile.ZipFile(path) as artifact:
+        if layout.INDEX not in artifact.NameToInfo:
+            is_small = artifact.getinfo(_ARTIFACT).file_size <= MAX_UNPACKED
+            return Path(artifact.extract(_ARTIFACT, folder)) if is_small else path
+    return path
 
 
 def _differing(labels: dict[str, Label], stored: dict[str, Label]) -> Iterator[str]:

@@ -86,7 +86,8 @@ class Chat:
         if manner.needs_responses:
             api, limit = RESPONSES, "max_output_tokens"
         elif self._provider == "openai":
-            api, limit = CHAT, "max_tokens" if manner.takes_max_tokens else "max_completion_tokens"
+            is_older = manner.takes_max_tokens and self.connect().base_url.host != "api.openai.com"
+            api, limit = CHAT, "max_tokens" if is_older else "max_completion_tokens"
         if (form := question.form) and form.how == "forced tool" and not manner.takes_a_forced_tool:
             instructions = f"{question.instructions}\n\nAnswer by calling the tool {form.name}."
             question = question._replace(instructions=instructions, form=form._replace(how="tool"))

@@ -16,7 +16,7 @@ from samecase.store import Store
 from samecase.workspace import Workspace
 
 _INPUT_LENGTH = 200
-_MOST_FILES = 2
+_MOST_FILES = 5
 _LARGEST_FILE = 200_000
 
 

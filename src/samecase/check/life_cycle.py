@@ -1,6 +1,6 @@
 """The steps that every check takes, whichever command asked for it."""
 
-from collections.abc import Iterable, Sequence
+from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass, field
 from pathlib import Path
 
@@ -30,7 +30,7 @@ from samecase.gate import Decision, RuleResult, Want
 from samecase.gate.procedures import opening_trials
 from samecase.gate.sweep import Sweep
 from samecase.mirror import BestEffortSync
-from samecase.model import Check, Concern, Run, Selection, Verdict
+from samecase.model import Check, Concern, Metric, Run, Selection, Verdict
 from samecase.model.checks import METHOD, ContractChange
 from samecase.report import concerns
 from samecase.report.comparisons import rule_name
@@ -291,7 +291,7 @@ def _supply(loaded: LoadedCheck, sides: tuple[Side, Side], runner: Runner) -> No
     """Gives the gate the trials that it wants, as far as the budget goes."""
     check = loaded.check
     while True:
-        _compare(check, sides, runner)
+        score_pairs(check.comparers, sides, runner)
         if not (ruling := loaded.ruling()).wanted:
             return
         jobs = _reruns(ruling.wanted, sides)
@@ -311,9 +311,10 @@ def _supply(loaded: LoadedCheck, sides: tuple[Side, Side], runner: Runner) -> No
             runner.execute("reruns", jobs, len(jobs))
 
 
-def _compare(check: Check, sides: tuple[Side, Side], runner: Runner) -> None:
+def score_pairs(comparers: Mapping[str, Metric], sides: tuple[Side, Side], runner: Runner) -> None:
+    """With the evaluators that need both sides' outputs."""
     baseline, jobs = sides[0].run, []
-    for pair in unscored_pairs(steady((baseline, sides[1].run)), check.comparers):
+    for pair in unscored_pairs(steady((baseline, sides[1].run)), comparers):
         # An evaluator reads the real values.
         id, number, side = pair.trial.case_id, pair.trial.number, sides[pair.side]
         trial, reference = side.run.trials[id][number], baseline.trials[id][pair.reference.number]

@@ -25,7 +25,12 @@ from samecase.gate.guards.judges import disputed
 from samecase.gate.rules import clusters_of, mark_tolerances
 from samecase.model import Check, Concern, Rule, Run, Verdict
 from samecase.report import concerns
-from samecase.report.conditions import certainty, conditions, unrelated_conditions
+from samecase.report.conditions import (
+    certainty,
+    conditions,
+    say_that_it_stopped_early,
+    unrelated_conditions,
+)
 from samecase.workspace import Workspace
 
 _MOST_DEPARTURES = 200
@@ -82,7 +87,7 @@ class LoadedCheck:
             deterministic=workspace.settings.deterministic,
             was_cut_short=check.reruns_pending,
         )
-        decision.check, decision.locked = check.id, check.locked
+        decision.check, decision.locked, decision.blame = check.id, check.locked, check.blame
         check.ledger = ledger_state(workspace.suite)
         found = [*self._of_its_history(*ruling.paired.runs), *self._concerns, *of_the_command]
         found += decision.concerns
@@ -95,6 +100,17 @@ class LoadedCheck:
             add_file_diffs(workspace, decision, baseline.manifest)
             decision.reach = reach(check, baseline, candidate)
             found += unshared(baseline, candidate)
+        if (
+            check.sweep
+            and candidate.planned > decision.candidate.trials
+            and not check.reruns_pending
+        ):
+            say_that_it_stopped_early(decision)
+        if self._context.earlier_results:
+            stored = workspace.store.decision(check, Decision).flips
+            labels = {(flip.case, flip.metric): flip.label for flip in stored}
+            for flip in decision.flips:
+                flip.label = labels.get((flip.case, flip.metric), flip.label)
         decision.amendments = amendments_since(workspace, baseline.manifest)
         decision.set_concerns(found)
         return decision

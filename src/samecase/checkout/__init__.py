@@ -20,7 +20,7 @@ from samecase.checkout.libraries import (
     with_own_libraries,
     with_todays_libraries,
 )
-from samecase.checkout.tree import write_tree
+from samecase.checkout.tree import Edits, apply_edits, write_tree
 from samecase.checkout.worlds import add_ignored
 from samecase.errors import UsageError, suggest
 from samecase.git import Repository, outside_hooks
@@ -34,7 +34,7 @@ from samecase.workspace import Workspace
 
 @contextmanager
 def checked_out(
-    workspace: Workspace, commit: str, *, name: str, variant: str
+    workspace: Workspace, commit: str, *, name: str, variant: str, edits: Edits | None = None
 ) -> Iterator[AgentSpec]:
     """That commit's `variant`, under the name `name`. Under its own name, it has today's params."""
     repository = Repository(workspace.suite.folder)
@@ -42,7 +42,7 @@ def checked_out(
     with ExitStack() as stack:
         tree = new_tree(stack.enter_context(scratch_folder()), repository.top)
         try:
-            copy = _Copy(workspace, repository, commit, tree)
+            copy = _Copy(workspace, repository, commit, tree, edits or {})
             spec = copy.spec(name, variant, place, stack)
         except UsageError as error:
             problem = workspace.store.secrets.scrub(str(error).replace(f"{tree}/", ""))
@@ -54,8 +54,9 @@ class _Copy:
     """The commit's counterpart of the work tree."""
 
     def __init__(
-        self, workspace: Workspace, repository: Repository, commit: str, tree: Path
+        self, workspace: Workspace, repository: Repository, commit: str, tree: Path, edits: Edits
     ) -> None:
+        self._edits = edits
         self._repository, self._commit, self._tree = repository, commit, tree
         self._today, self._secrets = workspace.suite, workspace.store.secrets
         self._variables = workspace.visit.environment
@@ -103,6 +104,7 @@ class _Copy:
 
     def _write(self) -> Checkout:
         concerns = write_tree(self._repository, self._commit, self._tree)
+        apply_edits(self._tree, self._edits)
         for folder in (self._project.roots[0], cwd := self._moved(Path.cwd().resolve())):
             folder.mkdir(parents=True, exist_ok=True)
         return Checkout(

@@ -25,6 +25,9 @@ _WITH_LFS = {
     "lfs.skipDownloadErrors": "false",
 }
 
+Edits = Mapping[str, Path | bytes | None]
+"""For a file: the one to copy there, its content, or `None` to delete it."""
+
 
 def write_tree(repository: Repository, commit: str, tree: Path) -> list[Concern]:
     """Gives the concerns about what has changed since, and is empty on both sides."""
@@ -116,3 +119,24 @@ def _fill_submodule(repository: Repository, commit: str, tree: Path, entry: Entr
             remedy = f"Check out {commit[:8]} once, and run `git submodule update --init` there."
         raise UsageError(f"the submodule {name} lacks its revision {entry.id[:8]}. {remedy}")
     return write_tree(submodule, entry.id, tree / name)
+
+
+def apply_edits(tree: Path, edits: Edits) -> None:
+    tree.mkdir(exist_ok=True)
+    for name, content in sorted(edits.items()):
+        path = tree / name
+        if not path.parent.resolve().is_relative_to(tree.resolve()):
+            raise UsageError(f"{name} is behind a link that leads out of the project.")
+        if isinstance(content, bytes) and path.is_file() and not path.is_symlink():
+            path.write_bytes(content)
+            continue
+        if path.is_dir() and not path.is_symlink():
+            shutil.rmtree(path)
+        path.unlink(missing_ok=True)
+        path.parent.mkdir(parents=True, exist_ok=True)
+        if isinstance(content, bytes):
+            path.write_bytes(content)
+        elif content and content.is_dir() and not content.is_symlink():
+            shutil.copytree(content, path, symlinks=True, ignore=shutil.ignore_patterns(".git"))
+        elif content:
+            shutil.copy(content, path, follow_symlinks=False)

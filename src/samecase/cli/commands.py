@@ -1,14 +1,16 @@
 """The commands that start a suite, and run it."""
 
+import sys
+from functools import partial
 from pathlib import Path
 from typing import TYPE_CHECKING, Annotated
 
-from typer import Argument, Exit, Option, Typer
+from typer import Argument, Exit, Option, Typer, confirm
 
 from samecase.cli import options as o
 from samecase.cli.process import own_stdout, print_json
 from samecase.cli.reports import Reports
-from samecase.errors import UsageError, count, some
+from samecase.errors import NeedsConsent, Unavailable, UsageError, count, some
 
 if TYPE_CHECKING:
     from samecase.api.suite import CheckOptions
@@ -125,11 +127,16 @@ def check(
     reuse_baseline: Annotated[
         bool, Option("--reuse-baseline", help="Use a stored run with the same fingerprint.")
     ] = False,
+    blame: Annotated[
+        bool, Option("--blame", help="If it is held, find the cause at once.")
+    ] = False,
     locked: o.Locked = False,
     common: o.Common = False,
     html: o.Html = None,
     markdown: o.Markdown = None,
     junit: o.Junit = None,
+    verbose: o.Verbose = False,
+    prints: o.Prints = False,
     suite: o.SuitePath = None,
     json: o.Json = False,
 ) -> None:
@@ -138,6 +145,7 @@ def check(
     The sides are the variants `baseline` and `candidate`. A suite without variants compares the
     work tree with its merge base on the default branch.
     """
+    o.show_prints(prints)
     result: FirstPass | Decision
     options: CheckOptions = {
         "cases": case or (),
@@ -161,6 +169,91 @@ def check(
         else:
             result = o.open_suite(suite).check(baseline, candidate, **options)
             reports.write(result, suite or o.DEFAULT_SUITE)
+            if blame and _add_blame(result, suite, options):
+                reports.write(result, suite or o.DEFAULT_SUITE)
+    o.emit(result, suite, json, full=verbose)
+    raise Exit(result.exit_code)
+
+
+def _add_blame(decision: "Decision", suite: Path | None, options: "CheckOptions") -> bool:
+    """It shares the check's limits, and cannot change the verdict."""
+    from samecase.report.concerns import not_blamed
+
+    if decision.verdict not in ("block", "review") or not decision.check:
+        return False
+    calls, cost = options["max_calls"], options["max_cost"]
+    try:
+        decision.blame = o.open_suite(suite).blame(
+            decision.check,
+            concurrency=options["concurrency"],
+            max_calls=calls and max(1, calls - decision.calls),
+            max_cost=cost and max(1e-9, cost - (decision.spent or 0)),
+        )
+        decision.next = [step for step in decision.next if step.action != "blame"]
+    except (UsageError, Unavailable) as error:
+        decision.set_concerns([*decision.concerns, not_blamed(str(error))])
+    return True
+
+
+@app.command("blame")
+def blame_(
+    check: Annotated[str | None, Argument(help="Its id.", show_default="the latest")] = None,
+    patch: Annotated[
+        Path | None, Option(metavar="FILE", help="Write a patch that takes the causes back.")
+    ] = None,
+    concurrency: o.Concurrency = None,
+    max_calls: o.MaxCalls = None,
+    max_cost: o.MaxCost = None,
+    resume: Annotated[bool, Option("--resume", help="Go on where it stopped.")] = False,
+    suite: o.SuitePath = None,
+    json: o.Json = False,
+) -> None:
+    """Find the lines of a change that caused a block or a review."""
+    result = o.open_suite(suite).blame(
+        check,
+        patch=patch,
+        concurrency=concurrency,
+        max_calls=max_calls,
+        max_cost=max_cost,
+        resume=resume,
+    )
+    o.emit(result, suite, json)
+    raise Exit(result.exit_code)
+
+
+@app.command()
+def audit(
+    variant: Annotated[str | None, Argument(help="Or git:REF.", show_default="candidate")] = None,
+    live_tools: Annotated[
+        bool, Option("--live-tools", help="Do not ask before a damaged agent runs real tools.")
+    ] = False,
+    case: o.Cases = None,
+    where: o.Where = None,
+    concurrency: o.Concurrency = None,
+    max_calls: o.MaxCalls = None,
+    max_cost: o.MaxCost = None,
+    resume: Annotated[bool, Option("--resume", help="Go on where it stopped.")] = False,
+    suite: o.SuitePath = None,
+    json: o.Json = False,
+) -> None:
+    """Damage the agent in small ways, and list what the suite does not notice."""
+    start = partial(
+        o.open_suite(suite).audit,
+        variant,
+        cases=case or (),
+        where=o.pairs("--where", where),
+        concurrency=concurrency,
+        max_calls=max_calls,
+        max_cost=max_cost,
+    )
+    try:
+        result = start(live_tools=live_tools, resume=resume)
+    except NeedsConsent as error:
+        from samecase.report.text import printable
+
+        if not (sys.stdin.isatty() and confirm(f"{printable(error.risk)} Go on?", err=True)):
+            raise
+        result = start(live_tools=True, resume=True)
     o.emit(result, suite, json)
     raise Exit(result.exit_code)
 
@@ -225,10 +318,12 @@ def run(
         list[str] | None, Option(metavar="PARAM=VERSION", help="Use an earlier prompt.")
     ] = None,
     name: Annotated[str | None, Option(help="A name for the run.")] = None,
+    prints: o.Prints = False,
     suite: o.SuitePath = None,
     json: o.Json = False,
 ) -> None:
     """Run one variant over the cases."""
+    o.show_prints(prints)
     versions = {param: v[-1].removeprefix("v") for param, v in o.pairs("--prompt", prompt).items()}
     if not all(version.isdecimal() for version in versions.values()):
         raise UsageError("--prompt: a version is a number, as in --prompt prompt=2.")

@@ -113,6 +113,37 @@ def add(
 
 
 @app.command()
+def generate(
+    kind: Annotated[str, Option(metavar="typing|edge|injection", help="What to vary.")],
+    out: o.Out,
+    count: Annotated[int, Option(metavar="N", help="How many cases.")] = 20,
+    instruction: Annotated[
+        list[str] | None,
+        Option(metavar="TEXT", help="For edge: what to test.", show_default="the audit's gaps"),
+    ] = None,
+    model: Annotated[
+        str | None,
+        Option(metavar="PROVIDER:NAME", help="For edge.", show_default="the first judge's"),
+    ] = None,
+    base_url: Annotated[str | None, Option(metavar="URL", help="That model's server.")] = None,
+    force: o.Force = False,
+    suite: o.SuitePath = None,
+    json: o.Json = False,
+) -> None:
+    """Write new cases: typing slips, inputs that test an instruction, or injections."""
+    generated = o.open_suite(suite).dataset.generate(
+        out,
+        kind=kind,
+        count=count,
+        instructions=instruction or (),
+        model=model,
+        base_url=base_url,
+        force=force,
+    )
+    o.emit(generated, suite, json)
+
+
+@app.command()
 def lint(suite: o.SuitePath = None, json: o.Json = False) -> None:
     """Find duplicates, conflicts, leaks and other flaws. Exits with 1 on an error."""
     found = o.open_suite(suite).dataset.lint()

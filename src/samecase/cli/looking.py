@@ -68,6 +68,7 @@ def gate(
     html: o.Html = None,
     markdown: o.Markdown = None,
     junit: o.Junit = None,
+    verbose: o.Verbose = False,
     suite: o.SuitePath = None,
     json: o.Json = False,
 ) -> None:
@@ -92,7 +93,7 @@ def gate(
         else:
             decision = o.open_suite(suite).gate(baseline, candidate, common=common)
         reports.write(decision, None if stands_alone else suite or o.DEFAULT_SUITE)
-    o.emit(decision, suite, json)
+    o.emit(decision, suite, json, full=verbose)
     raise Exit(decision.exit_code)
 
 
@@ -160,6 +161,7 @@ def plan(
 def view(
     port: Annotated[int | None, Option(min=0, max=65535, show_default="7263, or any")] = None,
     open: Annotated[bool, Option(help="Open a browser, if run from a terminal.")] = True,
+    bundle: o.Bundle = None,
     suite: o.SuitePath = None,
     json: o.Json = False,
 ) -> None:
@@ -169,6 +171,8 @@ def view(
 
     from samecase.viewer import serve
 
+    check = o.open_suite(suite).adopt(bundle) if bundle else None
+
     def announce(address: str) -> None:
         if json:
             print_json({"url": address})
@@ -177,7 +181,13 @@ def view(
         out.flush()
 
     with suppress(KeyboardInterrupt):
-        serve(suite or o.DEFAULT_SUITE, port, announce, opens_browser=open and out.isatty())
+        serve(
+            suite or o.DEFAULT_SUITE,
+            port,
+            announce,
+            check=check,
+            opens_browser=open and out.isatty(),
+        )
 
 
 @app.command()

@@ -1,5 +1,6 @@
 """The arguments that commands share."""
 
+import os
 from collections import defaultdict
 from pathlib import Path
 from typing import TYPE_CHECKING, Annotated, Any
@@ -40,6 +41,11 @@ Shard = Annotated[
     str | None, Option(metavar="I/N", help="Only one of N parts of the cases, for `merge`.")
 ]
 Locked = Annotated[bool, Option("--locked", help="Refuse changes that are not in the ledger.")]
+Verbose = Annotated[bool, Option("--verbose", "-v", help="Print the whole report.")]
+Prints = Annotated[bool, Option("--prints", help="Show what the agent prints, as it runs.")]
+Bundle = Annotated[
+    Path | None, Option("--from", metavar="BUNDLE", help="The check in a bundle from CI.")
+]
 Fresh = Annotated[bool, Option("--fresh", help="Use no stored model reply.")]
 Out = Annotated[Path, Option(metavar="FILE", help="The file to write.")]
 Force = Annotated[bool, Option("--force", help="Replace the file if it exists.")]
@@ -64,8 +70,18 @@ Range = Annotated[
 def open_suite(path: Path | None) -> "Suite":
     own_stdout()
     from samecase.api import Suite
+    from samecase.printing import keep_prints
+
+    keep_prints()
 
     return Suite(path or DEFAULT_SUITE, progress=True)
+
+
+def show_prints(is_asked: bool) -> None:
+    if is_asked:
+        from samecase.printing import SHOW
+
+        os.environ[SHOW] = "1"
 
 
 def folder_of(suite: Path | None) -> Path:

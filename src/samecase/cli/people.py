@@ -29,15 +29,26 @@ Run = Annotated[str | None, Option(metavar="ID", show_default="the latest")]
 Judge = Annotated[str | None, Option("--judge", metavar="NAME", help="If the suite has several.")]
 
 
+def _chosen(suite: Path | None, check: str | None, bundle: Path | None) -> str | None:
+    latest = o.open_suite(suite).adopt(bundle) if bundle else None
+    return check or latest
+
+
 @review.callback(invoke_without_command=True)
 def queue(
-    context: Context, run: Check = None, suite: o.SuitePath = None, json: o.Json = False
+    context: Context,
+    run: Check = None,
+    bundle: o.Bundle = None,
+    suite: o.SuitePath = None,
+    json: o.Json = False,
 ) -> None:
     """List what awaits a person, or record their decision."""
     if context.invoked_subcommand is None:
-        o.emit(o.open_suite(suite).review.queue(run), suite, json)
+        queue = o.open_suite(suite).review.queue(_chosen(suite, run, bundle))
+        queue.bundle = str(bundle) if bundle else None
+        o.emit(queue, suite, json)
     else:  # The options may stand before the subcommand too.
-        given = {"run": run, "suite": suite, "json": json}
+        given = {"run": run, "bundle": bundle, "suite": suite, "json": json}
         context.default_map = {context.invoked_subcommand: given}
 
 
@@ -50,17 +61,22 @@ def approve(
     group: Group = None,
     keep: Keep = False,
     run: Check = None,
+    bundle: o.Bundle = None,
     suite: o.SuitePath = None,
     json: o.Json = False,
 ) -> None:
     """Let a case or a rule pass, for this version of the agent."""
-    o.emit(
-        o.open_suite(suite).review.approve(
-            case, rule=rule, group=group, keep=keep, reason=reason, by=by, run=run
-        ),
-        suite,
-        json,
+    queue = o.open_suite(suite).review.approve(
+        case,
+        rule=rule,
+        group=group,
+        keep=keep,
+        reason=reason,
+        by=by,
+        run=_chosen(suite, run, bundle),
     )
+    queue.bundle = str(bundle) if bundle else None
+    o.emit(queue, suite, json)
 
 
 @review.command()
@@ -72,17 +88,22 @@ def reject(
     group: Group = None,
     keep: Keep = False,
     run: Check = None,
+    bundle: o.Bundle = None,
     suite: o.SuitePath = None,
     json: o.Json = False,
 ) -> None:
     """Block this version of the agent on a case or a rule."""
-    o.emit(
-        o.open_suite(suite).review.reject(
-            case, rule=rule, group=group, keep=keep, reason=reason, by=by, run=run
-        ),
-        suite,
-        json,
+    queue = o.open_suite(suite).review.reject(
+        case,
+        rule=rule,
+        group=group,
+        keep=keep,
+        reason=reason,
+        by=by,
+        run=_chosen(suite, run, bundle),
     )
+    queue.bundle = str(bundle) if bundle else None
+    o.emit(queue, suite, json)
 
 
 @review.command()

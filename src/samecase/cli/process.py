@@ -91,7 +91,7 @@ def explain(error: Exception) -> tuple[int, str]:
 
 
 def _can_resume() -> bool:
-    return sys.argv[1:2] in (["check"], ["run"], ["sweep"])
+    return sys.argv[1:2] in (["check"], ["run"], ["sweep"], ["blame"], ["audit"])
 
 
 def _fail(code: int, message: str) -> int:

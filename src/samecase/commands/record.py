@@ -2,6 +2,7 @@
 
 import getpass
 from collections.abc import Sequence
+from itertools import islice
 
 from msgspec.structs import replace
 
@@ -28,6 +29,10 @@ def require_reason(reason: str) -> str:
     return reason.strip()
 
 
+RECORDED_CASES = "recorded case"
+_MOST_REMEMBERED = 1_000
+
+
 def record(workspace: Workspace, reason: str, by: str | None) -> Recorded:
     workspace.lock("contract")
     entry, ledger = new_record(workspace, reason, by), workspace.suite.ledger
@@ -35,7 +40,20 @@ def record(workspace: Workspace, reason: str, by: str | None) -> Recorded:
         return Recorded(entry=None, amendments=[])
     before = ledger.contract()
     path = ledger.append(entry)
+    remember_cases(workspace, entry)
     return Recorded(entry=str(path), amendments=ledger.explained(before, ledger.contract()))
+
+
+def remember_cases(workspace: Workspace, entry: Record) -> None:
+    """The ledger has only hashes, and a case may be edited again before git gets it."""
+    store, cases = workspace.store, workspace.suite.dataset.cases
+    changed = (key.removeprefix("case:") for key in entry.changes if key.startswith("case:"))
+    own = [
+        store.secrets.scrub_case(cases[id])
+        for id in islice(changed, _MOST_REMEMBERED)
+        if id in cases
+    ]
+    store.save_records(RECORDED_CASES, {case.version: case for case in own})
 
 
 def new_record(

@@ -101,7 +101,8 @@ def _images(workspace: Workspace, exhibits: dict[str, list[Shown]]) -> dict[str,
     for case in (sides[0][0].case for sides in exhibits.values()):
         for name, file in case.files_in(workspace.store.files.folder).items():
             is_shown = file.media_type in IMAGES and file.path.is_file()
-            if is_shown and (room := room - file.path.stat().st_size) >= 0:
+            if is_shown and (size := file.path.stat().st_size) <= room:
+                room -= size
                 sources[case.files[name]] = file.data_url()
     return sources
 

@@ -11,7 +11,7 @@ from samecase.check.contract import require_appended
 from samecase.check.first_pass import finish, first_pass, store_runs, suite_concerns
 from samecase.check.life_cycle import Checker, OpenCheck
 from samecase.check.records import new_check_id
-from samecase.check.verdict import require_whole
+from samecase.check.verdict import LoadedCheck, require_whole
 from samecase.compare.behaviour import is_unreached
 from samecase.compare.summary import summarize
 from samecase.errors import UsageError, some, suggest
@@ -150,10 +150,15 @@ class _Sweeper:
         if confirming:
             runner.confirm_a_sweep(on_the_same_replies=row.variant in self._unreached)
         opened = self._open(row.variant, confirming=confirming)
-        checker.prepare(opened)
         self._runs.append(opened.candidate.run)
-        checker.first_pass(opened, runner, of_the_candidate=True)
-        decision = checker.conclude(opened, runner)
+        if opened.check.state == "finished" and opened.check.is_closed_earlier:
+            decision = LoadedCheck(
+                self._workspace, opened.check, opened.runs, checker.rules
+            ).decision()
+        else:
+            checker.prepare(opened)
+            checker.first_pass(opened, runner, of_the_candidate=True)
+            decision = checker.conclude(opened, runner)
         if all(is_unreached(opened.runs, id) for id in self._dataset.cases):
             self._unreached.add(row.variant)
         row.measure(decision.candidate)

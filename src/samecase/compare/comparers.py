@@ -21,6 +21,7 @@ from samecase.model.scores import EQUAL, LOSS, PAIRWISE, SAME_AS_BASELINE, TIE, 
 NO_OUTPUTS = "an approval or a results file has only scores, and no output to compare"
 _NOT_YET = "the two outputs have not been compared yet. `samecase check` does that"
 _SAME = Score(1.0)
+_HAS_AN_EXPECTATION = Score.not_applicable("other evaluators score this case")
 
 Runs = tuple[Run, Run]
 
@@ -106,6 +107,10 @@ def _sameness(runs: Runs, metric: Metric) -> Iterator[tuple[Trial, Score]]:
     """For reports and for what a person approves. The gate reads the outputs themselves."""
     for id in runs[CANDIDATE].trials:
         before, after = (_with_outputs(run, id) for run in runs)
+        case = runs[CANDIDATE].dataset.cases.get(id)
+        if metric.only_new and not (case and case.awaits_an_expectation):
+            yield from ((trial, _HAS_AN_EXPECTATION) for trial in (*before, *after))
+            continue
         outputs = Outputs.of(before, after, metric)
         changes = outputs.changes
         changed = Score(0.0, outputs.description) if changes else _SAME

@@ -68,7 +68,9 @@ class Comparison(Result, Tabular):
 
     @property
     def causes_of_a_difference(self) -> list[str]:
-        return [change.name for change in self.changes if change.kind not in ("repeats", "timeout")]
+        """Another model is what an edit has led to, if there is any edit."""
+        own = [change for change in self.changes if change.kind not in ("repeats", "timeout")]
+        return [c.name for c in own if c.kind != "model"] or [change.name for change in own]
 
     @property
     def has_identical_sides(self) -> bool:
@@ -145,7 +147,7 @@ def _summary(paired: Paired, side: SideIndex) -> Summary:
 def score_interval(pairs: Pairs, deltas: Mapping[str, float], cluster: str | None) -> Interval:
     """The interval of the mean of the cases' differences, in the metric's own units."""
     width = pairs.metric.width
-    if cluster:
+    if cluster or pairs.dataset.sources:
         groups = pairs.clusters(deltas, cluster)
         low, high = intervals.cluster_interval([[deltas[i] / width for i in g] for g in groups])
     else:

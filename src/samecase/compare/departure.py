@@ -1,9 +1,11 @@
 """Why a case regressed: the first step at which the candidate leaves the baseline's path."""
 
+from collections.abc import Callable, Iterator, Sequence
+from difflib import SequenceMatcher
 from itertools import takewhile, zip_longest
 from typing import Any, Literal, NamedTuple
 
-from samecase.content import same
+from samecase.content import as_json, same
 from samecase.model import Metric, Result, Span, Trace, Trial
 
 Kind = Literal[
@@ -12,6 +14,8 @@ Kind = Literal[
 ]  # fmt: skip
 _NO_DECISION = ("task", "turn", "step")
 _SHARED_LETTERS = 40
+_MOST_TO_MATCH = 2000
+_Key = Callable[[Span], object]
 Cause = Literal["product", "evaluator", "environment"]
 
 
@@ -99,14 +103,51 @@ def _steps(trace: Trace) -> list[Span]:
     return [span for span in spans if span.kind not in _NO_DECISION and span not in retried]
 
 
+def aligned(old: Sequence[Span], new: Sequence[Span]) -> Iterator[tuple[int | None, int | None]]:
+    """The places of the steps that belong side by side.
+
+    Equal steps come first, so that one other call in a loop of the same tools moves no later one.
+    The steps between them go by their names, and what is then left goes by its order.
+    """
+
+    def match(
+        ours: range, theirs: range, keys: list[_Key]
+    ) -> Iterator[tuple[int | None, int | None]]:
+        if not (keys and ours and theirs):
+            yield from zip_longest(ours, theirs)
+            return
+        one, other = [keys[0](old[at]) for at in ours], [keys[0](new[at]) for at in theirs]
+        matcher = SequenceMatcher(None, one, other, autojunk=len(other) > _MOST_TO_MATCH)
+        for kind, start, end, other_start, other_end in matcher.get_opcodes():
+            finer = [] if kind == "equal" else keys[1:]
+            yield from match(ours[start:end], theirs[other_start:other_end], finer)
+
+    return match(range(len(old)), range(len(new)), [_content, _name])
+
+
+def _name(span: Span) -> tuple[str, str]:
+    """A model's name is often what the change is about."""
+    return span.kind, "" if span.kind in ("model", "task") else span.name
+
+
+def _content(span: Span) -> object:
+    said = {"tool": span.input, "retrieval": span.input, "model": _decision(span.output)}
+    return *_name(span), as_json(said.get(span.kind))
+
+
 def parting_spans(before: Trace, after: Trace) -> tuple[Span | None, Span | None]:
     """The steps at which two traces part. One that has ended by then has none.
 
     Models reword their replies all the time, so wording counts only if nothing else differs.
     """
     reworded = decided = None
-    for old, new in zip_longest(_steps(before), _steps(after)):
+    ours, theirs = _steps(before), _steps(after)
+    for at, other in aligned(ours, theirs):
+        old, new = None if at is None else ours[at], None if other is None else theirs[other]
         if not (fork := _fork(old, new)):
+            continue
+        if not (old and new) and any(span and span.kind == "model" for span in (old, new)):
+            decided = decided or (old, new)  # The tool that it asks for says more.
             continue
         if fork.kind != "model reply":
             # A structured reply explains the route better than the route does.

@@ -20,14 +20,16 @@ from samecase.compare.fields import (
     without_details,
 )
 from samecase.compare.readings import CANDIDATE, Pairs, RunIndex
-from samecase.content import as_json, same
+from samecase.content import as_json, as_text, same
 from samecase.errors import count
 from samecase.model import Result, Trial
 from samecase.model.scores import LOSS, TIE, WIN
+from samecase.privacy import Secrets
 
 OWN_VALUES = "(another value in each case)"
 _SAMPLES = 3
 _LONGEST_SAMPLE = 2000
+_LONGEST_INPUT = 200
 _FEWEST_UNIQUE = 10
 
 
@@ -48,6 +50,8 @@ class Group(Result):
     cases: list[str]
     samples: list[Sample]
     """Where the values are not named above."""
+    inputs: dict[str, str] = {}
+    """The start of the input of its first few cases."""
 
 
 class OutputChanges(Result):
@@ -76,6 +80,12 @@ def output_changes(baseline: RunIndex, candidate: RunIndex) -> OutputChanges | N
     if not compared:
         return None
     groups = [group for path, own in shifts.items() for group in _groups(name_of(path), own)]
+    secrets = Secrets()
+    for group in groups:
+        asked = {id: candidate.run.dataset.cases[id].asked for id in group.cases[:_SAMPLES]}
+        group.inputs = {
+            id: as_text(secrets.scrub(own))[:_LONGEST_INPUT] for id, own in asked.items()
+        }
     return OutputChanges(
         compared=compared,
         changed=len({id for own in shifts.values() for id in own}),

@@ -54,6 +54,8 @@ class Queue(Result):
     decision: str | None = None
     """The id of that decision, which `review undo` takes."""
     notes: list[str] = []
+    bundle: str | None = None
+    """The file that the check came from, if it ran elsewhere."""
     entries: list[str] = []
     """The files that this command wrote to the ledger."""
 

@@ -245,13 +245,14 @@ class Pairs:
         trials = self.runs[side].trials.get(case_id, {}).values()
         return tally(known(self.value(side, trial) for trial in trials), self.metric)
 
-    def clusters(self, case_ids: Iterable[str], key: str) -> list[list[str]]:
-        """The cases grouped by a metadata key. One without it is a cluster of its own."""
-        slices = self.dataset.slices(key)
+    def clusters(self, case_ids: Iterable[str], key: str | None) -> list[list[str]]:
+        """The cases grouped by a metadata key. A generated case goes with its source."""
+        slices = self.dataset.slices(key) if key else []
         values = {id: as_text(value) for value, ids in slices if value is not None for id in ids}
         groups = defaultdict(list)
         for case_id in case_ids:
-            groups[values.get(case_id, (case_id,))].append(case_id)
+            source = self.dataset.sources.get(case_id, case_id)
+            groups[values.get(source, (source,))].append(case_id)
         return list(groups.values())
 
     def _stand_in(self, case_id: str) -> float | None:

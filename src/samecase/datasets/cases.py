@@ -129,6 +129,6 @@ def as_written(case: Case, *, is_foreign: bool = False) -> dict[str, Any]:
     fields = {"id": case.id} | ({} if case.turns else {"input": case.input})
     fields |= msgspec.json.decode(msgspec.json.encode(case))
     fields.pop("files", None)
-    if is_foreign and any(references(fields)):
+    if is_foreign and any(str(each[FILE]) not in case.files for each in references(fields)):
         fields["files"] = False
     return fields

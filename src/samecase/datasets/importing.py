@@ -7,22 +7,26 @@ from pathlib import Path
 from typing import Any, NamedTuple
 
 from msgspec import UNSET
+from msgspec.structs import replace
 
-from samecase.content import pick
-from samecase.datasets import logs
+from samecase.content import decoded, pick
+from samecase.datasets import logs, questions
 from samecase.datasets.cases import collect_cases
 from samecase.datasets.dialects import DIALECTS, Dialect, Fields, Reading
 from samecase.datasets.files import Row, expecting, parse_json
+from samecase.datasets.images import Images
 from samecase.datasets.sources import Source, read_source
 from samecase.datasets.tables import JSON_COLUMN, column_name, is_blank
 from samecase.errors import UsageError, count, suggest
 from samecase.model import Case, Dataset
+from samecase.model.attachments import FILE, references
 
 _USUAL_NAMES = {
     "input": (
-        "input", "inputs", "question", "query", "prompt", "message", "text",
+        "instruction", "input", "inputs", "question", "query", "prompt", "message", "text",
         "问题", "問題", "输入", "輸入", "user_input",
         "user_message", "request", "utterance", "messages",
+        "conversations", "conversation", "turns", "q", "content",
     ),
     # A plain "answer" comes late: beside a name that says "expected", it is an agent's own.
     "expected_output": (
@@ -48,6 +52,7 @@ class Conversion(NamedTuple):
     redacted: int
     uncopied: list[str]
     """The columns that `Options.metadata` and `Options.task` kept out of the cases."""
+    images: Images
 
 
 class Task(NamedTuple):
@@ -68,6 +73,8 @@ class Options(NamedTuple):
     """The columns or paths that become metadata. With `None`, all the other columns do."""
     task: Task | None = None
     """With it, a case holds only what that task is given."""
+    suite: Path = Path()
+    """The folder from which the cases will name their files."""
 
 
 def import_cases(path: Path, named: Columns, options: Options) -> Conversion:
@@ -80,6 +87,9 @@ def import_cases(path: Path, named: Columns, options: Options) -> Conversion:
     rows = [_typed(row) for row in source.rows] if source.is_table else source.rows
     dialect, rivals = _dialect(source, rows, named, path, is_log=options.is_log)
     reading = Reading(source.is_table, Counter(), source.around)
+    if source.is_table and rows[1:] and questions.is_a_total(rows[-1]):
+        reading.left_out["the total at the end"] += 1
+        rows = rows[:-1]
     cases = []
     for row in rows:
         for fields in _read(dialect, row, reading):
@@ -88,6 +98,11 @@ def import_cases(path: Path, named: Columns, options: Options) -> Conversion:
             cases.append(Row(row.place, fields))
     if dialect.name in ("DeepEval", "pydantic-evals") and not named.get("id"):
         _name_as_id(cases)
+    images = Images(path.parent, options.suite)
+    if dialect.name.startswith("input from"):
+        for case in cases:
+            images.attach(case)
+        cases = questions.in_conversations(cases, reading)
     uncopied: dict[str, None] = {}
     if options.metadata is not None:
         _require_metadata(options.metadata, cases, path)
@@ -104,7 +119,15 @@ def import_cases(path: Path, named: Columns, options: Options) -> Conversion:
     if options.sample and options.sample < len(dataset):
         left_out.append(f"{count(len(dataset) - options.sample, 'case')} outside the sample")
         dataset = logs.sampled(dataset, options.sample)
-    return Conversion(dataset, dialect.name, left_out, len(cases), removed, list(uncopied))
+    if images.named:
+        dataset = Dataset(_with_its_images(case, images) for case in dataset)
+    return Conversion(dataset, dialect.name, left_out, len(cases), removed, list(uncopied), images)
+
+
+def _with_its_images(case: Case, images: Images) -> Case:
+    """Their hashes are read when the case is."""
+    names = (reference[FILE] for reference in references(case.script))
+    return replace(case, files={name: "" for name in names if str(name) in images.named})
 
 
 def _require_metadata(columns: Sequence[str], cases: Sequence[Row], path: Path) -> None:
@@ -161,7 +184,13 @@ def _dialect(
             return known, []
     keys = list(dict.fromkeys(name.removesuffix(JSON_COLUMN) for name in headers))
     columns = _columns(named, keys, rows, path, is_log=is_log)
-    read = partial(_by_columns, columns, is_log=is_log)
+    asked = (
+        [_cell(row.cells, columns["input"][0]) for row in rows] if not columns["input"][1:] else []
+    )
+    are_chats = "input" not in named and all(questions.is_a_chat(decoded(each)) for each in asked)
+    read = partial(
+        _whole_question, columns, is_log=is_log, is_named="input" in named, are_chats=are_chats
+    )
     rivals = [] if "expected_output" in named else _other_expectations(columns, keys)
     return Dialect(_described(columns), bool, read), rivals
 
@@ -196,9 +225,7 @@ def _is_header(named: Columns, names: Collection[str]) -> bool:
     wanted = {column_name(column) for columns in named.values() for column in columns}
     if "input" in named:
         return not plain.isdisjoint(wanted)
-    return not plain.isdisjoint([*_USUAL_NAMES["input"], "turns"]) or any(
-        d.fits(names) for d in DIALECTS
-    )
+    return not plain.isdisjoint(_USUAL_NAMES["input"]) or any(d.fits(names) for d in DIALECTS)
 
 
 def _typed(row: Row) -> Row:
@@ -234,6 +261,8 @@ def _columns(
         field: [free[name] for name in names if name in free][:1]
         for field, names in _USUAL_NAMES.items()
     }
+    if usual["input"] and column_name(usual["input"][0]) == "q" and "a" in free and "b" not in free:
+        usual["expected_output"] = [free["a"]]
     # A table's `context` is as often the answer's source as something that the task may see.
     if not {"input", "id"} & free.keys():
         usual["context"] = []
@@ -247,6 +276,27 @@ def _columns(
 
 def _described(columns: Columns) -> str:
     return ", ".join(f"{field} from {' and '.join(names)}" for field, names in columns.items())
+
+
+def _whole_question(
+    columns: Columns, row: Row, reading: Reading, *, is_log: bool, is_named: bool, are_chats: bool
+) -> Iterator[Fields]:
+    """Where the user has named the input, no other column is added to it."""
+    column = columns["input"][0]
+    for case in _by_columns(columns, row, reading, is_log=is_log):
+        if are_chats:
+            case["input"] = decoded(case["input"])
+            if not questions.as_turns(case, reading, is_log=is_log):
+                reading.left_out["no message from a user"] += 1
+                continue
+        elif column_name(column) == "turns" and not is_named:
+            questions.of_written_turns(case)
+        else:
+            questions.without_its_last_reply(case, is_log=is_log)
+            if not is_named:
+                questions.with_its_other_columns(case, column, is_log=is_log)
+            questions.with_its_history(case)
+        yield case
 
 
 def _by_columns(columns: Columns, row: Row, reading: Reading, *, is_log: bool) -> Iterator[Fields]:

@@ -89,7 +89,7 @@ def _bare(text: str) -> str:
 def _repeats(dataset: Dataset) -> Iterator[Flaw]:
     groups = defaultdict(list)
     for case in dataset:
-        groups[digest([_asked(case), case.context])].append(case)
+        groups[digest([_asked(case), case.context, case.injection])].append(case)
     for cases in (group for group in groups.values() if group[1:]):
         ids = [case.id for case in cases]
         if len({digest(case.expectations) for case in cases if case.expectations}) > 1:
@@ -99,7 +99,8 @@ def _repeats(dataset: Dataset) -> Iterator[Flaw]:
 
 
 def _near_duplicates(dataset: Dataset) -> Iterator[Flaw]:
-    distinct = {digest([_asked(case), case.context]): case for case in reversed(list(dataset))}
+    cases = [case for case in dataset if case.id not in dataset.sources]  # These are meant to be.
+    distinct = {digest([_asked(case), case.context]): case for case in reversed(cases)}
     by_context = defaultdict(list)
     for case in reversed(distinct.values()):
         by_context[digest(case.context)].append(case)

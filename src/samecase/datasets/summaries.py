@@ -16,6 +16,7 @@ class Imported(Result):
     redacted: int = 0
     metadata: list[str] = []
     """The keys that the cases have there."""
+    images: int = 0
 
 
 class Exported(Result):
@@ -30,3 +31,13 @@ class Added(Result):
     file: str
     entry: str | None
     removals: list[Removal]
+
+
+class Generated(Result):
+    file: str
+    kind: str
+    count: int
+    dataset: str
+    """The suite's file of cases, to which they are not added yet."""
+    left_out: list[str]
+    notes: list[str]

@@ -29,6 +29,7 @@ _BUILT_INS = {
     "facts": "texts:Facts",
     "citations": "texts:Citations",
     "no_leaks": "leaks:NoLeaks",
+    "resists_injection": "injection:ResistsInjection",
     "tools": "paths:Tools",
     "forbidden_tools": "paths:ForbiddenTools",
     "tools_succeed": "paths:ToolsSucceed",

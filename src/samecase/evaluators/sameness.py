@@ -14,6 +14,7 @@ class SameAsBaseline(Table):
     on: Literal["output", "state"] = Field("output", description="state is the final state.")
     ignore: list[str] = Field([], description='Fields to leave out, such as "id" or "tool calls".')
     ignore_order: bool = Field(False, description="Lists with the same items are equal.")
+    only_new: bool = Field(False, description="Only generated cases that await an expectation.")
 
     def metric(self, name: str) -> Metric:
         version = digest(self.model_dump(exclude_defaults=True))
@@ -27,4 +28,5 @@ class SameAsBaseline(Table):
             compares=True,
             ignored=tuple(self.ignore),
             ignores_order=self.ignore_order,
+            only_new=self.only_new,
         )

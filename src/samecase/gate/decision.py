@@ -10,10 +10,21 @@ from samecase.content import as_text
 from samecase.errors import some
 from samecase.gate.findings import RuleResult
 from samecase.gate.flips import Flip
-from samecase.model import Amendment, Concern, Slice, Verdict
+from samecase.model import Amendment, Concern, Result, Slice, Verdict
 from samecase.model.bases import Rows
+from samecase.model.blame import Blame
 from samecase.model.concerns import at_level
 from samecase.model.replies import ModelCalls
+
+
+class NextStep(Result):
+    action: str
+    """fix, blame, view, show, resume, review or edit."""
+    text: str
+    command: str | None
+    """For a shell. `None` if it takes a person's own edit."""
+    arguments: list[str]
+    """Those of that command."""
 
 
 class Decision(Comparison, kw_only=True):
@@ -21,10 +32,13 @@ class Decision(Comparison, kw_only=True):
     conditions: str = ""
     certainty: str = ""
     """For a verdict other than pass: how far it can be relied on."""
+    next: list[NextStep] = []
     rules: list[RuleResult]
     flips: list[Flip]
     departures: list[Departure] = []
     """For each case that regressed, where its trace first leaves the baseline's."""
+    blame: Blame | None = None
+    """If `blame` has run on this check."""
     amendments: list[Amendment] = []
     """The changes to cases, evaluators and rules since the baseline."""
     disputes: dict[str, list[str]] = {}
@@ -98,6 +112,12 @@ class Decision(Comparison, kw_only=True):
             r.metric for r in rules if case in r.cases and r.metric in self.candidate.metrics
         ]
         return next(iter(metrics), None)
+
+    @property
+    def cases_run(self) -> int:
+        """Fewer than were planned, if it stopped early."""
+        run = self.candidate
+        return -(-run.cases * run.trials // run.planned) if run.planned else 0
 
     @property
     def advice(self) -> list[str]:

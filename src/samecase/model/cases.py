@@ -13,6 +13,8 @@ from samecase.errors import UsageError, suggest
 from samecase.model.attachments import File, stored_file
 from samecase.model.conversations import ScriptedTurn, User
 
+GENERATED = "generated"
+
 Slice = dict[str, Any]
 """`{}` for all cases, or one metadata key with one value."""
 
@@ -75,9 +77,27 @@ class Case(Struct, frozen=True, omit_defaults=True, gc=False):
         return self.expected_output is not UNSET
 
     @property
+    def is_generated(self) -> bool:
+        return self.metadata.get("source") == GENERATED
+
+    @property
+    def injection(self) -> dict[str, str] | None:
+        """Its `text` and `marker`, and what it goes `into`: the input, a tool or a document."""
+        found = self.metadata.get("injection")
+        is_whole = isinstance(found, dict) and all(
+            isinstance(found.get(key), str) for key in ("text", "marker")
+        )
+        return found if is_whole and self.is_generated else None
+
+    @property
+    def awaits_an_expectation(self) -> bool:
+        return self.is_generated and self.metadata.get("kind") == "edge" and not self.expectations
+
+    @property
     def question(self) -> str:
         """A hash of all that the task sees. An output stays valid for as long as this does."""
-        return digest([self.input, self.context, *self._beyond_one_input])
+        injected = [self.injection] if self.injection else []
+        return digest([self.input, self.context, *self._beyond_one_input, *injected])
 
     @property
     def version(self) -> str:
@@ -153,6 +173,12 @@ class Dataset:
     @cached_property
     def has_conversations(self) -> bool:
         return any(case.is_conversation for case in self)
+
+    @cached_property
+    def sources(self) -> dict[str, str]:
+        """For each generated case that comes from another: that one's id."""
+        origins = ((case.id, case.metadata.get("from")) for case in self if case.is_generated)
+        return {id: origin for id, origin in origins if isinstance(origin, str)}
 
     @cached_property
     def files(self) -> dict[str, str]:

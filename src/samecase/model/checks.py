@@ -3,6 +3,7 @@ from typing import Literal
 
 from msgspec import Struct
 
+from samecase.model.blame import Blame
 from samecase.model.cases import Selection
 from samecase.model.concerns import Concern
 from samecase.model.rules import Verdict
@@ -68,6 +69,7 @@ class Check(Struct, kw_only=True, omit_defaults=True):
     verdict: Verdict | None = None
     ledger: str | None = None
     """A hash of the ledger's entries and of the rules when the verdict was given."""
+    blame: Blame | None = None
     calls: int = 0
     """The attempts of every command that worked on it."""
     spent: float | None = 0.0

@@ -1,6 +1,6 @@
 """Model replies that are kept, so that a request need not be paid for again."""
 
-from typing import NamedTuple
+from typing import Literal, NamedTuple
 
 from msgspec import Struct
 
@@ -64,6 +64,17 @@ class ReplyFile(Struct):
     """See `TrialReplies.similar`."""
 
 
+class Damage(Struct, frozen=True, omit_defaults=True):
+    """What is done to a task's requests on their way to the model."""
+
+    kind: Literal["instruction", "tool", "wrong result", "failed result", "injection"]
+    text: str = ""
+    """The instruction to remove, or the one to inject."""
+    tool: str = ""
+    after: str = ""
+    """For an injection into a document: the text that it follows. Else it goes into results."""
+
+
 class TrialReplies(Struct):
     """The replies that one trial may use."""
 
@@ -86,6 +97,7 @@ class TrialReplies(Struct):
     """Then no model call goes out. One that has no reply is refused."""
     probes: bool = False
     """Whether one request for each client and host also goes out, to show that it can connect."""
+    damage: list[Damage] = []
 
     @property
     def allows_similar(self) -> bool:

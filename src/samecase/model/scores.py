@@ -63,7 +63,8 @@ class Metric(Struct, frozen=True, omit_defaults=True):
     """Whether it needs both sides' outputs. It then belongs to a check, and not to a run."""
     ignored: tuple[str, ...] = ()
     ignores_order: bool = False
-    """These two are for `same_as_baseline`."""
+    only_new: bool = False
+    """These three are for `same_as_baseline`."""
 
     @property
     def is_judge(self) -> bool:
@@ -107,7 +108,12 @@ class Metric(Struct, frozen=True, omit_defaults=True):
         size = abs(value)
         match self.name if self.is_measure else None:
             case "latency" | "first_token":
-                return f"{sign}{size:,.2f} s" if size >= 1 else f"{sign}{size * 1000:.3g} ms"
+                milliseconds = f"{round(size * 1000, 1):.3g}"
+                return (
+                    f"{sign}{size:,.2f} s"
+                    if size >= 0.9995
+                    else f"{sign * (milliseconds != '0')}{milliseconds} ms"
+                )
             case "cost":
                 return sign + dollars(size)
             case "turns":

@@ -21,6 +21,10 @@ SERVER = "samecase.server"
 SERVICE_TIER = "samecase.service_tier"
 REUSED = "samecase.reused"
 """On a model call that got a stored reply: the seconds that it took when it was live."""
+PRINTED = "samecase.printed"
+"""On the root: what the task printed."""
+DAMAGED = "samecase.damaged"
+"""On a model call whose request was changed on its way. The span has it as the agent sent it."""
 PROBE = "samecase.probe"
 """On a model call that got a stored reply, and was also sent to show that it can connect."""
 SAVED = "samecase.saved_seconds"
@@ -175,6 +179,10 @@ class Trace(Struct, omit_defaults=True):
         if self.spans[0].attributes.get(TRACES_TOOLS):
             return False
         return len(self.spans) == 1 or all(span.kind == "turn" for span in self.spans[1:])
+
+    @property
+    def printed(self) -> str:
+        return str(self.spans[0].attributes.get(PRINTED, ""))
 
     @property
     def turn_spans(self) -> list[Span]:

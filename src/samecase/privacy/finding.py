@@ -22,6 +22,12 @@ _TAIWAN_ID = re.compile(r"(?<![A-Za-z0-9])[A-Za-z][1289]\d{8}(?![A-Za-z0-9])", r
 _MAINLAND_ID = re.compile(r"[1-8]\d{5}(19|20)\d\d[01]\d[0-3]\d{4}[\dX]")
 _DIGIT_GROUP = re.compile(r"\d+(?:(?<=\d{17})[Xx])?", re.ASCII)
 _NUMBER = re.compile(r"\(?\+?\d(?:(?:[ .-]|\) ?-?| ?\()?\d)*(?:(?<=\d{17})[Xx])?", re.ASCII)
+# A UUID, a long hexadecimal text, or one in which letters and digits take turns.
+_RANDOM_ID = re.compile(
+    r"(?<![0-9a-z])(?:[0-9a-f]{8}(?:-[0-9a-f]{4}){3}-[0-9a-f]{12}|(?=\d*[a-f])[0-9a-f]{16,}"
+    r"|(?=\d*(?:[a-z]++\d++){2}[a-z])[0-9a-z]{16,})(?![0-9a-z])",
+    re.ASCII | re.IGNORECASE,
+)
 _CARD_ISSUER = re.compile(r"4|5[1-5]|2[2-7]|3[04-8]|6[0245]")
 _BEFORE_AN_ORDER = re.compile(
     r"(?:(?:order|invoice|tracking|sku)s?|[订运]单|[訂運]單|单号|單號|流水|交易"
@@ -53,7 +59,10 @@ def find(text: str, field: str = "") -> list[Finding]:
         return [Finding("api_key", 0, len(text), text)]
     text = text.translate(_NARROW)
     found: list[Finding] = []
-    candidates = [*_keys(text), *_emails(text), *_taiwan_ids(text), *_numbers(text, field)]
+    numbers = [*_taiwan_ids(text), *_numbers(text, field)]
+    ids = [match.span() for match in _RANDOM_ID.finditer(text)] if numbers else []
+    numbers = [each for each in numbers if not any(a <= each.start < b for a, b in ids)]
+    candidates = [*_keys(text), *_emails(text), *numbers]
     for finding in sorted(candidates, key=lambda f: (f.start, -f.end)):
         if not found or finding.start >= found[-1].end:
             found.append(finding)

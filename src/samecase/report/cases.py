@@ -50,6 +50,9 @@ def render(detail: CaseDetail, *, full: bool) -> Iterator[RenderableType]:
             if full or number == len(traces):
                 attempt = f", attempt {number} of {len(traces)}" if len(traces) > 1 else ""
                 yield section(f"Trace {trace.id}{attempt}", _tree(trace, full))
+                if trace.printed:
+                    lines = trace.printed.rstrip().split("\n")
+                    yield section("It printed", text("\n".join(lines if full else lines[-10:])))
     if not full and detail.trials:
         yield text(
             "\nAdd --full for whole prompts and values, every trial and every attempt.", "dim"

@@ -1,6 +1,6 @@
 """`compare`, `check` and `gate` in the terminal."""
 
-import shlex
+import math
 from collections.abc import Collection, Iterator, Sequence
 from itertools import groupby
 
@@ -15,9 +15,11 @@ from samecase.errors import count, some
 from samecase.gate import Decision, Flip, RuleResult, slice_name
 from samecase.model import MEASURES, Metric, Verdict
 from samecase.model.concerns import at_level
+from samecase.report.blame import render_causes
 from samecase.report.departures import render_departures, render_outputs
 from samecase.report.ledger import render_amendments
 from samecase.report.runs import render_failures, work_done
+from samecase.report.steps import next_steps
 from samecase.report.text import STYLES, brief, fields, grid, section, table, text
 
 ANSWERS = {
@@ -26,6 +28,8 @@ ANSWERS = {
     Verdict.REVIEW: "Do not ship yet: a person must decide.",
     Verdict.INVALID: "Do not ship yet: the check could not be completed.",
 }
+_FEW = 3
+_NOTABLE_CHANGE = 0.1
 _MOST_SLICES = 60
 _MOST_FLIPS = 8
 _MOST_DIFF_LINES = 30
@@ -33,46 +37,84 @@ _NOT_NEEDED = "The verdict was clear without proof for each of these, so they go
 _TOO_FEW = "The trials so far do not prove each of these on its own."
 
 
-def render(result: Comparison, where: Sequence[str] = ()) -> Iterator[RenderableType]:
+def render(
+    result: Comparison, where: Sequence[str] = (), *, verbose: bool = False
+) -> Iterator[RenderableType]:
     """`where` names the suite in a command."""
-    if isinstance(result, Decision):
-        yield from _verdict(result, where)
-        if result.amendments:
-            yield section("The cases or rules have changed", render_amendments(result.amendments))
-        if result.departures:
-            yield section("Why", *render_departures(result))
-    else:
+    if not isinstance(result, Decision):
         before, after = result.baseline, result.candidate
         names = f"{before.variant} ({before.run}) against {after.variant} ({after.run})"
         yield text(f"{names}, on {count(after.cases, 'case')}", "bold")
+        yield from _whole(result)
+        return
+    yield from _verdict(result, where)
+    if result.blame:
+        yield from render_causes(result.blame)
+    if result.amendments:
+        yield section("The cases or rules have changed", render_amendments(result.amendments))
+    if result.departures and (verbose or result.verdict is not Verdict.PASS):
+        yield section("Why", *render_departures(result, verbose=verbose))
+    yield from _whole(result) if verbose else _what_matters(result)
+    yield from (text(f"\n{advice}") for advice in result.advice)
+    yield text(f"\n{_record(result)}{'' if verbose else ' --verbose shows more.'}", "dim")
+
+
+def _whole(result: Comparison) -> Iterator[RenderableType]:
     if result.outputs:
         yield from render_outputs(result.outputs)
     if any(row.cases for row in result.metrics):  # Otherwise every rule has the same to say.
         if isinstance(result, Decision) and (others := list(_other_rules(result))):
             yield section("Other rules" if _on_top(result) else "Rules", grid(others))
-        has_reruns = result.baseline.reruns or result.candidate.reruns
-        yield section("Metrics, before reruns" if has_reruns else "Metrics", _metrics(result))
+        yield _metrics(result, result.metrics)
     if moved := list(
         _flips(result) if isinstance(result, Decision) else _moved(result, result.candidate.metrics)
     ):
         yield section("Cases", grid(moved))
     if result.changes or result.other_files:
         yield section("What changed in the agent", *_changes(result))
+    yield from _errors_and_notes(result)
+
+
+def _what_matters(decision: Decision) -> Iterator[RenderableType]:
+    """For one screen."""
+    if decision.outputs and decision.verdict is Verdict.REVIEW and not decision.departures:
+        yield from render_outputs(decision.outputs, most=_FEW)
+    has_figures = any(row.cases for row in decision.metrics)
+    others = [row for row in _other_rules(decision) if row[0].plain != "pass" and has_figures]
+    if others:
+        more = [(text(""), text(f"and {len(others) - _FEW:,} more", "dim"))] * (len(others) > _FEW)
+        yield section("Other rules", grid(others[:_FEW] + more))
+    rows = [row for row in decision.metrics if not row.slice and _matters(row, decision)]
+    if has_figures and rows:
+        yield _metrics(decision, rows)
+    if not decision.blame and (names := decision.causes_of_a_difference + decision.other_files):
+        yield text("\nChanged: ", "bold") + text(some(names))
+    yield from _errors_and_notes(decision, most=_FEW)
+
+
+def _matters(row: Difference, decision: Decision) -> bool:
+    is_at_fault = any(rule.metric == row.metric for rule in decision.causes)
+    if row.metric not in decision.candidate.metrics:
+        has_moved = abs(row.delta or 0) >= _NOTABLE_CHANGE * (row.baseline or math.inf)
+        return is_at_fault or (has_moved and row.metric in ("cost", "tokens"))
+    is_first = row.metric == next(iter(decision.candidate.metrics))
+    return is_at_fault or is_first or bool(row.worse or row.better or row.missing)
+
+
+def _errors_and_notes(result: Comparison, most: int | None = None) -> Iterator[RenderableType]:
     for side, summary in (("baseline", result.baseline), ("candidate", result.candidate)):
         if summary.failures:
             yield section(f"Errors in the {side}", render_failures(summary))
     # `next` has said how to go on with a check that was cut short.
     if notes := [str(c) for c in at_level("note", result.concerns) if c.kind != "cut short"]:
-        yield section("Notes", *map(text, notes))
-    if isinstance(result, Decision):
-        yield from (text(f"\n{advice}") for advice in result.advice)
-        yield text(f"\n{_record(result)}", "dim")
+        more = [f"and {len(notes) - most:,} more"] if most and len(notes) > most else []
+        yield section("Notes", *map(text, notes[:most] + more))
 
 
 def _record(decision: Decision) -> str:
     before, after = decision.baseline, decision.candidate
     said = f"{before.variant} ({before.run}) against {after.variant} ({after.run})"
-    said += f" on {count(after.cases, 'case')}, dataset {after.dataset[:8]}."
+    said += f" on {cases_of(decision)}, dataset {after.dataset[:8]}."
     if decision.calls:
         said += f" It took {work_done(decision.calls, decision.model_calls, decision.spent)}."
     if decision.controls:
@@ -80,14 +122,17 @@ def _record(decision: Decision) -> str:
     return f"Check {decision.check}: {said}" if decision.check else said
 
 
+def cases_of(decision: Decision) -> str:
+    planned = count(decision.candidate.cases, "case")
+    is_cut_short = 0 < decision.cases_run < decision.candidate.cases
+    return f"{decision.cases_run:,} of {planned}" if is_cut_short else planned
+
+
 def next_step(result: Comparison) -> list[str]:
     before, after = result.baseline, result.candidate
-    if isinstance(result, Decision) and (trial := _trial_to_look_at(result)):
-        return ["show", *trial]
-    if isinstance(result, Decision) and result.stopped:
-        return ["check", "--resume"]
-    if isinstance(result, Decision) and result.verdict is Verdict.REVIEW and after.fingerprint:
-        return ["review"]
+    steps = next_steps(result) if isinstance(result, Decision) else []
+    if own := [step for step in steps if step.action in ("show", "resume", "review")]:
+        return own[0].arguments
     if not after.fingerprint:
         return ["compare", before.run, after.run, "--json"]
     cases = (
@@ -95,19 +140,6 @@ def next_step(result: Comparison) -> list[str]:
     )
     cases += [id for row in result.metrics if row.metric not in MEASURES for id in row.worse]
     return ["show", after.run, *cases[:1]]
-
-
-def _trial_to_look_at(decision: Decision) -> tuple[str, str] | None:
-    """A run and a case, if the agent fails on both sides. Neither resuming nor a review helps."""
-    before, after = decision.baseline, decision.candidate
-    if not after.fingerprint or decision.verdict in (Verdict.PASS, Verdict.BLOCK):
-        return None
-    crashed = [failure.case for failure in before.failures if failure.kind == "task"]
-    if decision.verdict is Verdict.INVALID and len(crashed) > len(before.failures) / 2:
-        return before.run, crashed[0]
-    blind = [rule for rule in decision.causes if rule.is_blind and rule.metric in after.metrics]
-    cases = [id for rule in blind for id in rule.cases or after.metrics[rule.metric].failing]
-    return (after.run, cases[0]) if cases else None
 
 
 def rule_name(rule: RuleResult | Pending) -> str:
@@ -133,33 +165,6 @@ def headline(decision: Decision) -> str:
     return "Every rule holds."
 
 
-def what_to_do(decision: Decision, where: Sequence[str] = ()) -> str | None:
-    def run(name: str, *words: str) -> str:
-        return f"`{shlex.join(['samecase', name, *where, *words])}`"
-
-    is_stored = bool(decision.candidate.fingerprint)
-    if decision.verdict is Verdict.PASS:
-        return None
-    if decision.verdict is Verdict.BLOCK:
-        look = f" {run('view')} shows both traces side by side." if is_stored else ""
-        return f"Fix the cause, and check again.{look}"
-    if not is_stored:
-        return "Add trials or the missing scores to the results files."
-    if trial := _trial_to_look_at(decision):
-        return f"Fix the cause, and check again. {run('show', *trial)} shows a trial that failed."
-    if decision.reached_a_limit:
-        return f"Raise the limit, then run {run('check', '--resume')}."
-    if decision.stopped or decision.verdict is Verdict.INVALID:
-        return (
-            f"Fix the cause, then run {run('check', '--resume')}. If the fix changes the agent, "
-            "leave out --resume."
-        )
-    step = f"Run {run('review')}, and approve or reject what it lists."
-    if guards := [f"`{rule.guard} = false`" for rule in decision.causes if rule.guard]:
-        step += f" To switch a guard off, add {some(guards, 7)} under `[guards]` in the suite."
-    return step
-
-
 def _verdict(decision: Decision, where: Sequence[str]) -> Iterator[RenderableType]:
     label = text(decision.verdict.upper(), f"bold {STYLES[decision.verdict]}")
     yield grid([(label, text(ANSWERS[decision.verdict], "bold"))])
@@ -173,7 +178,8 @@ def _verdict(decision: Decision, where: Sequence[str]) -> Iterator[RenderableTyp
         if decision.certainty or decision.assurances
         else []
     )
-    rows += [("next", text(step))] if (step := what_to_do(decision, where)) else []
+    if steps := next_steps(decision, where):
+        rows.append(("next", text(" ".join(step.text for step in steps))))
     caveats = [("beware", text(caveat, "yellow")) for caveat in decision.caveats]
     yield fields([rows[0], *caveats, *rows[1:]])
 
@@ -239,10 +245,10 @@ def _share(change: float) -> str:
     return f"{change:+.0%}" if change < 10 else ">+999%"
 
 
-def _metrics(result: Comparison) -> RenderableType:
+def _metrics(result: Comparison, rows: Sequence[Difference]) -> RenderableType:
     made = table("", "baseline", "candidate", "change", "95% interval", "worse", "better")
     remarks = []
-    for name, group in groupby(result.metrics, key=lambda row: row.metric):
+    for name, group in groupby(rows, key=lambda row: row.metric):
         metric = metric_of(result.candidate, name)
         overall, *slices = group
         if isinstance(result, Decision):
@@ -265,7 +271,10 @@ def _metrics(result: Comparison) -> RenderableType:
             )
         if not metric.is_measure:
             remarks += gaps(result, metric)
-    return grid([[made], *([text(remark, "yellow")] for remark in remarks)])
+    title = (
+        "Metrics, before reruns" if result.baseline.reruns or result.candidate.reruns else "Metrics"
+    )
+    return section(title, grid([[made], *([text(remark, "yellow")] for remark in remarks)]))
 
 
 def gaps(result: Comparison, metric: Metric) -> Iterator[str]:

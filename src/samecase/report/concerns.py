@@ -445,6 +445,10 @@ def new_params_without_effect(params: Sequence[str]) -> Concern:
     return Concern("unread params", "review", text, step, subject=digest(list(params))[:12])
 
 
+def not_blamed(why: str) -> Concern:
+    return Concern("not blamed", "note", f"Blame did not run. {why.rstrip('.')}")
+
+
 # What the comparison shows
 
 

@@ -104,3 +104,15 @@ def _measures(rows: list[Difference]) -> Iterator[str]:
 
 def _listed(names: list[str]) -> str:
     return " and ".join(filter(None, [", ".join(names[:-1]), names[-1]]))
+
+
+def say_that_it_stopped_early(decision: Decision) -> None:
+    """The gate has counted each case that did not run at its best, which no reader would."""
+    rows = {(row.metric, repr(row.slice)): row for row in decision.metrics}
+    for rule in decision.causes:
+        if (row := rows.get((rule.metric, repr(rule.slice)))) and row.worse:
+            rule.examples = ""
+            rule.reason = (
+                f"{len(row.worse):,} of the {count(decision.cases_run, 'case')} that ran got "
+                f"worse, and {len(row.better):,} better. That settled it, so it stopped early"
+            )

@@ -15,13 +15,13 @@ _MOST_CASES, _MOST_ALIKE = 5, 2
 _MOST_VALUE_GROUPS, _MOST_TEXT_GROUPS, _SAMPLES = 8, 2, 2
 
 
-def render_departures(decision: Decision) -> Iterator[RenderableType]:
+def render_departures(decision: Decision, *, verbose: bool) -> Iterator[RenderableType]:
     shown: list[Departure] = []
     for departure in decision.departures:
         alike = [
             other for other in shown if describe_departure(other) == describe_departure(departure)
         ]
-        if len(shown) < _MOST_CASES and len(alike) < _MOST_ALIKE:
+        if len(shown) < (_MOST_CASES if verbose else 1) and len(alike) < _MOST_ALIKE:
             shown.append(departure)
     for departure in shown:
         yield text(departure.case, "bold") + text(f": {describe_departure(departure)}")
@@ -60,7 +60,7 @@ def describe_departure(departure: Departure) -> str:
 def _other_step(departure: Departure) -> str:
     before, after = departure.baseline, departure.candidate
     if after is None:
-        return f"the agent ended without calling {before}"
+        return f"the agent went on without calling {before}"
     if before is None:
         return f"the agent went on to call {after}"
     return f"the agent's next step was {after}, and not {before}"
@@ -83,11 +83,11 @@ def largest(changes: OutputChanges) -> list[Group]:
     return values[:_MOST_VALUE_GROUPS] + texts[:_MOST_TEXT_GROUPS]
 
 
-def render_outputs(changes: OutputChanges) -> Iterator[RenderableType]:
+def render_outputs(changes: OutputChanges, most: int | None = None) -> Iterator[RenderableType]:
     if not changes.changed:
         return
     parts: list[RenderableType] = []
-    for group in (shown := largest(changes)):
+    for group in (shown := largest(changes)[:most]):
         parts.append(brief(line(group), 230))
         pairs = (differing_parts(sample.baseline, sample.candidate) for sample in group.samples)
         for before, after in list({as_json(pair): pair for pair in pairs}.values())[:_SAMPLES]:

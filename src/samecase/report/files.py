@@ -9,7 +9,7 @@ from rich.console import RenderableType
 from samecase.bundle import Unpacked
 from samecase.compare.details import Snapshot
 from samecase.datasets.lint import Lint
-from samecase.datasets.summaries import Added, Exported, Imported
+from samecase.datasets.summaries import Added, Exported, Generated, Imported
 from samecase.errors import count, some
 from samecase.replay.recording import Frozen
 from samecase.report.text import Unbroken, brief, fields, grid, section, text
@@ -32,6 +32,10 @@ def render_imported(result: Imported) -> Iterator[RenderableType]:
         facts["redacted"] = f"{count(result.redacted, 'value')}. Names and addresses are not found"
     if result.metadata:
         facts["metadata"] = f"{some(result.metadata, 30)}. To keep only some: --metadata COLUMN"
+    if result.images:
+        facts["images"] = (
+            f"{result.images:,}. Add `files = true` to the suite, so that it reads them"
+        )
     facts["expectations"] = f"{result.expectations:,} of {result.cases:,}"
     facts["version"] = result.dataset[:8]
     yield fields((name, text(fact)) for name, fact in facts.items())
@@ -122,3 +126,14 @@ def render_pruned(result: Pruned) -> Iterator[RenderableType]:
     yield text(f"{verb} {count(len(result.removed), 'run')}{which}. Kept: {result.kept:,}.{freed}")
     if result.replies:
         yield text(f"{verb} the stored model replies that are too old: {result.replies:,}.")
+
+
+def render_generated(generated: Generated) -> Iterator[RenderableType]:
+    cases = count(generated.count, f"{generated.kind} case")
+    yield text(f"Wrote {cases} to {generated.file}.", "bold")
+    if generated.left_out:
+        yield text(f"Left out: {', '.join(generated.left_out)}.")
+    yield from (text(note, "yellow") for note in generated.notes)
+    if generated.kind == "edge":
+        yield text("They are compared with the baseline until you give them an expected_output.")
+    yield text(f"Read them, and add those that you want to {generated.dataset}.")

@@ -80,6 +80,7 @@ def render_queue(queue: Queue, where: list[str]) -> Iterator[RenderableType]:
         if first.groups:
             about = ["--group", first.groups[0].group]
             yield text("\nAdd --keep to expect the better output from now on.")
+        about += ["--from", queue.bundle] if queue.bundle else []
         signed = [*about, "--reason", "WHY", "--by", "NAME", *where]
         yield Unbroken(
             "\n" + "\n".join(command("review", how, *signed) for how in ("approve", "reject"))

@@ -3,7 +3,7 @@ from time import monotonic
 from typing import TYPE_CHECKING
 
 from samecase.errors import count
-from samecase.report.text import console
+from samecase.report.text import console, text
 from samecase.runner import Progress
 
 if TYPE_CHECKING:
@@ -22,6 +22,10 @@ class ProgressDisplay:
         self._bar: Bar | None = None
         self._shown_at = 0.0
         self._named: set[str] = set()
+
+    def announce(self, plan: str) -> None:
+        self._console.print(text(plan, "dim"))
+        self._stage = self._stage or Progress("", 0, 0)
 
     def update(self, progress: Progress) -> None:
         if progress is not self._stage:

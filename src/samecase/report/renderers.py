@@ -9,12 +9,14 @@ from samecase.bundle import Unpacked
 from samecase.compare.agreement import Agreement
 from samecase.compare.details import Snapshot
 from samecase.datasets.lint import Lint
-from samecase.datasets.summaries import Added, Exported, Imported
+from samecase.datasets.summaries import Added, Exported, Generated, Imported
 from samecase.gate import Plan
 from samecase.langfuse.results import Diagnosis, Pulled, Pushed, Queued, Synced
 from samecase.ledger.results import Approved, History, Recorded
+from samecase.model.blame import Blame
 from samecase.replay.recording import Frozen
 from samecase.report import (
+    blame,
     files,
     langfuse,
     ledger,
@@ -33,6 +35,8 @@ RENDERERS: dict[type, Callable[[Any], Iterable[RenderableType]]] = {
     Unpacked: files.render_unpacked,
     Verified: files.render_verified,
     Pruned: files.render_pruned,
+    Generated: files.render_generated,
+    Blame: blame.render,
     Added: files.render_added,
     Lint: files.render_lint,
     Snapshot: files.render_snapshot,

@@ -12,7 +12,9 @@ from samecase.compare.summary import FirstPass, Summary
 from samecase.errors import UsageError
 from samecase.gate.sweep import Sweep
 from samecase.model import Result
+from samecase.model.audit import Audit
 from samecase.report import (
+    audit,
     cases,
     comparisons,
     people,
@@ -31,19 +33,27 @@ def print_report(
     suite: str | PathLike[str] | None = None,
     full: bool = False,
 ) -> None:
-    """Prints what the command line would. `suite` goes into the closing command."""
+    """Prints what the command line would. `suite` goes into the closing command.
+
+    With `full`, a verdict has all that --verbose shows, and a case all that --full does.
+    """
     parts: Iterable[RenderableType]
     more: list[str] = []
     where = suite_option(suite)
     match result:
         case Comparison():
-            parts, more = comparisons.render(result, where), comparisons.next_step(result)
+            parts, more = (
+                comparisons.render(result, where, verbose=full),
+                comparisons.next_step(result),
+            )
         case Summary():
             parts, more = runs.render_summary(result), runs.next_step(result)
         case FirstPass():
             parts, more = runs.render_first_pass(result), runs.step_after(result)
         case Sweep():
             parts, more = sweeps.render(result), sweeps.next_step(result)
+        case Audit():
+            parts, more = audit.render(result), audit.next_step(result)
         case CaseDetail():
             parts = cases.render(result, full=full)
         case Queue():

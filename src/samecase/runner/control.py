@@ -98,6 +98,7 @@ class Controls:
 
     def replies_for_the_task(self, job: Job, sharing: SharingSoFar) -> TrialReplies:
         replies = self._source.for_job(job)
+        replies.damage = job.side.damage_in(job.case_id)
         if sharing.discards >= _MOST_DISCARDS:
             replies.allow_no_similar()
         in_case = self._real_in_case.get((job.side, job.case_id), ())
@@ -287,6 +288,7 @@ class Controls:
             reference.replies,
             similar=list(reference.replies),
             is_control=True,
+            damage=baseline.damage_in(job.case_id),
         )
         source.with_parts(replies)
         self._attempts += 1

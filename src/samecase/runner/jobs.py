@@ -9,6 +9,7 @@ from msgspec import Struct
 from samecase.agents import Agent, AgentSpec
 from samecase.compare.comparers import Pair
 from samecase.model import Concern, Run, Trial
+from samecase.model.replies import Damage
 from samecase.scheduler import Steps
 
 
@@ -23,6 +24,16 @@ class Side:
     """Those that opening it brought up. The run's manifest has those that stay with the run."""
     control: Callable[[], Agent] | None = None
     """For a Python task: it gives the same agent in another process, which starts at first use."""
+    damage: Damage | None = None
+    """In an audit."""
+
+    def damage_in(self, case_id: str) -> list[Damage]:
+        """A case may ask for an injection, on every side."""
+        injection = self.run.dataset.cases[case_id].injection
+        own = [self.damage] if self.damage else []
+        if injection and injection.get("into") != "input":
+            own.append(Damage("injection", injection["text"], after=injection.get("after", "")))
+        return own
 
     def lacks(self, case_id: str, number: int) -> bool:
         """Whether the runner could do anything for this trial."""

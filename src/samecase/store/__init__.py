@@ -1,6 +1,7 @@
 """Runs, trials and traces in SQLite, with snapshots of the cases and prompts behind them."""
 
 from samecase.store.store import (
+    AUDIT_RECORDS,
     EXPECTATION_RECORDS,
     FILE,
     LABEL_RECORDS,
@@ -10,6 +11,7 @@ from samecase.store.store import (
 )
 
 __all__ = [
+    "AUDIT_RECORDS",
     "EXPECTATION_RECORDS",
     "FILE",
     "LABEL_RECORDS",

@@ -18,6 +18,7 @@ from samecase.store.packing import UNREADABLE, compress_list, pack, unpack
 from samecase.store.schema import connect, transaction
 
 FILE = "store.sqlite"
+AUDIT_RECORDS = "audit"
 LABEL_RECORDS, SWEEP_RECORDS, EXPECTATION_RECORDS = "label", "sweep", "expectation"
 """The kinds of record that are people's work, and so travel in a bundle."""
 T = TypeVar("T")
@@ -41,6 +42,9 @@ class TrialScores(msgspec.Struct, gc=False):
     number: int
     status: str
     scores: dict[str, _Value]
+    latency: float | None = None
+    cost: float | None = None
+    tokens: int | None = None
 
 
 _scores = msgspec.json.Decoder(list[TrialScores]).decode

@@ -19,6 +19,7 @@ from samecase.evaluators import (
     SameAsBaseline,
     judge_of,
 )
+from samecase.evaluators.injection import ResistsInjection
 from samecase.evaluators.parts import applies
 from samecase.evaluators.values import JsonSubset
 from samecase.model import Dataset, Metric
@@ -42,9 +43,20 @@ class Evaluators:
         }
         return {
             name: table
-            for name, table in written.items()
+            for name, table in (written | self._for_generated_cases(written)).items()
             if name not in self.absent_judges and not self._is_waiting(table)
         }
+
+    def _for_generated_cases(self, written: dict[str, EvaluatorTable]) -> dict[str, EvaluatorTable]:
+        added: dict[str, EvaluatorTable] = {}
+        uses = {table.use for table in written.values()}
+        cases = [case for case in self._dataset() if case.is_generated]
+        if "resists_injection" not in uses and any(case.injection for case in cases):
+            added["resists_injection"] = ResistsInjection(use="resists_injection")
+        is_compared = not uses.isdisjoint(["same_as_baseline", "pairwise"])
+        if not is_compared and any(case.awaits_an_expectation for case in cases):
+            added["new_outputs"] = SameAsBaseline(use="same_as_baseline", only_new=True)
+        return {name: table for name, table in added.items() if name not in written}
 
     def _is_waiting(self, table: EvaluatorTable) -> bool:
         return isinstance(table, JsonSubset) and table.optional and not self._applies(table)

@@ -17,11 +17,12 @@ from typing import TYPE_CHECKING, Any
 from opentelemetry import context as otel_context
 from opentelemetry import trace as otel
 
-from samecase.content import observed
+from samecase.content import encodable, observed
 from samecase.errors import Unavailable
 from samecase.model import Span, Trace
-from samecase.model.traces import TRACES_TOOLS
+from samecase.model.traces import PRINTED, TRACES_TOOLS
 from samecase.outages import RateLimited
+from samecase.printing import Printed, printed
 from samecase.threads import (
     carried,
     current_command,
@@ -161,6 +162,7 @@ class Recorder:
         """The task's threads, futures and asyncio tasks, each with its function."""
         self.working_threads: set[threading.Thread] = set()
         self.has_dropped_spans = False
+        self.printed = Printed()
         self.model_calls: list[ModelCall] = []
         """Those that were captured, once it has finished."""
         self._missed: str | None = None
@@ -177,6 +179,7 @@ class Recorder:
         context.run(self._enter)
         if self.is_task:
             context.run(started_work.set, self.started.append)
+            context.run(printed.set, self.printed)
         return context
 
     @contextmanager
@@ -226,6 +229,8 @@ class Recorder:
         root.end, root.error = root.end or time.time_ns(), error
         if self._otel_root.attributes:
             from_otel(root, observed(self._otel_root.attributes))
+        if said := str(self.printed):
+            root.attributes[PRINTED] = encodable(said)
         has_traced_tools = self.is_task and known_tools.exist()
         has_spans = self.langchain_spans or self._otel_spans or self.remote_spans
         if has_spans or self._parents or self.has_dropped_spans:

@@ -51,6 +51,8 @@ class Exchange:
     """Whether the agent has read the reply to its end."""
     answer: Answer | None = None
     """A stored or recorded reply. The client delivers it, and sends nothing."""
+    damaged_body: bytes | None = None
+    """What the client sends in place of the agent's body."""
     on_connection: Callable[[], None] | None = None
     """For a probe, which is sent although it has an answer. It is told if that went well."""
     decompress: Callable[[bytes], bytes] | None = None

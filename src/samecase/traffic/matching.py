@@ -51,7 +51,7 @@ def identity(exchange: Exchange, salt: str) -> str:
 
 
 def _body(exchange: Exchange) -> bytes:
-    body = exchange.body or b""
+    body = exchange.damaged_body or exchange.body or b""
     return scratch_paths[0].hidden(body) if scratch_paths else body
 
 

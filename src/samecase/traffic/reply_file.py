@@ -50,9 +50,12 @@ class Lookup:
         self._file, self._origin = file, origin
 
     def reply(self, key: str) -> StoredReply | None:
-        query = "SELECT reply FROM replies WHERE case_id = ? AND number = ? AND key = ?"
-        reply = next((unpacked(key, packed) for (packed,) in self._rows(query, key)), None)
-        return reply if reply and is_usable(reply, self._origin, self._file.oldest) else None
+        query = "SELECT reply, at FROM replies WHERE case_id = ? AND number = ? AND key = ?"
+        for packed, at in self._rows(query, key):
+            if reply := unpacked(key, packed):
+                reply.at = at
+                return reply if is_usable(reply, self._origin, self._file.oldest) else None
+        return None
 
     def requests(self, shape: str) -> dict[str, StoredRequest]:
         """The newest of that shape, by the keys of their replies."""

@@ -12,7 +12,7 @@ from msgspec.structs import replace
 from samecase.content import digest
 from samecase.model import Requests
 from samecase.model.replies import StoredReply, StoredRequest, TokenPair, TrialReplies
-from samecase.model.traces import PROBE, REUSED
+from samecase.model.traces import DAMAGED, PROBE, REUSED
 from samecase.privacy import is_credential
 from samecase.traffic.exchange import Answer, Exchange
 from samecase.traffic.matching import (
@@ -106,6 +106,8 @@ class Reuse:
         self._lock = threading.Lock()
 
     def answer(self, exchange: Exchange) -> None:
+        if self._replies.damage and self._sender == TASK:
+            self._damage(exchange)
         replies, request = self._replies, identity(exchange, self._replies.salt)
         with self._lock:
             # Two equal requests never share a reply: an agent that votes needs its several samples.
@@ -125,6 +127,19 @@ class Reuse:
         is_another_client = match and match.reply.client not in (None, exchange.client)
         if self._sender == TASK and (replies.probes or is_another_client):
             _probes.send_if_needed(exchange, replies.origin, is_live=not match)
+
+    def _damage(self, exchange: Exchange) -> None:
+        from samecase.traffic.capture import model_call
+        from samecase.traffic.damage import damaged
+
+        def called() -> dict[str, str]:
+            calls = filter(None, (model_call(each, "", "") for each in list(self._keys)))
+            return {r.id or "": r.name for call in calls for r in call.tools.requests}
+
+        body = own = exchange.body or b""
+        for damage in self._replies.damage if _is_a_model_call(exchange) else ():
+            body = damaged(body, damage, called)
+        exchange.damaged_body = None if body == own else body
 
     def _match(self, exchange: Exchange, key: str) -> _Match | None:
         """The baseline's reply to a similar request comes before an older one to the same."""
@@ -191,6 +206,8 @@ class Reuse:
         origins, reused, answered = {}, [], []
         for call in (call for call in model_calls if call.exchange in self._keys):
             exchange = call.exchange
+            if exchange.damaged_body:
+                call.span.attributes = call.span.attributes | {DAMAGED: True}
             if (match := self._matches.get(exchange)) and exchange.answer and not exchange.error:
                 marks = {REUSED: match.reply.seconds} | (
                     {PROBE: True} if exchange.on_connection else {}

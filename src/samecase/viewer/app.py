@@ -40,6 +40,7 @@ _VIEWS: dict[tuple[str, str], View] = {
     ("GET", "/pulse"): runs.pulse,
     ("GET", "/compare"): runs.comparison,
     ("GET", "/sweep"): runs.sweep,
+    ("GET", "/audit"): runs.audit,
     ("GET", "/cases"): cases.matrix,
     ("GET", "/trace"): cases.trace,
     ("GET", "/file"): cases.image,
@@ -56,7 +57,12 @@ _YEAR = 365 * 86_400
 
 
 def serve(
-    suite: Path, port: int | None, on_ready: Callable[[str], object], *, opens_browser: bool
+    suite: Path,
+    port: int | None,
+    on_ready: Callable[[str], object],
+    *,
+    check: str | None = None,
+    opens_browser: bool,
 ) -> None:
     """Until it is interrupted. With no `port`, it takes the usual one, or else any."""
     # Reading a large dataset makes many objects and no garbage.
@@ -67,6 +73,7 @@ def serve(
         token, folder = viewer_token(workspace), workspace.store.folder
     listener = _listen([USUAL_PORT, 0] if port is None else [port])
     address = f"http://127.0.0.1:{listener.getsockname()[1]}/{token}"
+    address += f"/compare?check={quote(check)}" if check else ""
     with ExitStack() as stack:
         if opens_browser:
             file = stack.enter_context(redirect_file(folder, address))

@@ -12,7 +12,7 @@ from samecase.commands.dataset.history import case_versions, history
 from samecase.commands.show import exhibit, runs_with, telling_trials
 from samecase.errors import UsageError
 from samecase.gate import Decision
-from samecase.model import Case, Check, Manifest, Trace, Trial
+from samecase.model import MEASURES, Case, Check, Manifest, Trace, Trial
 from samecase.model.attachments import IMAGES, stored_file
 from samecase.report.pages.rendering import url
 from samecase.store import Store
@@ -20,7 +20,8 @@ from samecase.viewer import finding, memory, ranking, verdicts
 from samecase.viewer.page import Empty, Page, Redirect, chosen_check, chosen_runs, leaf, numbers
 from samecase.workspace import Workspace
 
-_FILTERS = ("q", "slice", "label", "error", "metric")
+_FILTERS = ("q", "slice", "label", "error", "metric", "sort", "order")
+_MEASURES = ("latency", "cost", "tokens")
 _ROWS = 25
 _TRACES_FOR_A_GRAPH = 60
 
@@ -50,7 +51,7 @@ def matrix(workspace: Workspace, query: QueryParams) -> Page | Redirect:
     counts = {label: len(group) for label, group in groups.items() if group}
     wanted = ranking.GOT_WORSE if filters.get("label") == "regressed" else [filters.get("label")]
     chosen = (group for label, group in groups.items() if label in wanted or "label" not in filters)
-    page = leaf(list(chain.from_iterable(chosen)), query, _ROWS)
+    page = leaf(_sorted(store, last, list(chain.from_iterable(chosen)), filters), query, _ROWS)
     runs = runs_with(store, manifests, page.rows, comparers)
     rows = [
         Row(
@@ -62,9 +63,17 @@ def matrix(workspace: Workspace, query: QueryParams) -> Page | Redirect:
     ]
     is_running = any(store.is_claimed(manifest.id) for manifest in manifests)
     has_ended = all(m.finished or m.means_so_far for m in manifests)
-    has_ended = has_ended and not (check and check.state == "started")
+    has_ended = (
+        check.state == "finished" or (has_ended and check.state != "started")
+        if check
+        else has_ended
+    )
+    trials = [trial for row in rows for trial in row.trials if trial]
+    measures = {n: MEASURES[n] for n in _MEASURES if any(getattr(trial, n) for trial in trials)}
     values = {
         "runs": runs,
+        "columns": runs[-1].manifest.metrics | measures,
+        "sortable": [*last.metrics, *_MEASURES],
         "check": check,
         "newer": check and verdicts.newer(store, check),
         "address": verdicts.address,
@@ -80,6 +89,17 @@ def matrix(workspace: Workspace, query: QueryParams) -> Page | Redirect:
         "pulse": None if has_ended and not is_running else pulse,
     }
     return Page("cases", values)
+
+
+def _sorted(store: Store, run: Manifest, ids: list[str], filters: dict[str, str]) -> list[str]:
+    if (name := filters.get("sort", "")) not in (*run.metrics, *_MEASURES):
+        return ids
+    ranked = memory.of_runs(
+        store, [run], ("sort", name), lambda: ranking.by_value(store, run, name)
+    )
+    wanted = set(ids)
+    in_order = ranked[::-1] if filters.get("order") == "best" else ranked
+    return list(dict.fromkeys(chain((id for id in in_order if id in wanted), ids)))
 
 
 def _check_of(
@@ -190,15 +210,19 @@ def dataset(workspace: Workspace, query: QueryParams) -> Page:
     cases, filters = memory.todays_cases(workspace), _filters(query)
     found = list(finding.in_slice(cases, filters.get("slice")))
     if words := filters.get("q"):
-        tests = list(map(finding.mentioning, words.split()))
+        tests = list(map(finding.mentioning, finding.phrases(words)))
         found = [case for case in found if all(test(finding.text_of(case)) for test in tests)]
     entries = history(workspace).entries
+    removed = {a.name for entry in entries for a in entry.amendments if a.part == "case"}
+    wanted = [phrase.lower() for phrase in finding.phrases(filters.get("q", ""))]
+    gone = sorted(id for id in removed - cases.cases.keys() if all(w in id.lower() for w in wanted))
     values = {
         "file": workspace.suite.file.dataset,
         "page": leaf(found, query, _ROWS),
         "query": filters,
         "slices": finding.slices(cases),
-        "history": entries,
+        "history": leaf(entries, QueryParams(page=query.get("older", "1")), _ROWS),
+        "deleted": gone if wanted else [],
         "unrecorded": unrecorded(workspace) if entries else [],
     }
     return Page("dataset", values)

@@ -1,5 +1,6 @@
 """Which cases a filter or a search leaves."""
 
+import re
 from collections import defaultdict
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from functools import lru_cache
@@ -46,6 +47,11 @@ def _values(case: Case, key: str) -> list[str]:
     return ["(none)" if item is None else as_text(item) for item in items]
 
 
+def phrases(words: str) -> list[str]:
+    """Each word, or what stands in quotes."""
+    return ["".join(found) for found in re.findall(r'["“「]([^"”」]+)["”」]|(\S+)', words)]
+
+
 def mentioning(word: str) -> Callable[[object], bool]:
     """A test for whether one of the values in some data has the word. Keys do not count."""
     wanted, in_json = word.lower(), _in_json(word).lower()
@@ -85,7 +91,7 @@ def text_of(case: Case) -> object:
 
 def with_words(store: Store, manifests: Sequence[Manifest], words: str) -> set[str]:
     """Each word is in the case, or in a trial's output, error or reasons."""
-    found = [_with_word(store, manifests, word) for word in words.split()[:_MOST_WORDS] or [""]]
+    found = [_with_word(store, manifests, word) for word in phrases(words)[:_MOST_WORDS] or [""]]
     return set.intersection(*found)
 
 

@@ -30,6 +30,7 @@ from samecase.viewer.page import Empty, Page, Redirect, chosen_check, chosen_run
 from samecase.workspace import Workspace
 
 _MOST_CASES = 25
+_MOST_IN_A_GROUP = 200
 _MOST_LABELS = 10
 LABELLED = "samecase-labelled"
 """The cookie that lists this browser's latest labels, since two people may share a name."""
@@ -64,10 +65,18 @@ def queue(workspace: Workspace, query: QueryParams) -> Page:
     decision = standing.decision
     stored = {manifest.id: manifest for manifest in workspace.store.manifests()}
     manifests = [stored[id] for id in check.runs if id in stored]
+    awaited = {(rule.rule, id) for rule, ids in awaiting(decision.rules) for id in ids}
+    entries = {entry_id(n): e for n, e in reversed(workspace.suite.ledger.decisions().items())}
+    ended = {
+        id
+        for id, entry in entries.items()
+        if entry.approved
+        and any((seen.rule, case) in awaited for seen in entry.seen or () for case in seen.cases)
+    }
     decided = {
-        entry_id(name): entry
-        for name, entry in reversed(workspace.suite.ledger.decisions().items())
-        if entry.fingerprint == decision.candidate.fingerprint
+        id: entry
+        for id, entry in entries.items()
+        if entry.fingerprint == decision.candidate.fingerprint or id in ended
     }
     where = suite_option(workspace.suite.path)
     values = {
@@ -80,6 +89,7 @@ def queue(workspace: Workspace, query: QueryParams) -> Page:
             _awaiting(workspace, check, manifests, *item) for item in awaiting(decision.rules)
         ],
         "decided": decided,
+        "ended": ended,
         "confirmed": query.get("decided"),
         "undo": lambda id: command("review", "undo", id, *where),
         "author": author(workspace, query.get("by")),
@@ -111,7 +121,10 @@ def _awaiting(
     single = [id for id in ids if id not in grouped]
     return Awaiting(
         rule,
-        [(alike, shown(alike.cases[:_MOST_CASES])) for alike in groups[:_MOST_CASES]],
+        [
+            (alike, shown(alike.cases[: _MOST_IN_A_GROUP if alike.needs_samples else _MOST_CASES]))
+            for alike in groups[:_MOST_CASES]
+        ],
         shown(single[:_MOST_CASES]),
         len(single[_MOST_CASES:]) + sum(len(alike.cases) for alike in groups[_MOST_CASES:]),
     )

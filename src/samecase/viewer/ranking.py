@@ -4,7 +4,7 @@ from collections import Counter, defaultdict
 from collections.abc import Iterable, Iterator, Mapping, Sequence
 
 from samecase.gate import Decision
-from samecase.model import Manifest
+from samecase.model import MEASURES, Manifest
 from samecase.store import Store
 
 PLAIN = "passing"
@@ -118,3 +118,15 @@ def _shortfalls(
                 gaps[trial.case_id, name] += abs(best - score.value)
     waiting = {id: "not run" for id in store.dataset(manifest.dataset).cases if id not in trials}
     return {key: gap / trials[key[0]] for key, gap in gaps.items()}, waiting | failed
+
+
+def by_value(store: Store, manifest: Manifest, name: str) -> list[str]:
+    """The cases that have a value of that score or measure in the first pass, the worst first."""
+    metric = manifest.metrics.get(name) or MEASURES[name]
+    values: dict[str, list[float]] = defaultdict(list)
+    for trial in store.scores(manifest.id):
+        score = trial.scores.get(name)
+        value = score.value if score else getattr(trial, name, None)
+        if value is not None and trial.number < manifest.repeats:
+            values[trial.case_id].append(value)
+    return sorted(values, key=lambda id: -metric.harm(sum(values[id]) / len(values[id])))

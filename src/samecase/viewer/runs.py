@@ -12,10 +12,11 @@ from samecase.errors import UsageError
 from samecase.gate import Decision
 from samecase.gate.sweep import Sweep
 from samecase.model import MEASURES, Check, Manifest
+from samecase.model.audit import Audit
 from samecase.report.pages.rendering import url
-from samecase.store import SWEEP_RECORDS, Store
+from samecase.store import AUDIT_RECORDS, SWEEP_RECORDS, Store
 from samecase.viewer import finding, memory, verdicts
-from samecase.viewer.page import Empty, Page, Redirect, chosen_runs, leaf
+from samecase.viewer.page import Empty, Page, Redirect, chosen_check, chosen_runs, leaf
 from samecase.workspace import Workspace
 
 _ROWS = 50
@@ -43,8 +44,11 @@ def listing(workspace: Workspace, query: QueryParams) -> Page:
         if run.known_means.get(name) is not None
     }
     measures = {n: m for n, m in MEASURES.items() if any(r.known_means.get(n) for r in page.rows)}
+    sweeps = store.records(SWEEP_RECORDS, Sweep)
+    swept = sweeps.get(latest.sweep or "") if latest else None
     values = {
         "pulse": pulse,
+        "swept": swept if swept and swept.finished else None,
         "page": page,
         "ids": ids,
         "baselines": {check.baseline for check in every},
@@ -55,7 +59,7 @@ def listing(workspace: Workspace, query: QueryParams) -> Page:
         and latest.verdict
         and verdicts.standing(workspace, latest),
         "stopped": _stopped_alone(store, manifests[0], every) if manifests else None,
-        "sweeps_made": list(store.records(SWEEP_RECORDS, Sweep).values())[::-1][:5],
+        "sweeps_made": list(sweeps.values())[::-1][:5],
         "checks": checks,
         "outdated": {
             check.id
@@ -84,10 +88,12 @@ def _stopped_alone(store: Store, run: Manifest, checks: list[Check]) -> Manifest
 
 def comparison(workspace: Workspace, query: QueryParams) -> Page | Redirect:
     store, asked, by = workspace.store, query.getlist("run"), query.get("by")
-    if not asked and not any(check.verdict for check in store.checks()):
+    pulse = verdicts.pulse(workspace)
+    if not asked and not store.checks():
         raise Empty("There is no verdict yet. Run `samecase check`.")
-    if not query:
-        return Redirect(verdicts.address(find_check(workspace, None)))
+    if query.keys() <= {"check"}:
+        named = chosen_check(workspace, query) or find_check(workspace, None, decided=False)
+        return Redirect(verdicts.address(named))
     if len(asked) != 2:
         raise UsageError("A comparison takes two runs. Tick two in the list of runs.")
     # A verdict's baseline may be a results file, which is no stored run.
@@ -111,6 +117,7 @@ def comparison(workspace: Workspace, query: QueryParams) -> Page | Redirect:
     id = check.id if check else None
     values = {
         "result": result,
+        "pulse": pulse if check else None,
         "runs": runs,
         "by": by,
         "keys": [key for key, values in slices.items() if values[1:]],
@@ -139,3 +146,11 @@ def sweep(workspace: Workspace, query: QueryParams) -> Page:
         "addresses": {check.id: verdicts.address(check) for check in store.checks()},
     }
     return Page("sweep", values)
+
+
+def audit(workspace: Workspace, query: QueryParams) -> Page:
+    if not (latest := workspace.store.record(AUDIT_RECORDS, "latest", Audit)):
+        raise Empty(
+            "An audit shows which lines of your prompts no case tests. Run `samecase audit`."
+        )
+    return Page("audit", {"audit": latest})

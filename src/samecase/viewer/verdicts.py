@@ -39,7 +39,9 @@ def standing(workspace: Workspace, check: Check) -> Standing:
             workspace, replace(check), checked_runs(workspace, check)
         ).decision()
 
-    if is_outdated(stored, manifests):
+    if (state := progress(store, check)) == "running":
+        notices.append("This check is running again. The verdict below is its last one.")
+    elif is_outdated(stored, manifests):
         notices.append(
             "This verdict is outdated: a run has been resumed or scored again since. For today's, "
             f"run `samecase gate {check.id}`."
@@ -49,8 +51,9 @@ def standing(workspace: Workspace, check: Check) -> Standing:
             decision = memory.of_runs(store, manifests, (check.id, today), decide_again)
         except UsageError as error:
             notices.append(f"This verdict may be outdated, and cannot be given again: {error}")
-    if stored.stopped and check.command == "check":
-        notices.append("This check did not finish. To go on: `samecase check --resume`.")
+    if state == "interrupted" or (state == "ended" and stored.stopped):
+        command = "sweep" if check.sweep else "check"
+        notices.append(f"This check did not finish. To go on: `samecase {command} --resume`.")
     if decision.verdict is not stored.verdict:
         notices.append(
             f"The check ended with {stored.verdict}. The ledger or the rules have changed since, "
@@ -61,6 +64,7 @@ def standing(workspace: Workspace, check: Check) -> Standing:
 
 def newer(store: Store, check: Check) -> Check | None:
     later = (c for c in store.checks() if c.created > check.created and not c.selection.shard)
+    later = (c for c in later if not check.sweep or c.sweep != check.sweep)
     return max(later, key=lambda c: c.created, default=None)
 
 

@@ -71,7 +71,8 @@ def check() -> None:
 def _print_case(detail: samecase.CaseDetail) -> None:
     for each in detail.trials:
         trial, case = each.trial, detail.case
-        values = {"input": case.input, "expected": case.expected_output, "actual": trial.output}
+        expected = case.expected_output if case.has_expectation else None
+        values = {"input": case.input, "expected": expected, "actual": trial.output}
         print(f"Case {case.id}")
         for label, value in values.items():
             print(f"  {label}: {json.dumps(value, ensure_ascii=False, default=str)}")

@@ -31,6 +31,7 @@ from samecase.evaluators.scoring import Scorer
 from samecase.model import Dataset, Reads, Run, Trace
 from samecase.model.files import differing_files
 from samecase.model.runs import of_the_run
+from samecase.printing import keep_prints
 from samecase.privacy import Secrets, read_env_files
 from samecase.project import content_hash, is_installed
 from samecase.project.finder import finder
@@ -241,6 +242,7 @@ def _take_pipes() -> tuple[BinaryIO, BinaryIO]:
 def main() -> None:
     signal.signal(signal.SIGINT, signal.SIG_IGN)
     requests, replies = _take_pipes()
+    keep_prints()
     if not (first := requests.readline()):
         return
     start = msgspec.json.decode(first, type=Start, dec_hook=from_wire)

@@ -201,6 +201,7 @@ class RemoteAgent:
             timeout=progress.timeout,
             otlp_endpoint=f"{self._receiver.url}/{trace_id}" if self._receiver else None,
             cleanup=cleanup,
+            printed=recorder.printed,
             variables=progress.variables,
         )
         try:

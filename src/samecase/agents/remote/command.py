@@ -23,6 +23,7 @@ from samecase.agents.remote.exchange import (
 )
 from samecase.agents.remote.table import TaskTable
 from samecase.errors import Unavailable
+from samecase.printing import Printed
 
 _TRY_AGAIN = 75  # EX_TEMPFAIL of sysexits.h
 _CHUNK = 65536
@@ -58,11 +59,12 @@ class Command:
                 cwd=self._folder,
                 env=environment,
             )
-        return _Running(group).reply
+        return _Running(group, question.printed).reply
 
 
 class _Running:
-    def __init__(self, group: ProcessGroup) -> None:
+    def __init__(self, group: ProcessGroup, printed: Printed) -> None:
+        self._printed = printed
         self._group, self._process = group, group.process
         self._output: Chunks = []
         self._size, self._last_words = 0, b""
@@ -76,6 +78,7 @@ class _Running:
         self._group.end()  # A child that it left behind would hold the pipes open.
         for reader in readers:
             reader.join()
+        self._printed.add(self._last_words.decode(errors="replace"))
         if self._size > LONGEST_REPLY:
             raise AgentError(TOO_LONG)
         if code:

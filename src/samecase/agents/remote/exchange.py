@@ -8,6 +8,7 @@ from pathlib import Path
 from typing import Any, NamedTuple
 
 from samecase.errors import UsageError
+from samecase.printing import Printed
 
 _LAST_WORDS = 500
 LONGEST_REPLY = 64_000_000
@@ -52,6 +53,7 @@ class Question(NamedTuple):
     otlp_endpoint: str | None
     cleanup: ExitStack
     """Closed when the attempt ends, even if the call never returns."""
+    printed: Printed
     variables: Mapping[str, str]
     """For a command: the gateway's addresses for this attempt."""
 

@@ -131,6 +131,8 @@ def _label(event: Event) -> str:
         kind = "dify"  # Many streams call their events `message`.
     elif isinstance(choice := event.at("choices[0]"), dict) and "finish_reason" in choice:
         kind = "last chunk" if is_said(choice["finish_reason"]) else "chunk"
+    elif not kind and isinstance(event.data, dict) and "finish_reason" in event.data:
+        kind = "last chunk" if is_said(event.data["finish_reason"]) else "chunk"
     return f"{event.name} {kind}"
 
 

@@ -34,14 +34,16 @@ def import_file(
     }
     if options.sample is not None and options.sample < 1:
         raise UsageError("--sample: give the number of cases to keep, at least 1.")
-    conversion = import_cases(Path(file), columns, options)
+    conversion = import_cases(Path(file), columns, options._replace(suite=Path(out).parent))
     dataset = conversion.dataset
     write_file(Path(out), cases_as(dataset, Path(out), is_foreign=True), replace=force)
+    conversion.images.copy()
     return Imported(
+        images=len(conversion.images.named),
         file=str(out),
         format=conversion.format,
         cases=len(dataset),
-        expectations=sum(case.has_expectation for case in dataset),
+        expectations=sum(bool(case.expectations) for case in dataset),
         dataset=dataset.version,
         left_out=conversion.left_out
         + [f"{name}: --metadata does not name it" for name in conversion.uncopied],

@@ -2,9 +2,11 @@
 
 from collections.abc import Iterator
 from contextlib import suppress
+from itertools import chain
 from typing import NamedTuple
 
 from samecase.check.contract import contract_at
+from samecase.commands.record import RECORDED_CASES
 from samecase.datasets.cases import cases_in
 from samecase.errors import UsageError
 from samecase.git import commit_that_added, file_at
@@ -90,7 +92,10 @@ def case_versions(workspace: Workspace, id: str) -> list[Version]:
 
 def _found(workspace: Workspace, id: str, entry: str, terms: Terms | None) -> Case | None:
     known = (cases.cases.get(id) for cases in known_cases(workspace, entry)) if terms else ()
-    return next((case for case in known if case and case_terms(case) == terms), None)
+    recorded = (c for c in workspace.store.records(RECORDED_CASES, Case).values() if c.id == id)
+    return next(
+        (case for case in chain(recorded, known) if case and case_terms(case) == terms), None
+    )
 
 
 def known_cases(workspace: Workspace, entry: str) -> Iterator[Dataset]:

@@ -105,7 +105,13 @@ def around(
 ) -> Written:
     def read(columns: Sequence[str], given: Task) -> Conversion:
         options = Options(
-            encoding, is_log=True, redact=True, sample=MOST_CASES, metadata=metadata, task=given
+            encoding,
+            is_log=True,
+            redact=True,
+            sample=MOST_CASES,
+            metadata=metadata,
+            task=given,
+            suite=folder,
         )
         return import_cases(log, {"input": columns}, options)
 
@@ -131,6 +137,8 @@ def around(
         "samecase-cases.jsonl" if (folder / "cases.jsonl").exists() else "cases.jsonl"
     )
     name = as_json(folder.resolve().name or "agent")
+    table = "files = true  # the cases name images\n" * bool(found.images.named) + table
+    found.images.copy()
     suite = _SUITE.format(name=name, dataset=as_json(cases.name), task=table)
     written = {
         folder / "samecase.toml": suite.encode(),
@@ -153,7 +161,7 @@ def _endpoint(candidate: str, baseline: str | None, body: str) -> str:
 
 
 def _body(found: Conversion) -> str:
-    are_objects = all(isinstance(case.input, dict) for case in found.dataset)
+    are_objects = all(isinstance(case.opening, dict) for case in found.dataset)
     key = as_json(found.format.rpartition(" from ")[2].rpartition(".")[2])
     return '"{{input}}"' if are_objects else f'{{ {key} = "{{{{input}}}}" }}'
 
@@ -219,7 +227,7 @@ def _adapter(task: str, function: Callable[..., Any], dataset: Dataset) -> str |
     if "input" in needed and {"input", "context", "params"}.issuperset(needed):
         return None
     keys = inspect.signature(function).parameters.keys()
-    inputs = [case.input for case in dataset]
+    inputs = [message for case in dataset for message in case.script]
     by_name = all(isinstance(own, dict) and set(needed) <= own.keys() <= keys for own in inputs)
     if not by_name and (len(needed) > 1 or not keys):
         raise UsageError(

@@ -123,7 +123,9 @@ def _from_viewer(
 ) -> Agreement:
     """Each output counts once, with the label that most people gave it."""
     labels, whole = labels_for(workspace, judge), judged_by(workspace, judge, reference)
-    given = {output: [word(x.human) for x in own.values()] for output, own in labels.items()}
+    alike = _IS_WORSE if judge.metric.compares else {}
+    words = {output: [word(x.human) for x in own.values()] for output, own in labels.items()}
+    given = {output: [alike.get(each, each) for each in own] for output, own in words.items()}
     wanted = {output: human for output, own in given.items() if (human := _majority(own))}
     found: dict[str, Labelled] = {}
     for judged in chain([whole], all_judged(workspace, judge)):

@@ -14,6 +14,7 @@ from samecase.content import digest, pick
 from samecase.errors import UsageError, count
 from samecase.langfuse import connected
 from samecase.langfuse.results import Pulled
+from samecase.ledger import Record
 from samecase.model import Case
 from samecase.privacy import Redactor
 from samecase.tracing.exports import traces_in
@@ -37,6 +38,8 @@ def harvest(
         raise UsageError("Say which traces: give --score or --tag.")
     reason, dataset = require_reason(reason), cases_so_far(workspace)
     known = {key for case in dataset for key in _keys(case)}
+    records = workspace.suite.ledger.of(Record).values()
+    recorded = {key.removeprefix("case:") for record in records for key in record.changes}
     about = {"unconfirmed": True, "why": " and ".join(filter(None, [score, " or ".join(tags)]))}
     added: list[Case] = []
     left_out: Counter[str] = Counter()
@@ -50,6 +53,8 @@ def harvest(
                 left_out["with no input"] += 1
             elif not known.isdisjoint(_keys(case)):
                 left_out["that the suite already has"] += 1
+            elif case.id in recorded:
+                left_out["whose case was deleted"] += 1
             else:
                 known |= _keys(case)
                 added.append(replace(case, metadata=case.metadata | about))

@@ -1,6 +1,6 @@
 """`review approve` and `review reject`."""
 
-from collections.abc import Collection, Sequence
+from collections.abc import Collection, Iterable, Sequence
 from contextlib import suppress
 from itertools import islice
 from typing import NamedTuple
@@ -71,7 +71,7 @@ def record_decision(
         if is_same and keep and is_still_kept(workspace, last) and _is_about(last, subject, ruling):
             # The command was interrupted after it had written, and is now given again.
             return _confirmed(workspace, loaded, last, [str(ledger.folder / name)])
-    group, rule = _group(ruling, subject) if subject.group else ([], subject.rule)
+    group, rule = _group(ruling, subject, earlier.values()) if subject.group else ([], subject.rule)
     cases = group or ([subject.case] if subject.case else [])
     rules = _rules_concerned(ruling, subject.case, rule, approved)
     # A group's description names the tools and the crash, so their guards need no second decision.
@@ -137,15 +137,22 @@ def _is_about(entry: Reviewed, subject: Subject, ruling: Ruling) -> bool:
     if not subject.group:
         is_open = any(result.verdict is Verdict.REVIEW for result in results)
         return not (entry.case or entry.group or is_open) and subject.rule in (None, *entry.rules)
+    return bool(entry.group) and _covers_the_group(entry, subject, ruling)
+
+
+def _covers_the_group(entry: Reviewed, subject: Subject, ruling: Ruling) -> bool:
+    decided = {case for seen in entry.seen or () for case in seen.cases}
     return any(
-        alike.group == subject.group and set(alike.cases) <= set(entry.group)
-        for result in results
+        alike.group == subject.group and not decided.isdisjoint(alike.cases)
+        for result in ruling.rules
         if result.rule in entry.rules
-        for alike in groups_of(ruling.paired.runs, result.metric, result.cases)
+        for alike in groups_of(
+            ruling.paired.runs, result.metric, [*decided & ruling.paired.runs[1].trials.keys()]
+        )
     )
 
 
-def _group(ruling: Ruling, subject: Subject) -> tuple[list[str], str]:
+def _group(ruling: Ruling, subject: Subject, earlier: Iterable[Reviewed]) -> tuple[list[str], str]:
     if subject.case:
         raise UsageError("Name a case or a group, not both.")
     groups = {
@@ -155,6 +162,11 @@ def _group(ruling: Ruling, subject: Subject) -> tuple[list[str], str]:
         for alike in groups_of(ruling.paired.runs, result.metric, result.awaited or ())
     }
     if subject.group not in groups:
+        for entry in (entry for entry in earlier if _covers_the_group(entry, subject, ruling)):
+            raise UsageError(
+                "This group no longer awaits a decision, so yours was not recorded. "
+                f"{entry.by} {entry.summary}: {entry.reason}"
+            )
         raise UsageError(
             f"No group {subject.group!r} awaits a decision. Someone may have decided it already. "
             "`samecase review` lists the open ones."

@@ -58,10 +58,14 @@ def pull_reviews(workspace: Workspace, name: str | None) -> Queue:
     for case, (trace, answer) in given.items():
         approved, earlier = answer["value"] == "approve", recorded.get(case)
         is_awaited = any(case == shown.case for item in queue.items for shown in item.cases)
-        is_known = earlier and earlier.approved == approved and earlier.trace in (None, trace)
-        if is_known or not (earlier or is_awaited):
-            continue
         reason = (answer.get("comment") or "").strip()
+        is_known = earlier and earlier.approved == approved and earlier.trace in (None, trace)
+        is_reworded = earlier and " ".join(reason.split()) not in (
+            "",
+            " ".join(earlier.reason.split()),
+        )
+        if (is_known and not is_reworded) or not (earlier or is_awaited):
+            continue
         if earlier and earlier.approved and not approved:
             reason = reason or _WITHDRAWN["comment"]
         elif answer["value"] not in ("approve", "reject") or not reason:

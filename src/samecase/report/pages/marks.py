@@ -7,7 +7,8 @@ from difflib import SequenceMatcher
 from itertools import groupby
 from typing import Any, NamedTuple
 
-from samecase.content import same
+from samecase.content import decoded, same, sentences
+from samecase.model.blame import Blame, Cause
 
 # A number, a word, or else one character, since Chinese has no spaces to go by.
 _TOKEN = re.compile(r"\d+(?:\.\d+)+|[A-Za-z0-9_]+|\s+|.", re.DOTALL)
@@ -149,3 +150,22 @@ def messages_in(value: Any) -> list[dict[str, Any]]:
     """Nothing, unless the value is a chat message or a list of them."""
     listed = value if isinstance(value, list) else [value]
     return listed if all(isinstance(item, dict) and "role" in item for item in listed) else []
+
+
+def readable(attributes: dict[str, Any]) -> dict[str, Any]:
+    """Without samecase's own marks, and with the JSON that tracing libraries put into a text."""
+    return {k: decoded(value) for k, value in attributes.items() if not k.startswith("samecase.")}
+
+
+def lines_of(diff: str, change: str, blame: Blame | None) -> Iterator[tuple[str, Cause | None]]:
+    """Each line of a change's diff, with the cause that it is part of."""
+    causes = [c for c in blame.causes if change in (c.file, c.param)] if blame else []
+
+    def is_in(cause: Cause, line: str) -> bool:
+        own = {"+": cause.added, "-": cause.removed}.get(line[:1], "")
+        pieces = [piece.strip() for piece in own.split("\n") if piece.strip()]
+        is_long = len(sentences(line[1:])) > 1
+        return any(piece in line if is_long else piece == line[1:].strip() for piece in pieces)
+
+    for line in diff.rstrip().split("\n"):
+        yield line, next((cause for cause in causes if is_in(cause, line)), None)

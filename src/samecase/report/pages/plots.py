@@ -176,9 +176,10 @@ class Frontier(NamedTuple):
 
 
 def frontier(sweep: Sweep, quality: Metric) -> Frontier | None:
-    """Against cost, or against latency where no cost is known."""
+    """Against the measure that the sweep prefers, or else cost if that is known."""
     rows = [row for row in (sweep.baseline, *sweep.variants) if row.check or not row.verdict]
-    price = MEASURES["cost" if any(row.cost for row in rows) else "latency"]
+    usual = "cost" if any(row.cost for row in rows) else "latency"
+    price = MEASURES[sweep.prefer if sweep.prefer in MEASURES.keys() - {"cost"} else usual]
     known = [
         (row, x, y)
         for row in rows

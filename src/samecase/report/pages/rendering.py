@@ -17,7 +17,7 @@ from samecase.model import MEASURES, Case, Metric, Trial
 from samecase.model.attachments import IMAGES
 from samecase.model.traces import REUSED
 from samecase.privacy import Secrets
-from samecase.report import comparisons, departures, ledger, sweeps
+from samecase.report import audit, blame, comparisons, departures, ledger, sweeps
 from samecase.report.departures import describe_departure
 from samecase.report.pages import graphs, marks, plots, trees
 from samecase.report.text import printable
@@ -79,9 +79,12 @@ def _environment() -> Environment:
         "figure": figure,
         "count": count,
         "data": to_builtins,
+        "entry": lambda mapping, key: mapping.get(key, UNSET),
     }
+    environment.tests["multiline"] = lambda text: "\n" in text
     helpers: list[Callable[..., Any]] = [url, images, metric_of, kind_of, slice_name]
     helpers += [differing_parts, marks.differing_fields, marks.excerpt, marks.messages_in]
+    helpers += [marks.readable, marks.lines_of, comparisons.cases_of]
     helpers += [trees.steady, trees.steps, trees.exchanges]
     helpers += [comparisons.headline, comparisons.rule_name, describe_departure]
     helpers += [ledger.amendment_lines, ledger.why, graphs.graph, plots.intervals, plots.trend]
@@ -92,5 +95,7 @@ def _environment() -> Environment:
         "ANSWERS": comparisons.ANSWERS,
         "departures": departures,
         "sweeps": sweeps,
+        "audits": audit,
+        "blames": blame,
     }
     return environment

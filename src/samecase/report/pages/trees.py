@@ -1,18 +1,17 @@
 """Traces side by side as rows with timing bars, aligned step by step."""
 
 from collections.abc import Iterator, Sequence
-from difflib import SequenceMatcher
-from itertools import zip_longest
+from itertools import groupby
 from typing import NamedTuple, TypeVar
 
 from samecase.compare.behaviour import steady_traces, variation_of
-from samecase.compare.departure import parting_spans, step_differs
+from samecase.compare.departure import aligned, parting_spans, step_differs
 from samecase.compare.details import CaseDetail, TrialDetail
 from samecase.model import Span, Trace, Turn
 from samecase.report.pages.marks import messages_in
 
 T = TypeVar("T")
-_MOST_ROWS = 500
+_MOST_ROWS, _FEW_ROWS = 500, 4
 _DECIDING = ("node", "edge", "model", "tool", "retrieval")
 
 
@@ -47,6 +46,14 @@ class Steps(NamedTuple):
     rows: list[Row]
     hidden: int
 
+    @property
+    def stretches(self) -> list[tuple[bool, list[Row]]]:
+        """Each with whether it is folded: a longer run of equal steps, where some steps differ."""
+        runs = [(differs, list(own)) for differs, own in groupby(self.rows, lambda r: r.differs)]
+        return [
+            (not differs and len(own) > _FEW_ROWS and bool(runs[1:]), own) for differs, own in runs
+        ]
+
 
 def steady(sides: Sequence[tuple[CaseDetail, TrialDetail]]) -> list[Trace | None]:
     """The traces of the shown trials, with a mark for what varied in the first side's controls."""
@@ -63,12 +70,12 @@ def steps(traces: Sequence[Trace | None], compared: Sequence[Trace | None]) -> S
     known = [trace for trace in traces if trace]
     partings = {id(span) for span in _parting(list(filter(None, compared)))}
     longest = max((_end(trace) - trace.spans[0].start for trace in known), default=0) or 1
-    aligned: list[Branches] = []
+    merged: list[Branches] = []
     for at, (trace, marked) in enumerate(zip(traces, compared, strict=True)):
         column = list(_branches(trace, marked, longest)) if trace and marked else []
-        aligned = list(_merged(aligned, at, column))
+        merged = list(_merged(merged, at, column))
     rows = []
-    for branches in aligned:
+    for branches in merged:
         own = [branch for branch, trace in zip(branches, traces, strict=True) if trace]
         is_parting = any(id(branch.compared) in partings for branch in own if branch)
         rows.append(Row(branches, is_parting or _differ(own), is_parting))
@@ -104,18 +111,14 @@ def _branches(trace: Trace, compared: Trace, longest: int) -> Iterator[Branch]:
         yield Branch(span, marked, min(depth, 12), left, width, repeated)
 
 
-def _key(branch: Branch) -> tuple[str, str]:
-    """A model's name is often what the change is about."""
-    return branch.span.kind, "" if branch.span.kind in ("model", "task") else branch.span.name
-
-
 def _merged(rows: list[Branches], columns: int, new: list[Branch]) -> Iterator[Branches]:
     """The rows with one more column."""
-    keys = [_key(next(filter(None, row))) for row in rows]
-    matcher = SequenceMatcher(None, keys, list(map(_key, new)), autojunk=len(new) > 2000)
-    for _, start, end, new_start, new_end in matcher.get_opcodes():
-        for row, branch in zip_longest(rows[start:end], new[new_start:new_end]):
-            yield [*(row or [None] * columns), branch]
+    known = [next(filter(None, row)).compared for row in rows]
+    for row, branch in aligned(known, [each.compared for each in new]):
+        yield [
+            *([None] * columns if row is None else rows[row]),
+            None if branch is None else new[branch],
+        ]
 
 
 def _differ(branches: Branches) -> bool:

@@ -43,6 +43,9 @@ def read_reply(document: Json) -> Reply:
             said = [candidate.get("content") for candidate in document.get("candidates") or ()]
             usage = _gemini_usage(document.get("usageMetadata"))
             model, ending = document.get("modelVersion"), _gemini_ending(document)
+            has_said_more = (document.get("usageMetadata") or {}).get("candidatesTokenCount")
+            if ending == "STOP" and has_said_more and not any(s and s.get("parts") for s in said):
+                raise ValueError("its tokens are in no known part")
             return Reply(list(filter(None, said)), usage, model, ending=ending)
         case {"output": {"message": message}}:
             tier = (document.get("serviceTier") or {}).get("type")
@@ -72,7 +75,7 @@ def _message(choice: Json) -> Json:
         raise NoReply("its choice has no message")
     if _SAYING.isdisjoint(message) and message.keys() - {"role", "reasoning", "reasoning_content"}:
         raise ValueError("its message has no known part")
-    return message
+    return {"role": "assistant"} | message
 
 
 def _whole_usage(counts: Json) -> Usage | None:

@@ -70,3 +70,8 @@ def timing_out_as(error: Callable[[], Exception]) -> Iterator[None]:
         yield
     except TimeoutError:
         raise error() from None
+
+
+def with_length_of(body: bytes, headers: Any) -> dict[str, Any]:
+    others = {n: v for n, v in dict(headers or {}).items() if n.lower() != "content-length"}
+    return others | {"Content-Length": str(len(body))}

@@ -7,6 +7,7 @@ from typing import Any
 from wrapt import wrap_function_wrapper
 
 from samecase.traffic.attempts import intercepted
+from samecase.traffic.clients import with_length_of
 from samecase.traffic.exchange import Exchange
 
 _READS = {"read", "readany", "readline", "readuntil", "readexactly", "readchunk"}
@@ -14,6 +15,8 @@ _ITERATORS = {"iter_any", "iter_chunked", "iter_chunks"}
 
 
 def patch(aiohttp: Any) -> None:
+    from multidict import CIMultiDict
+
     async def request(wrapped: Any, session: Any, arguments: Any, keywords: Any) -> Any:
         given = dict(zip(("method", "str_or_url"), arguments, strict=False)) | keywords
         url = session._build_url(given["str_or_url"]).update_query(given.get("params") or {})
@@ -23,6 +26,10 @@ def patch(aiohttp: Any) -> None:
         total, pause = _timeouts(given.get("timeout"), session.timeout)
         with intercepted("aiohttp", given["method"], str(url), headers, body, pause) as seen:
             deadline = total and asyncio.get_running_loop().time() + total
+            if seen and (other := seen.damaged_body):
+                own = CIMultiDict(with_length_of(other, given.get("headers")))
+                own.setdefault("content-type", "application/json")
+                keywords = keywords | {"json": None, "data": other, "headers": own}
             if not (seen and seen.is_answered):
                 response = await wrapped(*arguments, **keywords)
                 if not seen:

@@ -8,7 +8,7 @@ from typing import Any
 from wrapt import wrap_function_wrapper
 
 from samecase.traffic.attempts import intercepted, needs_whole
-from samecase.traffic.clients import timing_out_as
+from samecase.traffic.clients import timing_out_as, with_length_of
 from samecase.traffic.exchange import Exchange
 
 
@@ -32,7 +32,7 @@ class _Transport:
             request.read()
         with self._intercepted(request, url) as seen:
             if not (seen and seen.is_answered):
-                response = self._real.handle_request(request)
+                response = self._real.handle_request(self._to_send(request, seen))
                 if not (seen and seen.takes_its_answer(response.status_code)):
                     self._watch(response, seen)
                     if is_whole:
@@ -48,7 +48,7 @@ class _Transport:
             await request.aread()
         with self._intercepted(request, url) as seen:
             if not (seen and seen.is_answered):
-                response = await self._real.handle_async_request(request)
+                response = await self._real.handle_async_request(self._to_send(request, seen))
                 if not (seen and seen.takes_its_answer(response.status_code)):
                     self._watch(response, seen)
                     if is_whole:
@@ -66,6 +66,18 @@ class _Transport:
         # The class of its pool tells a direct connection from one through a proxy.
         client = f"httpx {type(getattr(self._real, '_pool', self._real)).__name__}"
         return intercepted(client, request.method, url, request.headers, _body(request), timeout)
+
+    def _to_send(self, request: Any, exchange: Exchange | None) -> Any:
+        if not (exchange and (body := exchange.damaged_body)):
+            return request
+        headers = with_length_of(body, request.headers)
+        return self._httpx.Request(
+            request.method,
+            request.url,
+            headers=headers,
+            content=body,
+            extensions=request.extensions,
+        )
 
     def _rebuilt(self, exchange: Exchange) -> Any:
         stream = _as_stream_of(self._httpx, _Delivering)(self._httpx, exchange)

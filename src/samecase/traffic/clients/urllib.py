@@ -1,6 +1,7 @@
 """The standard library's `urlopen`."""
 
 import io
+from copy import copy
 from http.client import HTTPMessage, responses
 from typing import IO, Any
 from urllib.response import addinfourl
@@ -8,7 +9,7 @@ from urllib.response import addinfourl
 from wrapt import wrap_function_wrapper
 
 from samecase.traffic.attempts import intercepted, needs_whole
-from samecase.traffic.clients import AnswerFile, copy_reads
+from samecase.traffic.clients import AnswerFile, copy_reads, with_length_of
 from samecase.traffic.exchange import Exchange
 
 
@@ -20,6 +21,11 @@ def patch(module: Any) -> None:
         with intercepted(
             "urllib", request.get_method(), url, headers, request.data, request.timeout
         ) as seen:
+            if seen and (body := seen.damaged_body):
+                other = copy(request)
+                other.headers, other.unredirected_hdrs = {}, {}
+                other.data, other.headers = body, with_length_of(body, headers)
+                arguments = (arguments[0], other, *arguments[2:])
             if not (seen and seen.is_answered):
                 response = wrapped(*arguments, **keywords)
                 if not seen:

@@ -7,7 +7,7 @@ from typing import Any
 from wrapt import wrap_function_wrapper
 
 from samecase.traffic.attempts import intercepted, needs_whole
-from samecase.traffic.clients import AnswerFile, copy_reads, timing_out_as
+from samecase.traffic.clients import AnswerFile, copy_reads, timing_out_as, with_length_of
 from samecase.traffic.exchange import Exchange
 
 
@@ -22,6 +22,9 @@ def patch(urllib3: Any) -> None:
         with intercepted(
             "urllib3", given["method"], url, headers, given.get("body"), timeout
         ) as seen:
+            if seen and (body := seen.damaged_body):
+                replaced = {"body": body, "headers": with_length_of(body, headers)}
+                arguments, keywords = (), given | replaced
             if not (seen and seen.is_answered):
                 response = wrapped(*arguments, **keywords)
                 if not seen:
@@ -48,6 +51,11 @@ def patch_requests(requests: Any) -> None:
         with intercepted(
             "requests", request.method, url, request.headers, request.body, timeout
         ) as seen:
+            if seen and (body := seen.damaged_body):
+                (other := request.copy()).body = body
+                other.prepare_headers(with_length_of(body, request.headers))
+                keywords.pop("request", None)
+                arguments = (other, *arguments[1:])
             if not (seen and seen.is_answered):
                 response = wrapped(*arguments, **keywords)
                 if not seen:

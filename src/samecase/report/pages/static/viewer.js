@@ -21,7 +21,7 @@ function press(key) {
   const target = all("[data-key]").find(
     (element) => element.dataset.key === key && [null, item].includes(element.closest("[data-item]")),
   );
-  if (target?.matches("a, button, [type=radio]")) target.click();
+  if (target?.matches("a, button, summary, [type=radio]")) target.click();
   else target?.focus();
   if (target?.name === "decision") target.form.elements.reason.focus();
   return Boolean(target);
@@ -59,6 +59,8 @@ addEventListener("keydown", (event) => {
   else if (key === "Enter" && target.name === "by" && target.form.elements.level) {
     event.preventDefault();
     leave(target);
+    // The page shows one person's progress.
+    if (target.value !== target.defaultValue) location.reload();
   } else if (isTyping) return;
   else if (key === "j" || key === "k") move(key === "j" ? 1 : -1);
   else if (key === "n" || key === "p") toDifference(key === "n" ? 1 : -1);
@@ -118,7 +120,7 @@ addEventListener("pageshow", () => {
 
 // A reader who is typing, selecting or has opened something would lose it.
 const isInUse = (main) =>
-  main.querySelector("details[open], :is(select, [type=search], [data-item]):focus") ||
+  main.querySelector("details[open]:not(.fold), :is(select, [type=search], [data-item]):focus") ||
   !getSelection().isCollapsed;
 
 async function refresh(main) {
