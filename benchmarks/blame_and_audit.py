@@ -16,7 +16,7 @@ from simulation import GUARDS, SCORES, empty_runs, numbered_cases, simulate
 
 from samecase.commands.audit.judging import Judge
 from samecase.commands.blame.parts import Part
-from samecase.commands.blame.search import Search, largest_first
+from samecase.commands.blame.search import Search
 from samecase.commands.blame.suspects import symptoms
 from samecase.gate import GateContext, default_rules
 from samecase.model import Metric, Trial
@@ -62,7 +62,7 @@ def blame(names, chances, rng, *, checks_the_rest):
         suspects = checks_the_rest and check(chances(()), chances(applied(gone)), rng)[0]
     named = [
         [p.new for own in (c.parts, c.partners) for p in parts if p in own]
-        for c in largest_first(found)
+        for c in search.largest_first(found)
     ]
     return named, len(trials), attempts
 
@@ -125,7 +125,7 @@ def audit(seed):
             "caught" if judge.failed_rules() else "missed" if judge.effect() else "no effect"
         )
         checks += check(*chances, rng)[1]
-    return outcomes, attempts, checks
+    return outcomes, attempts, checks, len(outcomes) * check(before, before, rng)[1]
 
 
 def print_blame(title, results):
@@ -167,10 +167,11 @@ def main(runs, only):
                     " | ".join([line.replace("baseline", "ignored"), f"{loss:.1f}", *shares]),
                     "|",
                 )
-            attempts, checks = (sum(each[at] for each in audits) / runs for at in (1, 2))
-            print(
-                f"\nAn audit took {attempts:,.0f} attempts, and a check of each line {checks:,.0f}."
+            spent = (
+                sum(each[at] for each in audits) / runs / len(audits[0][0]) for at in (1, 2, 3)
             )
+            said = "\nFor a line: {:,.0f} attempts. A check without it: {:,.0f}. With it: {:,.0f}."
+            print(said.format(*spent))
 
 
 if __name__ == "__main__":

@@ -75,10 +75,12 @@ def sides(clone):
 
 def test_a_regression_in_a_shallow_clone_fails_the_job_and_is_published(project, github):
     clone = check_out(github)
-    job = github.run(clone.folder, env={"GITHUB_TOKEN": TOKEN, "MODEL_KEY": "for-the-agent"})
+    env = {"GITHUB_TOKEN": TOKEN, "MODEL_KEY": "for-the-agent"}
+    job = github.run(clone.folder, env=env, arguments="--prints", blame="true")
     assert (job.code, job.verdict) == (1, "block"), job.log
     assert job.summary.startswith("## ⛔ BLOCK: fails: 1 case got worse: c0")
     assert f"commit {github.base[:8]}" in job.summary
+    assert "### The cause" in job.summary
     assert f"[Report and bundle]({github.url}/artifacts/1)" in job.summary
     assert [c["body"].partition("\n")[2] for c in github.comments] == [job.summary]
     assert job.artifact.keys() == {"report.html", "report.md", "junit.xml", "bundle.zip"}
@@ -234,8 +236,10 @@ def test_the_advice_after_a_review_leads_to_the_same_queue(project, github):
     project.git("switch", "-q", "main")
     job = github.run(check_out(github).folder, arguments="--repeats 1")
     assert job.verdict == "review", job.log
-    check, review = (shlex.split(c) for c in re.findall(r"^    samecase (.*)", job.summary, re.M))
-    assert check[:4] == ["check", "--repeats", "1", "--locked"]
+    (review,) = (shlex.split(c) for c in re.findall(r"^    samecase (.*)", job.summary, re.M))
+    (downloaded,) = re.findall(
+        r"^    gh run download \S+ --name=samecase --dir=(.*)", job.summary, re.M
+    )
+    shutil.copytree(job.artifact["bundle.zip"].parent, project.folder / downloaded)
     project.git("switch", "-q", "change")
-    assert project.cli(*check).code == 3
     assert project.cli(*review, "--json").json["items"]

@@ -107,7 +107,8 @@ def two_variants(project, tables=EXACT):
         new[at] = f"Rule {line}."
     project.write("old.md", "\n".join(LINES))
     project.write("new.md", "\n".join(new))
-    return project.make(AGENT, 4, tables, variants=PROMPTS)
+    rule = '[rules.holds]\nmetric = "correct"\nrequire = "no_regression"\n'
+    return project.make(AGENT, 4, rule + tables, variants=PROMPTS)
 
 
 def test_two_causes_of_different_cases_and_the_patch(project, address):

@@ -204,12 +204,11 @@ def test_every_recorded_call_replays(release, tmp_path):
     assert outputs(summary.run) == outputs(release.runs_of("broken")[0])
 
 
-def test_the_stored_replies_answer_the_agent(tmp_path, model):
+def test_the_stored_replies_answer_the_agent_and_the_judge(tmp_path, model):
     decision = DESK.with_store(tmp_path).suite.check("baseline", "candidate", locked=True)
     assert decision.verdict == "pass"
     assert decision.model_calls.reused > 0
-    # A judge on a server of one's own is now asked with `max_tokens`, which is another request.
-    assert all("give_verdict" in str(request.json) for request in model.requests)
+    assert not model.requests
 
 
 def test_peoples_labels_count(tmp_path):

@@ -67,8 +67,7 @@ def test_variants_run_in_the_work_tree_if_there_is_no_earlier_code(project, tmp_
     project.commit()
     assert ran_here(project)
     shallow = clone_of(project, tmp_path / "shallow", "--depth", 1).suite.check()
-    assert shallow.verdict == "pass"
-    assert "fetch-depth: 0" in shallow.caveats[0]
+    assert (shallow.verdict, "fetch-depth: 0" in shallow.causes[0].reason) == ("review", True)
 
 
 @pytest.mark.parametrize("variants", ["", VARIANTS])

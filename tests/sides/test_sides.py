@@ -309,7 +309,7 @@ def test_an_import_that_waits_for_the_other_sides_lock(project, monkeypatch):
     def answer(input): return input
     """
     decision = project.make(agent).check()
-    assert decision.verdict == "pass"
+    assert "They may share state" in decision.causes[0].reason
     assert "could not be loaded in two processes" in decision.caveats[0]
 
 

@@ -106,7 +106,11 @@ class Page(NamedTuple):
     @property
     def rows(self):
         """The matrix's cases with their labels."""
-        heads = re.findall(r"<h3>(.*?)<span class=\"tags", self.html, re.DOTALL)
+        heads = re.findall(
+            r"<h3>((?:(?!<h3>).)*?)(?:</h3>\s*<span class=\"wide|<span class=\"tags)",
+            self.html,
+            re.DOTALL,
+        )
         words = [re.sub(r"<[^>]*>", " ", head).split() for head in heads]
         return {id: " ".join(badge[1:]) or None for id, *badge in words}
 

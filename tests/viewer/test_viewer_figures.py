@@ -152,7 +152,8 @@ def assert_is_unfinished(project, address, earlier, state, notice):
     assert notice in cases.text
     labels = [cases.rows[id] for id in ("c0", "c1", "c2", "c4", "c9")]
     assert labels == ["failing", "better", "worse", None, "not run"]
-    assert f"There is a newer one: check {check['check']}" in get(address, "/compare").text
+    assert notice in get(address, "/compare").text
+    assert f"a newer one: check {check['check']}" in get(address, "/compare", check=earlier).text
 
 
 def test_a_sweep(project, address):

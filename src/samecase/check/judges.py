@@ -22,6 +22,10 @@ def try_judges(workspace: Workspace) -> list[Trace]:
             if manner := store.record(_RECORDS, key, Manner):
                 chat.manner = manner
                 continue
+            if any(
+                run.finished and run.metrics.get(name) == judge.metric for run in store.manifests()
+            ):
+                continue  # It has scored a whole run.
             install()
             recorder = Recorder(name)
             try:

@@ -120,7 +120,7 @@ def _complete(workspace: Workspace, side: Side, *, reruns: bool) -> Summary:
     for param, prompt in manifest.variant.prompts.items() if manifest.name else ():
         manifest.name = str(manifest.name).replace(f"{{{param}}}", str(prompt.version))
     replies = None
-    if workspace.settings.reuse:
+    if workspace.settings.reuse or any(case.injection for case in side.run.dataset):
         replies = reply_source(workspace, manifest.id, manifest.created, [manifest])
     runner = new_runner(workspace, side.run.planned, replies)
     store_runs(workspace, [side])

@@ -85,7 +85,8 @@ def new_programs(old: Manifest, new: Manifest) -> list[str]:
         names = {*run.reads.programs} - _SYSTEM_PROGRAMS
         return {"python" if name.startswith("python") else name for name in names}
 
-    is_known = bool(old.reads.packages) and not new.has_gateway
+    has_same_build = old.variant.build == new.variant.build  # Its command is among the programs.
+    is_known = bool(old.reads.packages) and has_same_build and not new.has_gateway
     return sorted(started(new) - started(old)) if is_known else []
 
 

@@ -42,12 +42,16 @@ class _Part(NamedTuple):
     may_have_a_secret: bool
 
 
-def identity(exchange: Exchange, salt: str) -> str:
+def identity(exchange: Exchange, salt: str, *, is_a_judges: bool = False) -> str:
     """The credential is among the headers, so it is kept only as part of this salted hash."""
     parts = [salt, exchange.method, exchange.url]
     parts += [part for header in _telling_headers(exchange) for part in header]
     head = "\n".join(parts).encode(errors="replace")
-    return sha256(b"%b\n\n%b" % (head, _body(exchange))).hexdigest()
+    body = _body(exchange)
+    if is_a_judges and exchange.url.endswith("/chat/completions"):
+        # A judge learns which of these two names its server takes, and either gives one reply.
+        body = body.replace(b',"max_tokens":', b',"max_completion_tokens":', 1)
+    return sha256(b"%b\n\n%b" % (head, body)).hexdigest()
 
 
 def _body(exchange: Exchange) -> bytes:

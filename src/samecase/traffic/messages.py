@@ -44,7 +44,9 @@ def read_messages(raw: Any, role: str = "user") -> list[Message]:
     """`role` is that of a plain text, or of a part that stands outside any message."""
     messages = []
     for item in each(raw) if raw else ():
-        is_message = isinstance(item, dict) and not item.keys().isdisjoint(("role", "parts"))
+        is_message = isinstance(item, dict) and (
+            not item.keys().isdisjoint(("role", "parts")) or item.get("type") == "message"
+        )
         said = str(item.get("role") or role) if is_message else role
         message = Message(_ROLES.get(said, said))
         if is_message and said in ("tool", "function") and not _has_results(item):

@@ -108,7 +108,8 @@ class Reuse:
     def answer(self, exchange: Exchange) -> None:
         if self._replies.damage and self._sender == TASK:
             self._damage(exchange)
-        replies, request = self._replies, identity(exchange, self._replies.salt)
+        replies = self._replies
+        request = identity(exchange, replies.salt, is_a_judges=self._sender != TASK)
         with self._lock:
             # Two equal requests never share a reply: an agent that votes needs its several samples.
             equal = self._asked[request]

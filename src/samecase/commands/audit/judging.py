@@ -51,7 +51,7 @@ class Judge:
     def failed_rules(self) -> list[RuleResult]:
         """Those that the baseline does not fail too. With none, the suite lets it pass.
 
-        Most damage shows in a part of the cases already, and little needs a full check.
+        Much damage shows in a part of the cases already.
         """
         reached = self.reached
         known = {
@@ -72,18 +72,8 @@ class Judge:
             ]
 
         part = reached[:: math.ceil(1 / _FIRST_SHARE)]
-        if found := [rule for rule in failed(self._ruling(part, is_quick=True)) if rule.is_broken]:
-            return found
-        quick = self._ruling(reached, is_quick=True)
-        if (found := failed(quick)) and all(rule.is_broken for rule in found):
-            return found
-        is_suspect = found or any(self._looks_worse(rule, quick) for rule in quick.rules)
-        return failed(self._ruling(reached, is_quick=False)) if is_suspect else []
-
-    def _looks_worse(self, result: RuleResult, ruling: Ruling) -> bool:
-        if result.change is None:
-            return False
-        return ruling.paired.metrics[result.metric].metric.harm(result.change) > 0
+        found = [rule for rule in failed(self._ruling(part, is_quick=True)) if rule.is_broken]
+        return found or failed(self._ruling(reached, is_quick=False))
 
     def _ruling(self, cases: Collection[str], *, is_quick: bool, is_final: bool = False) -> Ruling:
         """In all other cases, both sides are the baseline's first trial, which costs nothing."""

@@ -11,7 +11,7 @@ from samecase.check.life_cycle import OpenCheck
 from samecase.check.records import checked_runs, find_check, new_check_id
 from samecase.check.verdict import LoadedCheck
 from samecase.commands.blame.mixtures import Mixtures
-from samecase.commands.blame.search import Found, Parts, Search, Shortfalls, largest_first
+from samecase.commands.blame.search import Found, Parts, Search, Shortfalls
 from samecase.commands.blame.suspects import Symptom, symptoms
 from samecase.compare.readings import BASELINE, CANDIDATE
 from samecase.content import digest
@@ -101,7 +101,7 @@ class _Blamer:
         self._workspace, self._budget = experiments.workspace, experiments.runner.budget
         self._running: dict[str, tuple[Side, ExitStack]] = {}
         self._baselines: dict[str, Side] = {}
-        self._worse: Mapping[str, Symptom] = {}
+        self._known: dict[str, Symptom] = {}
         self._rest_calls = 0
         self.taken_back: Parts = frozenset()
 
@@ -112,10 +112,10 @@ class _Blamer:
             trials, limit = search.planned_trials(len(worse)), self._budget.max_calls
             announce(plan_of_blame(self._loaded.check, len(parts), len(worse), trials, limit))
         found: list[Found] = []
-        rest, stopped, self._worse = first, None, worse
+        rest, stopped, self._known = first, None, dict(worse)
         try:
-            while self._worse and len(found) < _MOST_CAUSES and len(self.taken_back) < len(parts):
-                suspects = [symptom.suspect for symptom in self._worse.values()]
+            while worse and len(found) < _MOST_CAUSES and len(self.taken_back) < len(parts):
+                suspects = [symptom.suspect for symptom in worse.values()]
                 if not (cause := search.cause(suspects, self.taken_back)):
                     break
                 found.append(cause)
@@ -124,7 +124,9 @@ class _Blamer:
                 if cause.share > 1 / 2:  # Only a sample of the cases was tried.
                     mended = (s.case for s in suspects if s.case not in still and s.gap >= 1 / 2)
                     cause.cases.extend([id for id in mended if id not in cause.cases])
-                self._worse = still
+                worse = still
+                self._known |= still
+            found = search.largest_first(found)
         except Stopped as stop:
             stopped = str(stop)
         finally:
@@ -134,7 +136,7 @@ class _Blamer:
         )
         causes = (
             cause
-            for group, each in enumerate(largest_first(found), 1)
+            for group, each in enumerate(found, 1)
             for own in (each.parts, each.partners)
             for cause in self._mixtures.causes(
                 own, cases=each.cases, loss=each.loss, share=each.loss / whole, group=group
@@ -160,7 +162,7 @@ class _Blamer:
     def _measure(
         self, taken_back: Parts, wanted: Mapping[str, range]
     ) -> dict[str, Shortfalls] | None:
-        baseline, symptoms = self._baseline("baseline"), self._worse
+        baseline, symptoms = self._baseline("baseline"), self._known
         wants = [Want(CANDIDATE, id, number) for id in wanted for number in wanted[id]]
         beside = [
             Want(BASELINE, id, n)

@@ -29,7 +29,8 @@ _EVIDENCE = 4.0
 _MOST_TRIALS_FOR_A_STEP = 40
 _MOST_TOGETHER = 4
 _FEW_ENOUGH_TO_TRY_EACH = 16
-_DEPTHS = (2, 3, 4, 6, 9, 14, 20)
+_DEPTHS = (2, 3, 4, 6, 9, 14, 20, 30)
+_PAIRS_TO_WEIGH = 8
 _SHARE_OF_ONE, _SHARE_OF_SEVERAL = 1 / 3, 2 / 3
 _MOST_OF_A_CASE = 0.75
 
@@ -66,6 +67,8 @@ class Found(NamedTuple):
     loss: float
     """On all suspects, also those outside the sample."""
     share: float
+    tried: list[str]
+    """The sample."""
     partners: Parts = frozenset()
     """Without these, the parts do no harm."""
 
@@ -88,17 +91,49 @@ class Search:
         if not (sample := self._ranked(every[:_MOST_SUSPECTS], gone)):
             return None
         open = [part for part in self._parts if part not in gone]
-        clearest = [each for each in sample if each.gap >= sample[0].gap / 2]
-        # Where several causes share the cases, one case alone still leads to one of them.
-        for focus, evidence in ((clearest, _EVIDENCE), (sample[:1], 2 * _EVIDENCE)):
-            step = _Step(self._trials, focus, evidence, self._deterministic)
-            for guess in self._guesses(open, gone, step):
-                if found := self._confirmed(guess, gone, sample):
-                    whole = sum(each.loss for each in every)
-                    scale = whole / sum(each.loss for each in every[:_MOST_SUSPECTS])
-                    partners = self._partners(found, open, gone, sample)
-                    return found._replace(loss=found.loss * scale, partners=partners)
+        for guess in _once_each(self._guesses_for(sample, open, gone)):
+            if found := self._confirmed(guess, gone, sample):
+                whole = sum(each.loss for each in every)
+                scale = whole / sum(each.loss for each in every[:_MOST_SUSPECTS])
+                partners = self._partners(found, open, gone, sample)
+                return found._replace(loss=found.loss * scale, partners=partners)
         return None
+
+    def largest_first(self, causes: Sequence[Found]) -> list[Found]:
+        """Each was found on other cases. So each is now put back alone, and tried on them all."""
+        ids = list(dict.fromkeys(id for cause in causes for id in cause.tried))
+        if len(causes) < 2 or len(ids) > 2 * _MOST_SUSPECTS:
+            return sorted(causes, key=lambda found: -found.loss)
+        gone = _union(cause.parts | cause.partners for cause in causes)
+        depth = 1 if self._deterministic else _PAIRS_TO_WEIGH
+        wanted = dict.fromkeys(ids, range(_FRESH, _FRESH + depth))
+        rest, weighed = self._trials(gone, wanted), []
+        for cause in causes:
+            own = self._trials(gone - cause.parts - cause.partners, wanted)
+            losses = [between(rest[id], own[id]).size for id in ids if rest.get(id) and own.get(id)]
+            weighed.append(cause._replace(loss=sum(losses)) if sum(losses) > 0 else cause)
+        return sorted(weighed, key=lambda found: -found.loss)
+
+    def _guesses_for(self, sample: list[Suspect], open: list[Part], gone: Parts) -> Iterator[Parts]:
+        """The smallest first. Where causes share the cases, one case still leads to one of them."""
+        clearest = [each for each in sample if each.gap >= sample[0].gap / 2]
+        step = _Step(self._trials, clearest, _EVIDENCE, self._deterministic)
+        of_all = list(self._guesses(open, gone, step))
+        yield from (guess for guess in of_all if len(guess) == 1)
+        if 1 < len(open) <= _FEW_ENOUGH_TO_TRY_EACH / 2:
+            yield self._most_harmful(open, gone, sample)
+        step = _Step(self._trials, sample[:1], 2 * _EVIDENCE, self._deterministic)
+        yield from sorted([*of_all, *self._guesses(open, gone, step)], key=len)
+
+    def _most_harmful(self, open: list[Part], gone: Parts, sample: list[Suspect]) -> Parts:
+        """For a part that does less than half of the harm, which no step would follow."""
+        numbers = range(_SEARCHING, _SEARCHING + (1 if self._deterministic else _TRIALS_TO_RANK))
+
+        def left_without(part: Part) -> float:
+            found = self._trials(gone | {part}, {each.case: numbers for each in sample})
+            return sum(fmean(found.get(each.case) or [1]) for each in sample)
+
+        return frozenset([min(open, key=left_without)])
 
     def _trials(self, taken_back: Parts, wanted: Mapping[str, range]) -> Mapping[str, Shortfalls]:
         """Empty for a mixture that does not run."""
@@ -186,7 +221,7 @@ class Search:
             if is_large and self._is_real(loss):
                 own = (id for id in losses if losses[id].size >= max(gaps[id], 0.5) / 2)
                 cases = sorted(own, key=lambda id: -losses[id].size)
-                return Found(parts, cases, loss.size, loss.size / max(whole, loss.size))
+                return Found(parts, cases, loss.size, loss.size / max(whole, loss.size), [*losses])
             may_be_large = loss.size + 2 * math.sqrt(loss.variance) > least * max(whole, 0)
             if depth > _DEPTHS[0] and not (may_be_large or mended):
                 break
@@ -244,5 +279,9 @@ def _union(units: Iterable[Parts]) -> Parts:
     return frozenset().union(*units)
 
 
-def largest_first(causes: Iterable[Found]) -> list[Found]:
-    return sorted(causes, key=lambda found: -found.loss)
+def _once_each(guesses: Iterable[Parts]) -> Iterator[Parts]:
+    seen = set()
+    for guess in guesses:
+        if guess not in seen:
+            seen.add(guess)
+            yield guess

@@ -51,7 +51,9 @@ def symptoms(rules: list[RuleResult], runs: Runs) -> dict[str, Symptom]:
 
 def _of_a_rule(rule: RuleResult, runs: Runs) -> Iterator[Symptom]:
     metric = runs[1].manifest.metrics.get(rule.metric) or MEASURES.get(rule.metric)
-    for id in rule.cases or runs[1].dataset.cases:
+    # A tolerance names its clearest cases, but all that got worse count for it.
+    is_about_all = rule.change is not None and not rule.slice
+    for id in runs[1].dataset.cases if is_about_all or not rule.cases else rule.cases:
         trials = [list(run.trials.get(id, {}).values()) for run in runs]
         if not (harm := _harm_under(rule, metric, trials[0])):
             return

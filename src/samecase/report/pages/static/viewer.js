@@ -37,6 +37,13 @@ function leave(field) {
   field.closest("[data-item]")?.focus();
 }
 
+// Someone who has labelled in another browser goes on where they were.
+async function showProgress(form) {
+  const page = await (await fetch(location.href)).text();
+  const isKnown = page.includes('data-key="u"');
+  if (isKnown && !form.dataset.sent && form.elements.by.value !== form.elements.by.defaultValue) location.assign(location.href);
+}
+
 // The latest key that acted as a shortcut. While it is held, it must not type into a field.
 let shortcut;
 
@@ -59,8 +66,7 @@ addEventListener("keydown", (event) => {
   else if (key === "Enter" && target.name === "by" && target.form.elements.level) {
     event.preventDefault();
     leave(target);
-    // The page shows one person's progress.
-    if (target.value !== target.defaultValue) location.reload();
+    showProgress(target.form);
   } else if (isTyping) return;
   else if (key === "j" || key === "k") move(key === "j" ? 1 : -1);
   else if (key === "n" || key === "p") toDifference(key === "n" ? 1 : -1);
