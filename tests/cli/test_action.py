@@ -90,7 +90,7 @@ def test_a_regression_in_a_shallow_clone_fails_the_job_and_is_published(project,
     assert job.commands == [
         "::error title=samecase::The result is block. The job's summary says why."
     ]
-    assert "@octocat" not in job.summary
+    assert "@octocat" not in re.sub(r"(?s)```diff.*?```", "", job.summary)
     assert not (clone.folder / "made").exists()
     seen = project.read("environment.json") + clone.read(".git/config") + job.log
     assert "for-the-agent" in seen

@@ -180,3 +180,14 @@ def test_a_review_of_changed_outputs(project):
     project.make(AGENT, [{"id": "a", "input": 0}], variants=PROMPTS, evaluators="")
     assert suite.check().verdict == "review"
     assert [cause.added for cause in suite.blame().causes] == ["Rule c is gone."]
+
+
+@pytest.mark.one_process
+def test_other_tools_in_a_case_that_is_mended_hold_nothing(project):
+    agent = """
+    import samecase
+    @samecase.tool
+    def look(): return 0
+    def answer(input, params): return input or (look() if params["side"] == "new" else "wrong")
+    """
+    assert project.make(agent, 4, EXACT).check().verdict == "pass"

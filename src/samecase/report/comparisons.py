@@ -4,6 +4,7 @@ import math
 from collections.abc import Collection, Iterator, Sequence
 from itertools import groupby
 
+from msgspec.structs import replace
 from rich.console import RenderableType
 from rich.text import Text
 
@@ -80,7 +81,12 @@ def _what_matters(decision: Decision) -> Iterator[RenderableType]:
     if decision.outputs and decision.verdict is Verdict.REVIEW and not decision.departures:
         yield from render_outputs(decision.outputs, most=_FEW)
     has_figures = any(row.cases for row in decision.metrics)
-    others = [row for row in _other_rules(decision) if row[0].plain != "pass" and has_figures]
+    # After a block, the other rules got no further trials, so their doubts say nothing.
+    is_blocked = decision.verdict is Verdict.BLOCK
+    settled = replace(
+        decision, rules=[r for r in decision.rules if not (is_blocked and r.undecided)]
+    )
+    others = [row for row in _other_rules(settled) if row[0].plain != "pass" and has_figures]
     if others:
         more = [(text(""), text(f"and {len(others) - _FEW:,} more", "dim"))] * (len(others) > _FEW)
         yield section("Other rules", grid(others[:_FEW] + more))
@@ -305,7 +311,9 @@ def _change_with_reruns(result: Comparison, metric: Metric) -> str | None:
     changes = [
         metric.format(rule.change, signed=True)
         for rule in rules
-        if rule.metric == metric.name and rule.change is not None and not rule.slice
+        if rule.metric == metric.name
+        and rule.change is not None
+        and not (rule.slice or rule.undecided)
     ]
     is_shown = (
         not row or row.delta is None or changes[:1] == [metric.format(row.delta, signed=True)]

@@ -3,7 +3,7 @@ from time import monotonic
 from typing import TYPE_CHECKING
 
 from samecase.errors import count
-from samecase.report.text import console, text
+from samecase.report.text import console, printable, text
 from samecase.runner import Progress
 
 if TYPE_CHECKING:
@@ -20,7 +20,7 @@ class ProgressDisplay:
         self._is_live = self._console.is_terminal or self._console.is_jupyter
         self._stage: Progress | None = None
         self._bar: Bar | None = None
-        self._shown_at = 0.0
+        self._shown_at = self._said_at = 0.0
         self._named: set[str] = set()
 
     def announce(self, plan: str) -> None:
@@ -46,17 +46,19 @@ class ProgressDisplay:
             limit = f"at most {progress.max_calls:,} attempts (max_calls)"
             self._console.print(f"Running {trials}, with {limit}.", style="dim")
         elif progress.planned and not self._is_live:
-            if progress.stage == "reruns":
-                self._console.print(f"Rerunning {trials}.")
-            elif progress.stage not in self._named:
-                self._console.print(f"Next: {progress.stage}.")
+            is_due = progress.stage not in self._named or monotonic() - self._said_at > _LOG_SECONDS
+            if is_due:
+                is_rerun = progress.stage == "reruns"
+                said = f"Rerunning {trials}." if is_rerun else f"Next: {progress.stage}."
+                self._console.print(text(said))
+                self._said_at = monotonic()
         self._named.add(progress.stage)
         self._stage, self._shown_at, self._bar = progress, monotonic(), None
         if self._is_live and not progress.is_over:
             from rich import progress as bars  # A log does without its import.
 
             self._bar = bars.Progress(
-                bars.TextColumn("{task.description}"),
+                bars.TextColumn("{task.description}", markup=False),
                 bars.BarColumn(),
                 bars.MofNCompleteColumn(),
                 bars.TextColumn("{task.fields[figures]}"),
@@ -64,5 +66,5 @@ class ProgressDisplay:
                 console=self._console,
                 transient=True,
             )
-            self._bar.add_task(progress.stage, total=progress.planned, figures="")
+            self._bar.add_task(printable(progress.stage)[:40], total=progress.planned, figures="")
             self._bar.start()

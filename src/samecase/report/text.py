@@ -130,7 +130,10 @@ def table(*headers: str, left: int = 1) -> Table:
 def suite_option(suite: str | PathLike[str] | None) -> list[str]:
     """What a command needs to find this suite from the current folder."""
     is_elsewhere = suite and Path(suite).resolve() != Path("samecase.toml").resolve()
-    return ["--suite", str(suite)] if is_elsewhere else []
+    if not (suite and is_elsewhere):
+        return []
+    is_below = Path(suite).is_absolute() and Path.cwd() in Path(suite).parents
+    return ["--suite", str(Path(suite).relative_to(Path.cwd()) if is_below else suite)]
 
 
 def command(*words: str) -> str:

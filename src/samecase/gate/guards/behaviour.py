@@ -341,11 +341,20 @@ def _uses_of_one_side(facts: Facts) -> Iterator[_Use]:
     for id in candidate.dataset.cases:
         pairs = _pairs(facts, id)[: _first_fresh(facts, id)]
         names = _names(pairs)
-        if names[0] and all(new.value(name) is None for _, new in pairs for name in expecting):
+        is_open = all(new.value(name) is None for _, new in pairs for name in expecting)
+        if names[0] and is_open and not _is_mended(facts, pairs):
             for side in SIDES:
                 only = set.intersection(*names[side]).difference(*names[1 - side])
                 mended = {tool for tool in only if side == BASELINE and tool.endswith(_FAILING)}
                 yield from (_Use(id, tool, side) for tool in sorted(only - mended))
+
+
+def _is_mended(facts: Facts, pairs: Sequence[Pair]) -> bool:
+    """The tools with which the baseline got a case wrong are no standard for one that is right."""
+    metrics = [m for m in facts.paired.runs[CANDIDATE].manifest.metrics.values() if not m.compares]
+    values = [(m, old.value(m.name), new.value(m.name)) for old, new in pairs for m in metrics]
+    was_wrong = any(old == metric.worst and new == metric.best for metric, old, new in values)
+    return was_wrong and all(new in (None, metric.best) for metric, _, new in values)
 
 
 def _steady_uses(facts: Facts, uses: list[_Use]) -> tuple[list[_Use], frozenset[Want]]:

@@ -47,7 +47,8 @@ def read_reply(document: Json) -> Reply:
             if ending == "STOP" and has_said_more and not any(s and s.get("parts") for s in said):
                 raise ValueError("its tokens are in no known part")
             return Reply(list(filter(None, said)), usage, model, ending=ending)
-        case {"output": {"message": message}}:
+        case {"output": {"message": dict(said_alone)}}:
+            message: Any = {"role": "assistant"} | said_alone
             tier = (document.get("serviceTier") or {}).get("type")
             return Reply(
                 message, _bedrock_usage(counts), tier=tier, ending=document.get("stopReason")
