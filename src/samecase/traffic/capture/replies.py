@@ -10,6 +10,10 @@ from samecase.traffic.messages import openai_usage
 
 Json = dict[str, Any]
 _SAYING = {"content", "tool_calls", "function_call", "refusal", "audio"}
+_GEMINI_PARTS = {
+    *("text", "thoughtSignature", "functionCall", "inlineData", "fileData"),
+    *("executableCode", "codeExecutionResult", "toolCall", "toolResponse"),
+}
 
 
 class NoReply(ValueError):
@@ -43,8 +47,7 @@ def read_reply(document: Json) -> Reply:
             said = [candidate.get("content") for candidate in document.get("candidates") or ()]
             usage = _gemini_usage(document.get("usageMetadata"))
             model, ending = document.get("modelVersion"), _gemini_ending(document)
-            has_said_more = (document.get("usageMetadata") or {}).get("candidatesTokenCount")
-            if ending == "STOP" and has_said_more and not any(s and s.get("parts") for s in said):
+            if ending == "STOP" and not _has_known_parts(said, document.get("usageMetadata") or {}):
                 raise ValueError("its tokens are in no known part")
             return Reply(list(filter(None, said)), usage, model, ending=ending)
         case {"output": {"message": dict(said_alone)}}:
@@ -99,6 +102,13 @@ def _responses_ending(document: Json, items: list[Any]) -> str | None:
     if any(part.get("type") == "refusal" for each in messages for part in each.get("content", ())):
         return "refusal"
     return (document.get("incomplete_details") or {}).get("reason") or document.get("status")
+
+
+def _has_known_parts(contents: list[Json | None], counts: Json) -> bool:
+    parts = [part for each in contents for part in (each or {}).get("parts") or () if part]
+    if not parts:
+        return not counts.get("candidatesTokenCount")
+    return not any(_GEMINI_PARTS.isdisjoint(part) for part in parts)
 
 
 def _gemini_ending(document: Json) -> str | None:
