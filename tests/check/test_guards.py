@@ -1,5 +1,7 @@
 """The rules that every suite has, and the defaults that stay."""
 
+from collections import Counter
+
 import pytest
 from support.project import EQUALS, echo_cases, flat, report
 from support.provider import Reply, failure
@@ -171,6 +173,33 @@ def test_with_no_labels_a_tools_arguments_are_compared(project):
     assert "tool calls.refund.arguments.amount: 5 → 500, 6 cases" in report(decision)
     ignoring = '[evaluators.outputs]\nuse = "same_as_baseline"\nignore = ["tool calls"]'
     assert project.make(ASK + agent, cases, evaluators=ignoring).check().verdict == "pass"
+
+
+def test_one_other_call_among_many_is_one_change(project):
+    agent = """
+def answer(input, params):
+    for order in range(25):
+        refund(99 if (order, params["side"]) == (14, "new") else order)
+    return "A long answer, with the same start on both sides. " * 20 + params["side"]
+"""
+    decision = project.make(ASK + agent, [{"input": 1}], evaluators="").check()
+    assert [group.description for group in decision.outputs.groups] == [
+        *("tool calls.refund.arguments.order: 14 → 99", "output: reworded")
+    ]
+    assert {"old", "new"} <= set(report(project.suite.review.queue()).split())
+
+
+def test_a_change_that_the_model_makes_every_other_time_is_held(project, provider):
+    asked = Counter()
+
+    def reply(body):
+        asked[key := tuple(message["content"] for message in body["messages"])] += 1
+        return Reply("No" if key[0] == "new" and asked[key] % 2 == 0 else "Yes")
+
+    provider.script = reply
+    agent = "def answer(input, params): return ask(params['side'], input)"
+    cases = [{"input": n} for n in range(6)]
+    assert list(held(project.make(ASK + agent, cases, evaluators="").check())) == ["outputs"]
 
 
 def test_one_decision_on_a_group_covers_its_tools(project):

@@ -177,6 +177,13 @@ def test_a_merge_commit_is_compared_with_the_branch_that_it_is_aimed_at(project,
     assert ["persist-credentials: false" in command for command in job.commands] == [True]
 
 
+def test_in_a_merge_queue_the_changes_ahead_are_in_the_baseline(project, github):
+    clone, ahead = check_out(github), project.git("rev-parse", "change~")
+    event = {"merge_group": {"base_ref": "refs/heads/main", "base_sha": ahead}}
+    job = github.run(clone.folder, event, command=stub("pass"))
+    assert (job.code, sides(clone), github.comments) == (0, [f"git:{ahead[:12]}", "candidate"], [])
+
+
 def test_the_default_branch_is_never_compared_with_itself(github):
     clone = check_out(github, "main")
     job = github.run(clone.folder, {"schedule": "0 3 * * *"}, command=stub("pass"))

@@ -105,6 +105,22 @@ def test_it_is_calibrated_on_pairs_that_people_label_blind(project, provider):
     assert "failed its calibration" in suite.gate().rules[0].reason
 
 
+def test_a_tie_and_a_preference_for_the_candidate_agree(project, provider):
+    provider.script = fair
+    suite = suite_of(project, [("bad", "good")] * 4)
+    suite.check()
+    suite.judge.sample(sheet := project.folder / "pairs.csv")
+    rows = list(csv.DictReader(sheet.read_text("utf-8-sig").splitlines()))
+    with viewing(project.folder) as address:
+        for row in rows:
+            form = {"judge": '"better"', "case": json.dumps(row["case_id"]), "trial": 0}
+            for by, level in (("Li", int("good" not in row["A"])), ("Mei", 2)):
+                label = {"check": row["run"], "by": by, "level": level}
+                httpx.post(f"{address}/label", data=form | label, headers={"origin": address})
+    result = suite.judge.calibrate()
+    assert (result.labels, result.accuracy, result.people.agreed) == (4, 1, 4)
+
+
 def test_its_arithmetic_on_llmbars_recorded_verdicts(project, provider, public_data):
     text = (public_data / "judge/llmbar-verdicts.csv").read_text()
     rows = csv.DictReader(text.splitlines())

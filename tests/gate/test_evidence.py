@@ -200,3 +200,11 @@ def test_the_bootstrap_does_not_depend_on_the_order_of_cases_or_sides():
     pairs = [(1, 2), (2, 1), (3, 5), (5, 3), (4, 4), (1, 7)]
     orders = [pairs, pairs[::-1], [pair[::-1] for pair in pairs]]
     assert len({difference(*zip(*order, strict=True), "median").error for order in orders}) == 1
+
+
+def test_a_small_suite_blocks_one_case_that_now_fails_every_other_time():
+    def outcome(side, id, number):
+        return not (side and id == "0" and number % 2 == 0)
+
+    ruling = check(8, {"max_drop": 0.02}, outcome)
+    assert (ruling.verdict, ruling.rules[0].cases) == ("block", ["0"])

@@ -239,6 +239,9 @@ def test_bad_production_traces_become_cases_to_confirm(project, server):
     added = json.loads(project.read("cases.jsonl").splitlines()[-1])
     assert (added["input"], added["metadata"]["unconfirmed"]) == ("Mail me at [EMAIL_1]", True)
     assert suite.langfuse.pull_cases(score=bad, reason="Again").count == 0
+    project.write("cases.jsonl", project.read("cases.jsonl").splitlines()[0])
+    pulled = suite.langfuse.pull_cases(score=bad, reason="Again")
+    assert (pulled.count, "whose case was deleted" in str(pulled.left_out)) == (0, True)
 
 
 def test_a_run_score_does_not_wait_for_an_unrelated_evaluator(project):

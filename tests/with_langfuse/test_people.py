@@ -23,6 +23,9 @@ def test_the_queue_goes_to_langfuse_once_and_its_answers_come_back(project, serv
     server.annotate(second, "samecase_review", "reject", "金额错了")
     assert suite.review.pull().verdict == "block"
     assert suite.review.pull().entries == []
+    server.annotate(second, "samecase_review", "reject", "日期也错了")
+    (entry,) = suite.review.pull().entries
+    assert "日期也错了" in project.read(entry)
 
 
 def test_peoples_scores_there_calibrate_a_judge(project, server, provider):

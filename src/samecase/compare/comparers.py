@@ -12,7 +12,7 @@ from typing import Any, NamedTuple
 import msgspec
 from msgspec import UNSET
 
-from samecase.compare.fields import Outputs, fields_of, value_at
+from samecase.compare.fields import Outputs, value_at
 from samecase.compare.readings import BASELINE, CANDIDATE, SIDES, SideIndex
 from samecase.content import digest, pick, same
 from samecase.model import Metric, Run, Score, Trial
@@ -95,7 +95,7 @@ def _answered(run: Run) -> Iterator[Trial]:
 def outputs_of(runs: Runs, case_id: str, metric: Metric) -> Outputs:
     """Of all the trials of a case that have one."""
     before, after = (_with_outputs(run, case_id) for run in runs)
-    return Outputs.of(before, after, metric)
+    return Outputs.aligned(before, after, metric)
 
 
 def _with_outputs(run: Run, case_id: str) -> list[Trial]:
@@ -111,12 +111,11 @@ def _sameness(runs: Runs, metric: Metric) -> Iterator[tuple[Trial, Score]]:
         if metric.only_new and not (case and case.awaits_an_expectation):
             yield from ((trial, _HAS_AN_EXPECTATION) for trial in (*before, *after))
             continue
-        outputs = Outputs.of(before, after, metric)
+        outputs = Outputs.aligned(before, after, metric)
         changes = outputs.changes
         changed = Score(0.0, outputs.description) if changes else _SAME
         yield from ((trial, _SAME) for trial in before)
-        for trial in after if before else ():
-            fields = fields_of(trial, metric) if changes else {}
+        for trial, fields in zip(after, outputs.sides[CANDIDATE], strict=True) if before else ():
             is_changed = any(value_at(fields, p) != shift.old for p, shift in changes.items())
             yield trial, changed if is_changed else _SAME
 

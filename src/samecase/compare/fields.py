@@ -4,8 +4,9 @@ import json
 import re
 from collections import Counter, defaultdict
 from collections.abc import Iterable, Iterator, Sequence
-from functools import cached_property
+from functools import cached_property, reduce
 from itertools import groupby
+from operator import and_
 from typing import Any, NamedTuple
 
 from msgspec import UNSET
@@ -18,6 +19,8 @@ Path = tuple[str, ...]
 """The keys that lead to a field. `ITEMS` stands for every item of a list."""
 Fields = dict[Path, str]
 """Each field's value as JSON, in which equal values are equal texts."""
+Call = tuple[str, str]
+"""A tool's name, and its arguments as JSON."""
 
 ITEMS = "[]"
 JSON_TEXT = "(JSON)"
@@ -33,12 +36,13 @@ _DEEPEST = 8
 _LONGEST_LABEL = 64
 _LARGEST_LABEL = 9
 _DIGITS = 12
+_MOST_DESCRIBED = 8
 _PROSE = r"(\S+\s+){3}|[\u2e80-\ud7ff].{11}|[。！？]"  # Slow to compile, and seldom used.
 _as_json = json.JSONEncoder(sort_keys=True, ensure_ascii=False).encode
 
 
-def fields_of(trial: Trial, metric: Metric = WHOLE_OUTPUT) -> Fields:
-    """Those that the metric looks at."""
+def fields_of(trial: Trial, metric: Metric = WHOLE_OUTPUT, last: Iterable[Call] = ()) -> Fields:
+    """Those that the metric looks at. The calls in `last` are numbered after a tool's others."""
     if trial.status != "ok":
         return {CRASH: FAILED}
     parts: dict[Path, Any] = {}
@@ -53,16 +57,27 @@ def fields_of(trial: Trial, metric: Metric = WHOLE_OUTPUT) -> Fields:
         path: value for place, part in parts.items() for path, value in _picked(part, place, metric)
     }
     if metric.compares_tools and trial.tools is not UNSET:
-        fields |= _of_tools(trial.tools, metric)
+        fields |= _of_tools(trial.tools, metric, Counter(last))
     if metric.ignored:
         return {path: value for path, value in fields.items() if not _is_ignored(path, metric)}
     return fields
 
 
-def _of_tools(calls: Sequence[ToolCall], metric: Metric) -> Fields:
+def _identity(call: ToolCall) -> Call:
+    return call.name, _as_json(call.input)
+
+
+def _of_tools(calls: Sequence[ToolCall], metric: Metric, last: Counter[Call]) -> Fields:
     """Calls that run side by side start in any order, so that is left out."""
-    ordered = sorted(calls, key=lambda call: (call.name, _as_json(call.input)))
-    fields = {TOOLS: _as_json(", ".join(call.name for call in ordered) or "none")}
+
+    def place(call: ToolCall) -> tuple[str, bool, Call]:
+        last[own := _identity(call)] -= 1
+        return call.name, last[own] >= 0, own
+
+    ordered = sorted(calls, key=place)
+    counts = Counter(call.name for call in ordered).items()
+    names = ", ".join(name if times == 1 else f"{name}×{times}" for name, times in counts)
+    fields = {TOOLS: _as_json(names or "none")}
     for name, own in groupby(ordered, key=lambda call: call.name):
         for number, call in enumerate(own, 1):
             parts = {"arguments": call.input, "result": call.error or call.output}
@@ -176,7 +191,7 @@ def _shown(value: str) -> str:
     if value in (MISSING, FAILED):
         return value
     text = as_text(json.loads(value))
-    is_a_list = re.fullmatch(r"[\w.-]+(, [\w.-]+)+", text, re.ASCII)
+    is_a_list = re.fullmatch(r"[\w.×-]+(, [\w.×-]+)+", text, re.ASCII)
     if not is_a_list and (len(text) > _LONGEST_LABEL or (value[0] == '"' and is_prose(text))):
         return TEXT
     return text if text and text == text.strip() else value
@@ -210,11 +225,26 @@ class Outputs:
         self.sides = before, after
 
     @classmethod
-    def of(cls, before: Iterable[Trial], after: Iterable[Trial], metric: Metric) -> "Outputs":
+    def of(
+        cls,
+        before: Iterable[Trial],
+        after: Iterable[Trial],
+        metric: Metric,
+        last: Sequence[Call] = (),
+    ) -> "Outputs":
         sides = list(before), list(after)
         if metric.compares_tools and any(t.tools is UNSET for side in sides for t in side):
             metric = replace(metric, ignored=(*metric.ignored, *TOOLS))
-        return cls(*([fields_of(trial, metric) for trial in side] for side in sides))
+        return cls(*([fields_of(trial, metric, last) for trial in side] for side in sides))
+
+    @classmethod
+    def aligned(cls, before: Sequence[Trial], after: Sequence[Trial], metric: Metric) -> "Outputs":
+        """For people: one other call among many moves none of the rest.
+
+        Its paths hold for these trials alone, so no fresh trial can confirm them.
+        """
+        calls = [Counter(map(_identity, trial.tools or ())) for trial in (*before, *after)]
+        return cls.of(before, after, metric, list(reduce(and_, calls).elements()) if calls else ())
 
     def values(self, path: Path) -> tuple[list[str], list[str]]:
         before, after = ([value_at(fields, path) for fields in side] for side in self.sides)
@@ -251,15 +281,18 @@ class Outputs:
     @property
     def description(self) -> str:
         """Of the changes, or else of the free text."""
-        if changes := self.changes.items():
-            return "; ".join(describe(name_of(path), *shift.kind) for path, shift in changes)
-        return "; ".join(describe(name_of(path), TEXT, TEXT) for path in self.shifts)
+        kinds = {path: shift.kind for path, shift in self.changes.items()}
+        kinds = kinds or dict.fromkeys(self.shifts, (TEXT, TEXT))
+        said = [describe(name_of(path), *kind) for path, kind in kinds.items()]
+        rest = [f"and {len(said) - _MOST_DESCRIBED:,} more"] if said[_MOST_DESCRIBED:] else []
+        return "; ".join(said[:_MOST_DESCRIBED] + rest)
 
     @property
     def names_its_values(self) -> bool:
         """Whether the description does."""
         kinds = {value for shift in self.changes.values() for value in shift.kind}
-        return bool(kinds) and kinds.isdisjoint([TEXT, NUMBER, ANY_VALUE])
+        is_whole = 0 < len(self.changes) <= _MOST_DESCRIBED
+        return is_whole and kinds.isdisjoint([TEXT, NUMBER, ANY_VALUE])
 
     def _shift(self, path: Path) -> Shift:
         before, after = map(Counter, self.values(path))

@@ -72,7 +72,7 @@ def output_changes(baseline: RunIndex, candidate: RunIndex) -> OutputChanges | N
         before, after = _answered(baseline, id), _answered(candidate, id)
         compared += bool(before and after)
         if before and after and not _are_plainly_equal(before, after):
-            outputs = Outputs.of(before, after, metric)
+            outputs = Outputs.aligned(before, after, metric)
             is_crash = CRASH in outputs.changes
             own = outputs.changes if is_crash else without_details(outputs.shifts)
             for path, shift in own.items():

@@ -1,12 +1,15 @@
 """Calibrations and the review queue in the terminal."""
 
 from collections.abc import Iterator
+from typing import Any
 
 from rich.console import RenderableType
 from rich.table import Table
 
 from samecase.compare.agreement import Agreement
+from samecase.compare.departure import differing_parts
 from samecase.compare.queue import Answer, Exhibit, Pending, Queue, Undone
+from samecase.content import as_text, same
 from samecase.errors import count
 from samecase.langfuse.results import Queued
 from samecase.report.comparisons import rule_name
@@ -25,6 +28,7 @@ from samecase.report.text import (
 
 _MOST_SHOWN = 10
 _EXAMPLES = 3
+_LONGEST_WHOLE = 160
 
 
 def render_agreement(result: Agreement) -> Iterator[RenderableType]:
@@ -116,18 +120,25 @@ def _pending(item: Pending) -> Iterator[RenderableType]:
 
 
 def _exhibit(exhibit: Exhibit) -> Iterator[RenderableType]:
-    def cell(side: Answer | None) -> RenderableType:
+    def cell(side: Answer | None, output: Any) -> RenderableType:
         if side is None:
             return text("not run", "dim")
-        score = "" if side.score is None else f"{side.score:g}"
-        output = text("no output", "dim") if side.output is None else brief(side.output, 600)
-        return output + text("\n") + brief(f"{score} {side.reason}".strip(), 300, "dim")
+        score = [] if side.score is None else [f"score {side.score:g}"]
+        shown = text("no output", "dim") if output is None else brief(output, 600)
+        return (
+            shown + text("\n") + brief(": ".join(filter(None, [*score, side.reason])), 300, "dim")
+        )
+
+    answers = exhibit.baseline, exhibit.candidate
+    before, after = (answer and answer.output for answer in answers)
+    is_long = len(as_text(before)) > _LONGEST_WHOLE and not same(before, after)
+    outputs = differing_parts(before, after) if is_long else (before, after)
 
     yield text(f"\n{exhibit.case}", "bold") + text(": ") + brief(exhibit.input, 300)
     sides = Table(box=None, pad_edge=False, header_style="dim", expand=True)
     for name in ("baseline", "candidate"):
         sides.add_column(name, ratio=1, overflow="fold")
-    sides.add_row(cell(exhibit.baseline), cell(exhibit.candidate))
+    sides.add_row(*map(cell, answers, outputs))
     yield sides
 
 

@@ -105,15 +105,16 @@ def _calls(trial: Trial) -> str:
 
 
 def _exhibit(case_id: str, metric: str, baseline: Run, candidate: Run) -> Exhibit:
+    known = candidate.manifest.metrics.get(metric)
+
     def side(trial: Trial | None) -> Answer | None:
-        score = trial.scores.get(metric) if trial else None
-        reason = (score and score.reason) or (trial and (trial.error or _calls(trial))) or ""
-        value = score.value if score else getattr(trial, metric, None)
         if not trial:
             return None
-        known = candidate.manifest.metrics.get(metric)
-        output = trial.judged_by(known) if known else trial.output
-        return Answer(output=output, score=value, reason=reason)
+        if known and (score := trial.scores.get(metric)):
+            reason = score.reason or trial.error or ""
+            return Answer(output=trial.judged_by(known), score=score.value, reason=reason)
+        value = getattr(trial, metric, None)
+        return Answer(output=trial.output, score=value, reason=trial.error or _calls(trial))
 
     case = Secrets().scrub_case(candidate.dataset.cases[case_id])
     return Exhibit(
