@@ -52,7 +52,7 @@ def run_program(app: typer.Typer) -> NoReturn:
     gc.set_threshold(50_000, 20, 100)
     try:
         code = app(standalone_mode=False) or 0
-    except typer.Abort:
+    except (typer.Abort, KeyboardInterrupt):  # Typer lets a second signal through.
         code = INTERRUPTED
     except Exception as error:
         # A mistake on the command line. Its class is not the same in all versions of Typer.
