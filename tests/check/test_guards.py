@@ -5,6 +5,7 @@ from collections import Counter
 import pytest
 from support.project import EQUALS, echo_cases, flat, report
 from support.provider import Reply, failure
+from support.server import Response, Server
 
 pytestmark = pytest.mark.one_process
 
@@ -173,6 +174,66 @@ def test_with_no_labels_a_tools_arguments_are_compared(project):
     assert "tool calls.refund.arguments.amount: 5 → 500, 6 cases" in report(decision)
     ignoring = '[evaluators.outputs]\nuse = "same_as_baseline"\nignore = ["tool calls"]'
     assert project.make(ASK + agent, cases, evaluators=ignoring).check().verdict == "pass"
+
+
+@pytest.mark.parametrize(
+    ("new", "said"),
+    [
+        ("pass", "no longer sends POST 127.0.0.1/v1/orders/refund in 6 cases"),
+        ("post(); post()", "now sends POST 127.0.0.1/v1/orders/refund more than once in 6 cases"),
+        ("post(); post('localhost')", None),
+        ("post(); post(body=None)", None),
+    ],
+    ids=["lost", "doubled", "a new host", "a read"],
+)
+def test_a_write_that_stops_or_repeats_is_held(project, new, said):
+    with Server(lambda request: Response(b"{}")) as backend:
+        agent = f"""
+def post(host="127.0.0.1", body=b"1"):
+    address = f"{backend.url}/v1/orders/A{{random.randrange(999)}}/refund"
+    urllib.request.urlopen(address.replace("127.0.0.1", host), body).read()
+def answer(input, params):
+    if params["side"] == "old": post()
+    else: {new}
+    return input
+"""
+        rules = held(project.make(ASK + agent, 6).check())
+    assert said in rules["tools"].reason if said else not rules
+
+
+def test_a_race_between_cases_recurs_in_the_reruns(project):
+    agent = """
+import asyncio
+current = {}
+async def answer(input, params):
+    own = current if params["side"] == "new" else {}
+    own["input"] = input
+    await asyncio.sleep(0.02)
+    return own["input"]
+"""
+    assert project.make(agent, 4, "[run]\nconcurrency = 8").check().verdict == "block"
+
+
+def test_an_approval_outlasts_a_rare_slip_of_the_model(project, provider):
+    asked, slips = Counter(), set()
+
+    def reply(body):
+        side, case = (message["content"] for message in body["messages"])
+        asked[side, case] += 1
+        return Reply(
+            "slip" if (side, case) == ("new", "0") and asked[side, case] in slips else side
+        )
+
+    provider.script = reply
+    agent = "def answer(input, params): return ask(params['side'], input)"
+    suite = project.make(ASK + agent, [{"input": n} for n in range(12)], evaluators="")
+    assert suite.check().verdict == "review"
+    suite.review.approve(**MEI)
+    asked.clear()
+    slips |= {2, 3}
+    assert suite.check().verdict == "pass"
+    slips |= set(range(1000))
+    assert suite.check().verdict == "review"
 
 
 def test_one_other_call_among_many_is_one_change(project):

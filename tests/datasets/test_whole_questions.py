@@ -39,6 +39,7 @@ SAID = ("Hi", "Yes?", "Bye", "Bye!")
         ("choice.csv", "question,A,B,answer\n几天,三,七,B\n合计,,,1",
          [{"input": {"question": "几天", "choices": {"A": "三", "B": "七"}}, "expected_output": "B"}]),
         ("chats.json", [{"messages": chat(*SAID)}], [TWO_TURNS]),
+        ("unanswered.json", [{"messages": chat(*SAID)}, {"messages": chat("Well?")}], [TWO_TURNS, {"input": "Well?"}]),
         ("sharegpt.json", [{"conversations": chat(*SAID, role="from", content="value", names=("human", "gpt"))}], [TWO_TURNS]),
         ("mt-bench.json", [{"turns": ["Hi", "Bye"], "reference": ["Yes?", "Bye!"]}], [TWO_TURNS]),
         ("fastgpt.json", [{"q": "Bye", "a": "Bye!", "history": chat("Hi", "Yes?", role="obj", content="value", names=("Human", "AI"))}],
@@ -61,10 +62,14 @@ def test_init_takes_conversations_and_images(project, tmp_path):
     (tmp_path / "a.png").write_bytes(b"\x89PNG")
     log = tmp_path / "log.csv"
     log.write_text("session_id,question,image\n1,What is it?,a.png\n1,And now?,\n")
-    project.write("bot.py", "def reply(input): return str(input)")
+    project.write(
+        "bot.py",
+        "def reply(question, history, image=None):\n    return [question, len(history), image and len(open(image, 'rb').read())]",
+    )
     samecase.init(project.folder, task="bot:reply", cases=log)
     (case,) = project.suite.details(project.suite.run().run)
-    assert "image/png" in case.trials[0].trial.conversation.turns[0].output
+    turns = case.trials[0].trial.conversation.turns
+    assert [turn.output for turn in turns] == [["What is it?", 0, 4], ["And now?", 2, None]]
     log.write_text("question,image\nWhat is it?,../secret.png\n")
     with pytest.raises(samecase.UsageError, match=r"line 2: \.\./secret\.png is outside"):
         samecase.import_dataset(log, project.folder / "other.jsonl")

@@ -326,7 +326,8 @@ def score_pairs(comparers: Mapping[str, Metric], sides: tuple[Side, Side], runne
 
 
 def _reruns(wanted: Iterable[Want], sides: tuple[Side, Side]) -> list[Job]:
-    in_turns = sorted(wanted, key=lambda want: (want.case_id, want.number, want.side))
+    # Different cases run side by side, as in the first pass, so that a race between them recurs.
+    in_turns = sorted(wanted, key=lambda want: (want.number, want.case_id, want.side))
     return [
         Job(sides[side], id, number, sides, is_wanted=True)
         for side, id, number in in_turns

@@ -42,9 +42,11 @@ def value_hashes(values: Iterable[tuple[Any, Trial, Trace | None]]) -> list[str]
     )
 
 
-def usual(hashes: Sequence[str]) -> list[str]:
+def usual(hashes: Sequence[str], without_rare: bool = False) -> list[str]:
     """Those that repeat, or the one of a single trial."""
-    return sorted(hash for hash, times in Counter(hashes).items() if times >= min(2, len(hashes)))
+    counts = Counter(hashes)
+    least = max(min(2, len(hashes)), max(counts.values(), default=0) / 2 if without_rare else 0)
+    return sorted(hash for hash, times in counts.items() if times >= least)
 
 
 def _asked(call: Span) -> Iterator[Any]:

@@ -3,6 +3,7 @@
 import os
 import re
 import shutil
+from collections.abc import Sequence
 from pathlib import Path
 from typing import Any
 
@@ -27,8 +28,16 @@ class Images:
         self.named: dict[str, Path] = {}
         """By the name that the cases give it."""
 
-    def attach(self, row: Row) -> None:
-        """Moves them from the metadata into the input, or into the first turn's."""
+    def attach(self, rows: Sequence[Row]) -> None:
+        """Once an input has an image, every input is an object, so that a task gets one shape."""
+        for row in rows:
+            self._move_into_the_input(row)
+        for row in rows if self.named else ():
+            for holder in row.cells.get("turns") or [row.cells]:
+                if isinstance(holder.get("input"), str):
+                    holder["input"] = {"question": holder["input"]}
+
+    def _move_into_the_input(self, row: Row) -> None:
         case, rest = row.cells, row.cells.get("metadata") or {}
         holder = case["turns"][0] if case.get("turns") else case
         for key in [key for key in rest if _COLUMN.fullmatch(column_name(key))]:

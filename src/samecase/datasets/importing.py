@@ -100,8 +100,7 @@ def import_cases(path: Path, named: Columns, options: Options) -> Conversion:
         _name_as_id(cases)
     images = Images(path.parent, options.suite)
     if dialect.name.startswith("input from"):
-        for case in cases:
-            images.attach(case)
+        images.attach(cases)
         cases = questions.in_conversations(cases, reading)
     uncopied: dict[str, None] = {}
     if options.metadata is not None:
@@ -187,7 +186,7 @@ def _dialect(
     asked = (
         [_cell(row.cells, columns["input"][0]) for row in rows] if not columns["input"][1:] else []
     )
-    are_chats = "input" not in named and all(questions.is_a_chat(decoded(each)) for each in asked)
+    are_chats = "input" not in named and questions.are_chats(list(map(decoded, asked)))
     read = partial(
         _whole_question, columns, is_log=is_log, is_named="input" in named, are_chats=are_chats
     )

@@ -74,10 +74,15 @@ def with_its_history(case: Fields) -> None:
         case["context"] = {"history": history}
 
 
-def is_a_chat(input: Any) -> bool:
-    """Whether it is a conversation that has taken place, and no request."""
-    messages = _messages(input)
-    return bool(messages) and (messages[-1][0] == "assistant" or "from" in input[0])
+def are_chats(inputs: Sequence[Any]) -> bool:
+    """Whether most are conversations that have taken place, and no requests."""
+    if not all(chats := list(map(_messages, inputs))):
+        return False
+    ended = (
+        own[-1][0] == "assistant" or "from" in input[0]
+        for own, input in zip(chats, inputs, strict=True)
+    )
+    return 2 * sum(ended) >= len(chats)
 
 
 def without_its_last_reply(case: Fields, *, is_log: bool) -> None:

@@ -15,10 +15,13 @@ from samecase.model.scores import PAIRWISE, SAME_AS_BASELINE
 from samecase.stats.power import MARGIN
 
 TRIALS_TO_SEE_VARIATION = 3
+TRIALS_TO_SEE_RARITY = 16
 _STEADY_TRIALS = 2
 
 
-def seen(finding: Finding, facts: Facts, *, as_in_format_2: bool = False) -> Seen:
+def seen(
+    finding: Finding, facts: Facts, *, as_in_format_2: bool = False, without_rare: bool = False
+) -> Seen:
     clause, metric = finding.clause, _metric(finding, facts)
     cases = facts.paired.runs[CANDIDATE].dataset.cases
     is_whole = bool(finding.extent) or not finding.cases
@@ -31,7 +34,12 @@ def seen(finding: Finding, facts: Facts, *, as_in_format_2: bool = False) -> See
         kind=finding.kind,
         evaluator="" if clause.guard else f"{metric.name} {metric.version[:HASH_LENGTH]}".strip(),
         was_block=finding.verdict is Verdict.BLOCK,
-        cases={id: seen_case(finding, id, facts, as_in_format_2=as_in_format_2) for id in ids},
+        cases={
+            id: seen_case(
+                finding, id, facts, as_in_format_2=as_in_format_2, without_rare=without_rare
+            )
+            for id in ids
+        },
         selection=selection[:HASH_LENGTH] or None,
         severity=finding.extent.severity if finding.extent else 0.0,
         requests=first_requests(finding, facts) if is_whole and not as_in_format_2 else None,
@@ -47,7 +55,15 @@ def first_requests(finding: Finding, facts: Facts) -> str | None:
     return digest(hashes)[:HASH_LENGTH] if any(hashes) else None
 
 
-def seen_case(finding: Finding, id: str, facts: Facts, *, as_in_format_2: bool = False) -> SeenCase:
+def seen_case(
+    finding: Finding,
+    id: str,
+    facts: Facts,
+    *,
+    as_in_format_2: bool = False,
+    without_rare: bool = False,
+) -> SeenCase:
+    """`without_rare` leaves out a compared output that comes under half as often as another."""
     metric, guard = _metric(finding, facts), finding.clause.guard
     run = facts.paired.runs[CANDIDATE]
     every = [t for t in run.trials.get(id, {}).values() if t.status != "environment_error"]
@@ -58,7 +74,7 @@ def seen_case(finding: Finding, id: str, facts: Facts, *, as_in_format_2: bool =
     shown = [_shown(trial, metric, guard, by_its_reason=as_in_format_2) for trial in trials]
     hashes = [f"{t.status} {digest(s)[:HASH_LENGTH]}" for t, s in zip(trials, shown, strict=True)]
     # One odd trial among many is the model's noise, and no change of its own.
-    outputs = (usual(hashes) if is_compared else []) or sorted(set(hashes))
+    outputs = (usual(hashes, without_rare) if is_compared else []) or sorted(set(hashes))
     draws = [t for t, hash in zip(trials, hashes, strict=True) if hash in outputs]
     draws = draws if as_in_format_2 else [trial for trial in draws if not trial.repeats_replies]
     case = SeenCase(
@@ -72,7 +88,7 @@ def seen_case(finding: Finding, id: str, facts: Facts, *, as_in_format_2: bool =
         traces = (facts.context.traces(CANDIDATE, trial) for trial in trials)
         values = value_hashes(zip(shown, trials, traces, strict=True))
         case.requests = facts.context.requests(facts.paired.runs, CANDIDATE, id)
-        case.values = usual(values) if is_compared or len(set(values)) == 1 else []
+        case.values = usual(values, without_rare) if is_compared or len(set(values)) == 1 else []
     return case
 
 
@@ -107,7 +123,7 @@ def _example(trial: Trial, metric: Metric, guard: str | None) -> Any:
     if trial.status != "ok":
         return trial.error
     if guard == "tools":
-        return sorted({call.name for call in trial.tools or ()})
+        return sorted({*(call.name for call in trial.tools or ()), *(trial.writes or ())})
     if metric.reads_trace and not metric.is_judge and (why := trial.scores[metric.name].reason):
         return why
     judged = trial.judged_by(metric)

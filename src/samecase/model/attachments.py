@@ -24,6 +24,9 @@ class File:
     path: Path
     media_type: str
 
+    def __fspath__(self) -> str:
+        return str(self.path)
+
     def data_url(self) -> str:
         return f"data:{self.media_type};base64,{base64.b64encode(self.path.read_bytes()).decode()}"
 

@@ -1,5 +1,7 @@
 """Which parts of a change caused a block or a review."""
 
+from typing import Literal
+
 from samecase.model.bases import Result
 from samecase.model.replies import ModelCalls
 from samecase.model.rules import Verdict
@@ -22,10 +24,14 @@ class Cause(Result, kw_only=True):
     """Of the loss on the cases that got worse."""
     group: int = 1
     """Causes with one number do their harm only together, or cannot be taken back apart."""
+    whole: Literal["added", "deleted"] | None = None
+    """For a file or a param that only one side has."""
 
     @property
     def place(self) -> str:
         name = self.file or f"the param {self.param}"
+        if self.whole:
+            return f"{name}, which the change {self.whole}"
         return f"{name}, line {self.line}" if self.line else name
 
 

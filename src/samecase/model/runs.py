@@ -186,6 +186,8 @@ class Trial(Struct, gc=False):
     """Of its model calls. Unknown before format 3."""
     uncounted: Sequence[str] | UnsetType = UNSET
     """See `Trace.uncounted`."""
+    writes: Sequence[str] | UnsetType = UNSET
+    """See `Trace.writes`."""
 
     def value(self, metric: str) -> float | None:
         score = self.scores.get(metric)
@@ -274,6 +276,11 @@ class Manifest(Struct, kw_only=True, omit_defaults=True):
     """For a run that was pulled from Langfuse: its link."""
     superseded_by: str | None = None
     """For a run kept as it was before `score` or `--resume` revised it: the revised run."""
+
+    @property
+    def runs_tracked_files(self) -> bool:
+        """Whether it is a command, so that the files in git show which version ran."""
+        return self.variant.kind == "command" and self.tracked is not None
 
     @property
     def known_means(self) -> dict[str, float | None]:

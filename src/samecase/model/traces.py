@@ -1,4 +1,5 @@
-from collections import defaultdict
+import re
+from collections import Counter, defaultdict
 from collections.abc import Iterator
 from typing import Any, Literal
 
@@ -35,6 +36,9 @@ MAY_HAVE_FAILED = "samecase.may_have_failed"
 """On such a call: no flag and no span says whether it worked."""
 MCP_METHOD = "mcp.method.name"
 EMBEDDING = "samecase.embedding"
+REPEATEDLY = " more than once"
+_READING_METHODS = ("GET ", "HEAD ", "OPTIONS ")
+_PORT_OR_ID = r":\d+(?=/|$)|/(?!v\d+(/|$))[^/]*[\d…][^/]*"
 UNREADABLE = "samecase.unreadable"
 """On a model call: why its reply could not be read."""
 ENDING = "samecase.ending"
@@ -229,6 +233,15 @@ class Trace(Struct, omit_defaults=True):
     @property
     def bad_endings(self) -> list[BadEnding]:
         return [span.attributes[ENDING] for span in self.spans if ENDING in span.attributes]
+
+    @property
+    def writes(self) -> list[str]:
+        """The other requests that may change something, without ids and ports."""
+        counts = Counter[str]()
+        for place, times in self.requests.items():
+            if not place.startswith(_READING_METHODS):
+                counts[re.sub(_PORT_OR_ID, "", place.removesuffix(" (replayed)"))] += times
+        return sorted([*counts, *(place + REPEATEDLY for place in counts if counts[place] > 1)])
 
     @property
     def uncounted(self) -> list[str]:

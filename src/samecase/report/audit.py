@@ -21,11 +21,12 @@ MEANINGS: dict[Outcome, str] = {
 }
 _STYLES = {"missed": "red", "no effect": "yellow", "undecided": "magenta", "caught": "green"}
 _MOST_CAUGHT = 10
-_TRIALS_FOR_A_CASE = 3
+_TRIALS_FOR_A_CASE, _FEWEST_TRIALS = 3, 90
+"""A mutation that reaches few cases needs more trials of each."""
 
 
 def plan_of_audit(mutations: Sequence[Mutation], first_pass: Sequence[Trial], limit: int) -> str:
-    trials = _TRIALS_FOR_A_CASE * sum(mutation.reached for mutation in mutations)
+    trials = sum(max(_TRIALS_FOR_A_CASE * each.reached, _FEWEST_TRIALS) for each in mutations)
     costs = [trial.cost + trial.evaluation_cost for trial in first_pass if trial.cost]
     price = f" and {dollars(trials * fmean(costs))}" if costs else ""
     return (
@@ -77,8 +78,8 @@ def _lines(mutation: Mutation) -> Iterator[RenderableType]:
 
 
 def next_step(audit: Audit) -> list[str]:
-    if audit.stopped:
-        return ["audit", "--resume"]
-    if any(mutation.kind == "instruction" for mutation in audit.with_outcome("no effect")):
-        return ["dataset", "generate", "--kind", "edge", "--out", "new-cases.jsonl"]
+    idle = (mutation.kind for mutation in audit.with_outcome("no effect"))
+    if "instruction" in idle and not audit.stopped:
+        model = ["--model", "PROVIDER:MODEL"]
+        return ["dataset", "generate", "--kind", "edge", *model, "--out", "new-cases.jsonl"]
     return []

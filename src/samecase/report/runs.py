@@ -28,7 +28,8 @@ def render_summary(summary: Summary) -> Iterator[RenderableType]:
     elif not summary.finished:
         yield text("It is unfinished: some trials have no score.", "bold magenta")
     yield fields(_conditions(summary))
-    yield section("Metrics", grid(_metrics(summary)))
+    if metrics := list(_metrics(summary)):
+        yield section("Metrics", grid(metrics))
     for name, metric in summary.metrics.items():
         if rows := list(_stability(metric)):
             yield section(f"Cases on {name}", fields(rows))

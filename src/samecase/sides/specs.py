@@ -73,8 +73,11 @@ def _with_version(workspace: Workspace, spec: AgentSpec, param: str, version: in
     return spec.with_prompt(param, stored.text, Prompt(stored.path, stored.hash, version))
 
 
-def revive(workspace: Workspace, manifest: Manifest) -> AgentSpec | None:
-    """The agent behind a stored run, if its code and sources can still be had."""
+def revive(workspace: Workspace, manifest: Manifest, *, is_local: bool = False) -> AgentSpec | None:
+    """The agent behind a stored run, if its code and sources can still be had.
+
+    With `is_local`, the project's files are taken to be all of it.
+    """
     stored, suite = manifest.variant, workspace.suite
     if not suite.has_the_world_of(manifest):
         return None
@@ -82,7 +85,7 @@ def revive(workspace: Workspace, manifest: Manifest) -> AgentSpec | None:
         found = _at_commit(workspace, manifest.commit, stored)
         is_same = found and not edited_files(workspace, manifest, found)
         return replace(found, variant=stored) if found and is_same else None
-    if stored.is_remote and not stored.is_pinned:
+    if not (stored.is_pinned or is_local):
         return None
     found = _in_work_tree(workspace, stored)
     if found and not edited_files(workspace, manifest, found):

@@ -4,6 +4,7 @@ from collections.abc import Mapping
 from contextlib import ExitStack
 from datetime import UTC, datetime
 from pathlib import Path
+from statistics import fmean
 
 from samecase.agents import AgentSpec
 from samecase.check.experiments import Experiments, Stopped
@@ -18,7 +19,7 @@ from samecase.content import digest
 from samecase.datasets import write_file
 from samecase.errors import Unavailable, UsageError
 from samecase.gate import Decision, Want
-from samecase.model import MEASURES, Check, Run, Verdict
+from samecase.model import Check, Metric, Run, Verdict
 from samecase.model.blame import Blame
 from samecase.model.checks import ContractChange
 from samecase.report.blame import plan_of_blame
@@ -76,7 +77,8 @@ def blame(workspace: Workspace, name: str | None, patch: Path | None) -> Blame:
 
 def _agent_of(workspace: Workspace, run: Run, check: Check) -> AgentSpec:
     manifest, suite = run.manifest, workspace.suite
-    spec = None if run.is_file else revive(workspace, manifest)
+    is_local = manifest.runs_tracked_files
+    spec = None if run.is_file else revive(workspace, manifest, is_local=is_local)
     if spec and not spec.checkout and manifest.variant.name in suite.variants:
         todays = suite.spec(manifest.variant.name, workspace.store.secrets)
         spec = spec if todays.variant.fingerprint == manifest.variant.fingerprint else None
@@ -102,6 +104,7 @@ class _Blamer:
         self._running: dict[str, tuple[Side, ExitStack]] = {}
         self._baselines: dict[str, Side] = {}
         self._known: dict[str, Symptom] = {}
+        self._rest: Run | None = None
         self._rest_calls = 0
         self.taken_back: Parts = frozenset()
 
@@ -122,8 +125,8 @@ class _Blamer:
                 self.taken_back |= cause.parts | cause.partners
                 rest, still = self._check_the_rest()
                 if cause.share > 1 / 2:  # Only a sample of the cases was tried.
-                    mended = (s.case for s in suspects if s.case not in still and s.gap >= 1 / 2)
-                    cause.cases.extend([id for id in mended if id not in cause.cases])
+                    untried = (s for s in suspects if s.case not in cause.tried and s.gap >= 1 / 2)
+                    cause.cases.extend([s.case for s in untried if s.case not in still])
                 worse = still
                 self._known |= still
             found = search.largest_first(found)
@@ -142,7 +145,8 @@ class _Blamer:
                 own, cases=each.cases, loss=each.loss, share=each.loss / whole, group=group
             )
         )
-        gains, kept = _gains(first), _gains(rest)
+        baseline, candidate = self._loaded.runs
+        gains, kept = _gains(baseline, candidate), _gains(baseline, self._rest or candidate)
         is_checked = not stopped or not found
         return Blame(
             causes=list(causes),
@@ -238,15 +242,23 @@ class _Blamer:
         finally:
             self._rest_calls += self._budget.calls - calls
         experiments.require_going()
+        self._rest = rest.run
         failed = decision.causes if decision.verdict in _HELD else []
         return decision, symptoms(failed, experiments.compared(opened.runs))
 
 
-def _gains(decision: Decision) -> list[str]:
-    """The cases that are better on some score, unless that was seen to be noise."""
-    rows = (row for row in decision.metrics if not row.slice and row.metric not in MEASURES)
-    noise = {flip.case for flip in decision.flips if flip.label == "flaky"} | {*decision.flaky}
-    return list(dict.fromkeys(id for row in rows for id in row.better if id not in noise))
+def _gains(before: Run, after: Run) -> list[str]:
+    """The cases that are better by half of some score's range, over all their trials."""
+
+    def is_better(id: str, metric: Metric) -> bool:
+        old, new = (
+            [v for t in run.trials.get(id, {}).values() if (v := t.value(metric.name)) is not None]
+            for run in (before, after)
+        )
+        return bool(old and new) and metric.harm(fmean(new) - fmean(old)) <= -metric.width / 2
+
+    metrics = [metric for metric in after.manifest.metrics.values() if not metric.compares]
+    return [id for id in after.dataset.cases if any(is_better(id, each) for each in metrics)]
 
 
 def _is_scored(run: Run, case_id: str, number: int) -> bool:

@@ -128,6 +128,11 @@ class Mixtures:
                         removed=scrub(_shown(removed)),
                         added=scrub(_shown(added)),
                         line=own[0].line,
+                        whole="added"
+                        if source.old is UNSET
+                        else "deleted"
+                        if source.new is UNSET
+                        else None,
                         **facts,
                     )
 

@@ -66,13 +66,14 @@ url = {url}
 body = {body}  # change this if your server wants other keys
 """
 _PROVIDERS = {"OPENAI": "https://api.openai.com/v1", "ANTHROPIC": "https://api.anthropic.com"}
+_MEMORY = ("session", "history")
 _ADAPTER_CODE = '''\
 """Gives a case's input to the agent."""
 
 from {module} import {name}
 
 
-{prefix}def samecase_task(input):
+{prefix}def samecase_task({taken}):
     return {wait}{call}({arguments})
 '''
 
@@ -224,10 +225,13 @@ def _cases_for(
 def _adapter(task: str, function: Callable[..., Any], dataset: Dataset) -> str | None:
     """`None` for a function that samecase can call as it is."""
     needed = _required(function)
-    if "input" in needed and {"input", "context", "params"}.issuperset(needed):
+    if "input" in needed and {"input", "context", "params", *_MEMORY}.issuperset(needed):
         return None
     keys = inspect.signature(function).parameters.keys()
     inputs = [message for case in dataset for message in case.script]
+    is_a_chat = any(case.is_conversation for case in dataset)
+    memory = [name for name in _MEMORY if is_a_chat and name in list(keys)[1:]]
+    needed = [name for name in needed if name not in memory]
     by_name = all(isinstance(own, dict) and set(needed) <= own.keys() <= keys for own in inputs)
     if not by_name and (len(needed) > 1 or not keys):
         raise UsageError(
@@ -242,5 +246,6 @@ def _adapter(task: str, function: Callable[..., Any], dataset: Dataset) -> str |
         prefix="async " if is_async else "",
         wait="await " if is_async else "",
         call=call,
-        arguments="**input" if by_name else "input",
+        taken=", ".join(["input", *memory]),
+        arguments=", ".join(["**input" if by_name else "input", *(f"{n}={n}" for n in memory)]),
     )

@@ -20,7 +20,7 @@ from samecase.content import as_text
 from samecase.errors import UsageError, count, some, suggest
 from samecase.gate import RuleResult, Ruling
 from samecase.ledger import Reviewed, entry_id
-from samecase.model import Seen, SeenCase, Slice, Verdict
+from samecase.model import Run, Seen, SeenCase, Slice, Verdict
 from samecase.model.runs import PIN_IT
 from samecase.privacy import Redactor
 from samecase.workspace import Workspace
@@ -42,6 +42,13 @@ class Subject(NamedTuple):
     """How many cases the group had when it was shown."""
 
 
+def _is_known_version(baseline: Run, candidate: Run) -> bool:
+    # A command may only ask a server. Not so if commits are compared, or its model calls are seen.
+    is_local = baseline.manifest.is_checkout or any(t.models for t in candidate.all_trials())
+    manifest = candidate.manifest
+    return manifest.variant.is_pinned or (manifest.runs_tracked_files and is_local)
+
+
 def record_decision(
     workspace: Workspace,
     subject: Subject,
@@ -60,7 +67,7 @@ def record_decision(
     workspace.lock("contract")
     loaded = load_check(workspace, check)
     candidate, ruling = loaded.runs[1], loaded.ruling()
-    if approved and not candidate.manifest.variant.is_pinned:
+    if approved and not _is_known_version(*loaded.runs):
         raise UsageError(f"This would approve every later version too. {PIN_IT}, and check again.")
     ledger, fingerprint = workspace.suite.ledger, candidate.manifest.variant.fingerprint
     earlier = {

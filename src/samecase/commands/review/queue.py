@@ -101,7 +101,8 @@ def _calls(trial: Trial) -> str:
         f"{call.name}({excerpt(call.input, 60) if call.input else ''})"
         for call in trial.tools or ()
     ]
-    return "; ".join([*endings, *([f"it called {some(tools)}"] if tools else [])])
+    done = {"it called": tools, "it sent": trial.writes}
+    return "; ".join([*endings, *(f"{verb} {some(own)}" for verb, own in done.items() if own)])
 
 
 def _exhibit(case_id: str, metric: str, baseline: Run, candidate: Run) -> Exhibit:

@@ -16,6 +16,7 @@ from samecase.gate.context import Facts
 from samecase.gate.evidence import Extent, Want
 from samecase.gate.guards.named import Sighting, named
 from samecase.model import MEASURES, Trial
+from samecase.model.traces import REPEATEDLY
 from samecase.stats.flips import Tally, at_least, fisher, odds_of_a_lean
 
 _FALSE_ALARMS = 0.005
@@ -272,11 +273,12 @@ def _spending(facts: Facts, name: str) -> Sighting | None:
 
 
 class _Use(NamedTuple):
-    """A tool that only one side used in a case's first pass."""
+    """A tool or a write that only one side had in a case's first pass."""
 
     case: str
     tool: str
     side: int
+    is_a_write: bool = False
 
 
 @named
@@ -289,19 +291,21 @@ def tools(facts: Facts) -> Sighting:
             f"reply. That never happens in the baseline. See {some(unseen, 3)}"
         )
         return Sighting(reason, True, unseen, extent=Extent(), subject="unseen")
-    if not any(trial.tools for side in facts.paired.indexes for trial in side.first_pass):
+    if not any(t.tools or t.writes for side in facts.paired.indexes for t in side.first_pass):
         return Sighting("no tool call was seen")
     uses = list(_uses_of_one_side(facts))
     steady, wanted = _steady_uses(facts, uses)
     if not steady:
         return Sighting("no case steadily uses other tools")
-    groups = Counter((use.tool, use.side) for use in steady).most_common()
-    said = [
-        f"{'now uses' if side == CANDIDATE else 'no longer uses'} {tool} in {count(cases, 'case')}"
-        for (tool, side), cases in groups
-    ]
+    groups = Counter(map(_in_words, steady)).most_common()
+    said = [f"{what} in {count(cases, 'case')}" for what, cases in groups]
     cases = list(dict.fromkeys(use.case for use in steady))
     return Sighting(f"the candidate {some(said, 3)}. See {some(cases, 3)}", True, cases, wanted)
+
+
+def _in_words(use: _Use) -> str:
+    when = "now" if use.side == CANDIDATE else "no longer"
+    return f"{when} {'sends' if use.is_a_write else 'uses'} {use.tool}"
 
 
 def _unseen_only_in_the_candidate(facts: Facts) -> list[str]:
@@ -321,7 +325,7 @@ def _unseen_only_in_the_candidate(facts: Facts) -> list[str]:
 
 
 def _names(pairs: Iterable[Pair]) -> list[list[set[str]]]:
-    """For each side, the tools of each trial."""
+    """For each side, the tools and writes of each trial."""
     known = [p for p in pairs if all(t.status == "ok" and t.tools is not UNSET for t in p)]
     return [[_used(pair[side]) for pair in known] for side in SIDES]
 
@@ -330,7 +334,7 @@ def _used(trial: Trial) -> set[str]:
     """A tool of which every call fails does not do its work."""
     names = {call.name for call in trial.tools or ()}
     working = {call.name for call in trial.tools or () if not call.error}
-    return names | {f"{name}{_FAILING}" for name in names - working}
+    return names | {f"{name}{_FAILING}" for name in names - working} | {*(trial.writes or ())}
 
 
 def _uses_of_one_side(facts: Facts) -> Iterator[_Use]:
@@ -338,15 +342,38 @@ def _uses_of_one_side(facts: Facts) -> Iterator[_Use]:
     expecting = [
         name for name, metric in candidate.manifest.metrics.items() if metric.use == "tools"
     ]
+    trials = facts.paired.indexes[BASELINE].first_pass
+    hosts = {_host(write) for trial in trials for write in trial.writes or ()}
     for id in candidate.dataset.cases:
         pairs = _pairs(facts, id)[: _first_fresh(facts, id)]
-        names = _names(pairs)
-        is_open = all(new.value(name) is None for _, new in pairs for name in expecting)
-        if names[0] and is_open and not _is_mended(facts, pairs):
-            for side in SIDES:
-                only = set.intersection(*names[side]).difference(*names[1 - side])
-                mended = {tool for tool in only if side == BASELINE and tool.endswith(_FAILING)}
-                yield from (_Use(id, tool, side) for tool in sorted(only - mended))
+        writes = {write for pair in pairs for trial in pair for write in trial.writes or ()}
+        uses = [
+            _Use(id, name, side, name in writes)
+            for side, name in _only_on_one_side(_names(pairs))
+            if side == CANDIDATE or not name.endswith(_FAILING)
+        ]
+        if not uses or _is_mended(facts, pairs):
+            continue
+        if not (of_tools := [use for use in uses if not use.is_a_write]):
+            # A host that is new to the agent most often collects logs.
+            yield from _without_savings([use for use in uses if _host(use.tool) in hosts])
+        elif all(new.value(name) is None for _, new in pairs for name in expecting):
+            yield from of_tools
+
+
+def _only_on_one_side(names: list[list[set[str]]]) -> Iterator[tuple[int, str]]:
+    for side in SIDES if names[BASELINE] else ():
+        only = set.intersection(*names[side]).difference(*names[1 - side])
+        yield from ((side, name) for name in sorted(only))
+
+
+def _host(write: str) -> str:
+    return write.split()[1].partition("/")[0]
+
+
+def _without_savings(writes: list[_Use]) -> Iterator[_Use]:
+    """Fewer requests of one kind are a saving, as with a batch or a cache."""
+    return (use for use in writes if use.side == CANDIDATE or not use.tool.endswith(REPEATEDLY))
 
 
 def _is_mended(facts: Facts, pairs: Sequence[Pair]) -> bool:
@@ -372,7 +399,9 @@ def _steady_uses(facts: Facts, uses: list[_Use]) -> tuple[list[_Use], frozenset[
         return more.rate - less.rate if more.trials else 0.0
 
     if facts.settings.deterministic:
-        return uses, frozenset()
+        # A sign-in is sent once, in whichever case comes first.
+        writes = [use for use in uses if use.is_a_write]
+        return [use for use in uses if not use.is_a_write] + _one_sided(writes, writes), frozenset()
     steady: list[_Use] = []
     open, level = uses, _FALSE_ALARMS / max(1, len({use.case for use in uses}))
     for pairs in _PAIRS_FOR_A_TOOL:

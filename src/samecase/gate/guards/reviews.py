@@ -5,8 +5,9 @@ change. A rejection also holds if only chance is kinder to the same agent in a l
 """
 
 from collections import defaultdict
-from collections.abc import Iterable, Sequence
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field, replace
+from functools import cache, partial
 from typing import get_args
 
 from samecase.compare.comparers import outputs_of
@@ -19,6 +20,7 @@ from samecase.gate.evidence import Clause, Requirement, Want
 from samecase.gate.findings import Finding
 from samecase.gate.procedures.sameness import CHANGES
 from samecase.gate.seen import (
+    TRIALS_TO_SEE_RARITY,
     TRIALS_TO_SEE_VARIATION,
     asks_the_same,
     first_requests,
@@ -44,8 +46,8 @@ class _Cover:
     cases: dict[str, Review] = field(default_factory=dict)
     whole: Review | None = None
     """For a finding about many cases together."""
-    changed: list[str] = field(default_factory=list)
-    """The approved cases that have another output now."""
+    changed: dict[str, int] = field(default_factory=dict)
+    """The approved cases that have another output now, and the trials that would confirm it."""
     remarks: list[str] = field(default_factory=list)
 
 
@@ -128,7 +130,7 @@ class _Reviews:
             return [finding]
         cover = self._cover(finding, approvals)
         unseen = [id for id in finding.cases if id not in cover.cases]
-        wanted = self._trials_to_see_variation(cover.changed)
+        wanted = self._trials_to_confirm(cover.changed)
         is_covered = bool(cover.whole or (cover.cases and not unseen))
         if cover.cases and unseen and finding.kind in ("tolerance", CHANGES) and not finding.extent:
             # Which flaky cases flip differs from check to check. Only real losses need a person.
@@ -154,20 +156,21 @@ class _Reviews:
 
     def _cover(self, finding: Finding, approvals: Sequence[ScopedReview]) -> _Cover:
         noise = finding.extent.noise if finding.extent else 0.0
-        cover, nows = _Cover(), dict[bool, Seen]()
+        cover, seen_now = _Cover(), cache(partial(seen, finding, self._facts))
         for scoped in approvals:
             if scoped.seen is None:
                 _cover_by_format_1(cover, finding, scoped)
-            is_old = not scoped.is_about_behaviour
             for then in (each for each in scoped.seen or () if each.kind == finding.kind):
-                if is_old not in nows:
-                    nows[is_old] = seen(finding, self._facts, as_in_format_2=is_old)
-                if is_same_finding(then, now := nows[is_old], noise):
+                now = seen_now(
+                    as_in_format_2=not scoped.is_about_behaviour,
+                    without_rare=scoped.has_same_agent or scoped.has_same_change,
+                )
+                if is_same_finding(then, now, noise):
                     self._cover_cases(cover, scoped, then, now)
                     is_whole = finding.extent and scoped.review.case is None
                     if is_whole and is_same_as_a_whole(then, now.requests, scoped):
                         cover.whole = scoped.review
-        cover.changed = [id for id in dict.fromkeys(cover.changed) if id not in cover.cases]
+        cover.changed = {id: n for id, n in cover.changed.items() if id not in cover.cases}
         return cover
 
     def _cover_cases(self, cover: _Cover, scoped: ScopedReview, then: Seen, now: Seen) -> None:
@@ -178,7 +181,8 @@ class _Reviews:
             trials = len(self._candidate.trials[id])
             is_same = self._is_same(id, then, before, after, scoped)
             if not (is_same or (scoped.has_same_agent and varies(before, after, trials))):
-                cover.changed.append(id)
+                may_be_rare = not set(after.outputs).isdisjoint(before.outputs)
+                cover.changed[id] = TRIALS_TO_SEE_RARITY if may_be_rare else TRIALS_TO_SEE_VARIATION
                 continue
             cover.cases[id] = scoped.review
             if before.example and not set(after.outputs) <= set(before.outputs):
@@ -205,13 +209,12 @@ class _Reviews:
         changes = outputs_of(self._facts.paired.runs, id, metric).changes
         return any(TEXT in shift.shown for shift in changes.values())
 
-    def _trials_to_see_variation(self, case_ids: Iterable[str]) -> frozenset[Want]:
-        numbers = () if self._deterministic else range(TRIALS_TO_SEE_VARIATION)
+    def _trials_to_confirm(self, changed: Mapping[str, int]) -> frozenset[Want]:
         return frozenset(
             Want(CANDIDATE, id, number)
-            for id in case_ids
-            for number in numbers
-            if not self._candidate.trial(id, number)
+            for id, trials in changed.items()
+            for number in range(trials)
+            if not (self._deterministic or self._candidate.trial(id, number))
         )
 
 
@@ -242,7 +245,7 @@ def _still_open(
 ) -> Finding:
     unseen = [id for id in finding.cases if id not in cover.cases]
     if cover.changed:
-        gap = f"was for another output of {some(cover.changed)}"
+        gap = f"was for another output of {some(list(cover.changed))}"
     elif cover.cases:
         gap = f"does not cover {some(unseen)}"
     else:

@@ -148,7 +148,7 @@ def _risks(workspace: Workspace, traces: dict[str, Trace]) -> Iterator[str]:
     what = "These cases try to mislead the agent"
     if not traces:
         yield f"{what}. Its tools will really run, unless they are replayed."
-        yield "No run is stored, so a case may have no tool's result to carry its instruction."
+        yield "No run shows which cases call a tool. For better cases, do `samecase run` first."
     tools = dict.fromkeys(call.name for trace in traces.values() for call in trace.tool_calls)
     if risk := risk_of_live_tools(workspace.suite, tools):
         yield f"{what}, and {risk}"
