@@ -236,6 +236,17 @@ def test_an_approval_outlasts_a_rare_slip_of_the_model(project, provider):
     assert suite.check().verdict == "review"
 
 
+def test_an_id_in_a_long_result_is_no_change(project):
+    agent = """
+import uuid
+@samecase.tool
+def search(): return json.dumps({"id": uuid.uuid4().hex, "hits": ["A fact about it"] * 100})
+def answer(input, params): return search() and input
+"""
+    decision = project.make(ASK + agent, evaluators="").check()
+    assert (decision.verdict, "free text" in decision.rules[0].reason) == ("pass", False)
+
+
 def test_one_other_call_among_many_is_one_change(project):
     agent = """
 def answer(input, params):

@@ -1,12 +1,15 @@
 """`samecase blame`, and its search on simulated agents."""
 
+import json
 import random
 import subprocess
+import sys
 
 import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 from support.project import flat, report
+from support.provider import Reply
 from support.viewer import get
 
 from samecase import UsageError
@@ -180,6 +183,29 @@ def test_a_review_of_changed_outputs(project):
     project.make(AGENT, [{"id": "a", "input": 0}], variants=PROMPTS, evaluators="")
     assert suite.check().verdict == "review"
     assert [cause.added for cause in suite.blame().causes] == ["Rule c is gone."]
+
+
+def test_a_command_that_cuts_free_text_short(project, provider):
+    rng = random.Random(0)
+    provider.script = lambda body: Reply(" ".join(rng.choices(["we", "can", "help", "you"], k=40)))
+    agent = """
+import json, os, urllib.request
+body = json.dumps({"model": "m", "messages": [{"role": "user", "content": input()}]}).encode()
+reply = urllib.request.urlopen(os.environ["OPENAI_BASE_URL"] + "/chat/completions", body)
+text = json.load(reply)["choices"][0]["message"]["content"]
+
+print(text)
+"""
+    project.write("agent.py", agent)
+    project.cases([{"input": "Hello"}])
+    task = f'[task]\ncommand = [{json.dumps(sys.executable)}, "-IS", "agent.py"]\nreply = "text"'
+    gateway = '[gateway]\nOPENAI_BASE_URL = "{{env.OPENAI_BASE_URL}}"'
+    project.write("samecase.toml", f'name = "t"\ndataset = "cases.jsonl"\n{task}\n{gateway}')
+    project.commit()
+    project.write("agent.py", "# The agent." + agent.replace("(text)", "(text[:100])"))
+    assert project.suite.check().verdict == "review"
+    assert [cause.added for cause in project.suite.blame().causes] == ["print(text[:100])"]
+    assert project.suite.review.approve(reason="Shorter", by="Mei").verdict == "pass"
 
 
 @pytest.mark.one_process

@@ -4,7 +4,7 @@ from typing import Any, Protocol
 
 from msgspec import UNSET, Struct, UnsetType
 
-from samecase.content import digest
+from samecase.content import decoded, digest
 from samecase.model import (
     Case,
     Conversation,
@@ -176,6 +176,8 @@ def _shortened(value: Any) -> Any:
     if type(value) is list:
         return list(map(_shortened, value))
     if type(value) is str and len(value) > _LONGEST_TEXT:
+        if type(read := decoded(value)) in (dict, list):  # One id in it must not hide the rest.
+            return _shortened(read)
         # It ends at a space, so that no secret is cut in two and then missed by the mask.
         return f"{value[:_KEPT_TEXT].rpartition(' ')[0]} … {digest(value)[:12]}"
     return value

@@ -24,7 +24,7 @@ def request_hashes(trials: Iterable[tuple[Trial, Trace]]) -> list[str]:
     for trial, trace in trials:
         prose = _prose(trial, trace)
         parts = {_text(part, prose) for call in trace.model_calls for part in _asked(call)}
-        texts.append("\n".join(sorted(parts, key=lambda part: _WITH_A_DIGIT.sub("", part))))
+        texts.append("\n".join(sorted(parts, key=lambda part: (_WITH_A_DIGIT.sub("", part), part))))
     return _steady_hashes(texts)
 
 
@@ -62,7 +62,7 @@ def _prose(trial: Trial, trace: Trace) -> list[str]:
     said = [call.output for call in trace.model_calls]
     said += [turn.input for turn in trial.conversation.turns[1:]] if trial.conversation else []
     texts = {text.strip() for text in _texts(said) if is_prose(text)}
-    return sorted(texts, key=len, reverse=True)
+    return sorted(texts, key=lambda text: (-len(text), text))
 
 
 def _texts(value: Any) -> Iterator[str]:

@@ -51,6 +51,8 @@ class MetricSummary(Result):
     macro_f1: float | None
     version: str = ""
     """Of the evaluator."""
+    use: str | None = None
+    """The name of a built-in evaluator."""
 
 
 class Failure(Result):
@@ -241,6 +243,7 @@ def _metric(readings: Readings) -> MetricSummary:
         else [],
         stability=_stability(cases, metric) if is_binary and readings.is_repeated else None,
         version=metric.version,
+        use=metric.use,
         confusion=matrix,
         macro_f1=agreement.macro_f1(matrix) if matrix else None,
     )

@@ -70,6 +70,8 @@ class RuleResult(Result):
     """The rule did not hold, and passes because it has `on_fail = "warn"`."""
     undecided: bool = False
     """More trials could have decided it."""
+    needs_only_trials: bool = False
+    """It has found nothing so far, so there is nothing for a person to decide."""
     reviews: list[Review] = []
     """The decisions of people that gave it its verdict."""
     overridden: bool = False
@@ -110,7 +112,7 @@ class RuleResult(Result):
         decided = {*self.approved_cases, *(review.case for review in self.reviews)}
         left = [id for id in self.cases if id not in decided]
         if self.verdict is Verdict.REVIEW:
-            return left
+            return None if self.needs_only_trials else left
         return left if self.rejected and left and None not in decided else None
 
 
@@ -149,6 +151,8 @@ def rule_result(findings: Sequence[Finding]) -> RuleResult:
         examples=examples,
         quoted=[case for finding in said for case in finding.quoted],
         warning=first.warning,
+        needs_only_trials=first.verdict is Verdict.REVIEW
+        and all(f.is_deepening and not (f.cases or f.extent) for f in findings),
         undecided=first.verdict is not Verdict.BLOCK
         and not reviews
         and any(finding.wanted for finding in findings),

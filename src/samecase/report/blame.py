@@ -1,11 +1,12 @@
 """`blame` in the terminal, and the sentences that other reports share with it."""
 
 from collections.abc import Iterator
+from statistics import fmean
 
 from rich.console import RenderableType
 
 from samecase.errors import count, some
-from samecase.model import Check, Verdict
+from samecase.model import Check, Run, Verdict
 from samecase.model.blame import Blame, Cause
 from samecase.model.scores import dollars
 from samecase.report.runs import work_done
@@ -15,10 +16,12 @@ NO_CAUSE = "No single part of the change explains the loss."
 _MOST_LINES = 6
 
 
-def plan_of_blame(check: Check, parts: int, cases: int, trials: int, limit: int) -> str:
+def plan_of_blame(
+    check: Check, candidate: Run, parts: int, cases: int, trials: int, limit: int
+) -> str:
     price = ""
-    if check.spent and check.calls:
-        price = f" That is about {dollars(check.spent * (1 + trials / check.calls))} together."
+    if costs := [t.cost + t.evaluation_cost for t in candidate.first_pass_trials() if t.cost]:
+        price = f" With no reply reused, that is {dollars((trials + check.calls) * fmean(costs))}."
     return (
         f"The change has {count(parts, 'part')}, and {count(cases, 'case')} got worse. Each cause "
         f"takes about {trials:,} attempts to find, and about {check.calls:,} to check the "
@@ -38,6 +41,8 @@ def render(blame: Blame) -> Iterator[RenderableType]:
         rows.append(("next", text(f"`git apply {blame.patch}` takes the causes back.")))
     elif blame.causes and not blame.stopped:
         rows.append(("next", text("Mend or take back these lines. --patch FILE writes a patch.")))
+    elif not blame.stopped:
+        rows.append(("next", text("`samecase view` shows both traces side by side.")))
     if blame.stopped:
         rows.append(("next", text("Raise the limit or fix the cause, and add --resume.")))
     if rows:

@@ -16,6 +16,7 @@ from samecase.errors import count, some
 from samecase.gate import Decision, Flip, RuleResult, slice_name
 from samecase.model import MEASURES, Metric, Verdict
 from samecase.model.concerns import at_level
+from samecase.model.scores import SAME_AS_BASELINE
 from samecase.report.blame import render_causes
 from samecase.report.departures import render_departures, render_outputs
 from samecase.report.ledger import render_amendments
@@ -91,11 +92,21 @@ def _what_matters(decision: Decision) -> Iterator[RenderableType]:
         more = [(text(""), text(f"and {len(others) - _FEW:,} more", "dim"))] * (len(others) > _FEW)
         yield section("Other rules", grid(others[:_FEW] + more))
     rows = [row for row in decision.metrics if not row.slice and _matters(row, decision)]
+    # Outputs that differed by chance would look like a loss.
+    noisy = [r for r in decision.rules if _has_passed_on_sameness(r, decision)]
+    rows = [row for row in rows if all(row.metric != rule.metric for rule in noisy)]
     if has_figures and rows:
         yield _metrics(decision, rows)
+    yield from (text(f"\n{rule.rule}: {rule.reason}") for rule in noisy)
     if not decision.blame and (names := decision.causes_of_a_difference + decision.other_files):
         yield text("\nChanged: ", "bold") + text(some(names))
     yield from _errors_and_notes(decision, most=_FEW)
+
+
+def _has_passed_on_sameness(rule: RuleResult, decision: Decision) -> bool:
+    metric = decision.candidate.metrics.get(rule.metric)
+    is_quiet = rule.verdict is Verdict.PASS and not (rule.reviews or rule.warning or rule.slice)
+    return is_quiet and bool(metric and metric.use == SAME_AS_BASELINE)
 
 
 def _matters(row: Difference, decision: Decision) -> bool:

@@ -8,6 +8,7 @@ from rich.table import Table
 
 from samecase.compare.agreement import Agreement
 from samecase.compare.departure import differing_parts
+from samecase.compare.fields import TOOLS, name_of
 from samecase.compare.queue import Answer, Exhibit, Pending, Queue, Undone
 from samecase.content import as_text, same
 from samecase.errors import count
@@ -83,7 +84,8 @@ def render_queue(queue: Queue, where: list[str]) -> Iterator[RenderableType]:
         about = [first.cases[0].case] if first.cases else ["--rule", first.rule]
         if first.groups:
             about = ["--group", first.groups[0].group]
-            yield text("\nAdd --keep to expect the better output from now on.")
+            if not first.groups[0].description.startswith(name_of(TOOLS)):
+                yield text("\nAdd --keep to expect the better output from now on.")
         about += ["--from", queue.bundle] if queue.bundle else []
         signed = [*about, "--reason", "WHY", "--by", "NAME", *where]
         yield Unbroken(

@@ -113,7 +113,8 @@ class _Blamer:
         search = Search(parts, self._measure, deterministic=settings.deterministic)
         if announce := self._workspace.options.on_plan:
             trials, limit = search.planned_trials(len(worse)), self._budget.max_calls
-            announce(plan_of_blame(self._loaded.check, len(parts), len(worse), trials, limit))
+            check, candidate = self._loaded.check, self._loaded.runs[CANDIDATE]
+            announce(plan_of_blame(check, candidate, len(parts), len(worse), trials, limit))
         found: list[Found] = []
         rest, stopped, self._known = first, None, dict(worse)
         try:
@@ -183,11 +184,12 @@ class _Blamer:
                 return None
             self._experiments.supply("trying mixtures", [*wants, *beside], (baseline, side))
             run = side.run
-        compared = self._experiments.compared((baseline.run, run))[CANDIDATE]
+        old, new = self._experiments.compared((baseline.run, run))
 
         def shortfalls(id: str) -> Shortfalls:
-            trials = filter(None, (compared.trial(id, number) for number in wanted[id]))
-            return tuple(s for trial in trials if (s := symptoms[id].shortfall(trial)) is not None)
+            trials = filter(None, (new.trial(id, number) for number in wanted[id]))
+            found = (symptoms[id].shortfall(t, old.trial(id, t.number)) for t in trials)
+            return tuple(each for each in found if each is not None)
 
         return {id: shortfalls(id) for id in wanted}
 

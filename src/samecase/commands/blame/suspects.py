@@ -7,11 +7,13 @@ from statistics import fmean
 
 from samecase.commands.blame.search import Suspect
 from samecase.compare.comparers import Runs
+from samecase.compare.fields import CRASH, TEXT, Outputs, Path
 from samecase.gate import RuleResult
 from samecase.model import MEASURES, Metric, Trial
-from samecase.model.scores import PAIRWISE, TIE
+from samecase.model.scores import PAIRWISE, SAME_AS_BASELINE, TIE
 
-_Harm = Callable[[Trial], float | None]
+_Harm = Callable[[Trial, Trial | None], float | None]
+"""Of a trial, and of the baseline's trial that was offered the same model replies."""
 _SMALLEST_RISE = 0.25
 """Of the largest. Latency and cost rise a little in half of the cases anyway."""
 
@@ -28,11 +30,11 @@ class Symptom:
     """Whether a trial shows it only beside one of the baseline."""
     suspect: Suspect
 
-    def shortfall(self, trial: Trial) -> float | None:
+    def shortfall(self, trial: Trial, partner: Trial | None) -> float | None:
         """From 0, as in the baseline, to 1. A mixture that crashes has fixed nothing."""
         if trial.status == "task_error":
             return 1.0
-        if (harm := self.harm(trial)) is None or trial.status != "ok":
+        if (harm := self.harm(trial, partner)) is None or trial.status != "ok":
             return None
         return min(1.0, max(0.0, (harm - self.low) / (self.high - self.low)))
 
@@ -53,11 +55,18 @@ def _of_a_rule(rule: RuleResult, runs: Runs) -> Iterator[Symptom]:
     metric = runs[1].manifest.metrics.get(rule.metric) or MEASURES.get(rule.metric)
     # A tolerance names its clearest cases, but all that got worse count for it.
     is_about_all = rule.change is not None and not rule.slice
-    for id in runs[1].dataset.cases if is_about_all or not rule.cases else rule.cases:
+    ids = list(runs[1].dataset.cases) if is_about_all or not rule.cases else rule.cases
+    if metric and metric.use == SAME_AS_BASELINE:
+        # Any new request rewords free text. So that counts only if nothing else has changed.
+        ids = [id for id in ids if _changed_values(_outputs(runs, id, metric))] or ids
+    for id in ids:
         trials = [list(run.trials.get(id, {}).values()) for run in runs]
-        if not (harm := _harm_under(rule, metric, trials[0])):
+        if not (harm := _harm_under(rule, metric, runs, id)):
             return
-        before, after = ([h for t in own if (h := harm(t)) is not None] for own in trials)
+        before, after = (
+            [h for t in own if (h := harm(t, runs[0].trial(id, t.number))) is not None]
+            for own in trials
+        )
         compares = bool(metric and metric.compares)
         before = [0.0] * len(before) if metric and metric.use == PAIRWISE else before
         if not (before and after and fmean(after) > fmean(before)):
@@ -71,25 +80,54 @@ def _of_a_rule(rule: RuleResult, runs: Runs) -> Iterator[Symptom]:
         yield Symptom(harm, low, high, compares, Suspect(id, old, new))
 
 
-def _harm_under(rule: RuleResult, metric: Metric | None, baseline: list[Trial]) -> _Harm | None:
+def _harm_under(rule: RuleResult, metric: Metric | None, runs: Runs, id: str) -> _Harm | None:
     match rule.guard:
         case "crashes":
-            return lambda trial: trial.status == "task_error"
+            return lambda trial, _: trial.status == "task_error"
         case "model_calls":
-            return lambda trial: len(trial.bad_endings or ())
+            return lambda trial, _: len(trial.bad_endings or ())
         case "tools":
-            usual = {_tools(trial) for trial in baseline}
-            return lambda trial: _tools(trial) not in usual
+            usual = {_tools(trial) for trial in runs[0].trials.get(id, {}).values()}
+            return lambda trial, _: _tools(trial) not in usual
+        case None if metric and metric.use == SAME_AS_BASELINE:
+            outputs = _outputs(runs, id, metric)
+            return partial(_differs, metric, _changed_values(outputs) or list(outputs.shifts))
         case None | "cost" if metric:
             return partial(_harm_by, metric)
     return None
 
 
 def _tools(trial: Trial) -> frozenset[tuple[str, bool]]:
-    return frozenset((call.name, bool(call.error)) for call in trial.tools or ())
+    calls = ((call.name, bool(call.error)) for call in trial.tools or ())
+    return frozenset([*calls, *((write, False) for write in trial.writes or ())])
 
 
-def _harm_by(metric: Metric, trial: Trial) -> float | None:
+def _outputs(runs: Runs, id: str, metric: Metric) -> Outputs:
+    before, after = (run.trials.get(id, {}).values() for run in runs)
+    return Outputs.of(filter(_is_answered, before), filter(_is_answered, after), metric)
+
+
+def _is_answered(trial: Trial) -> bool:
+    return trial.status != "environment_error"
+
+
+def _changed_values(outputs: Outputs) -> list[Path]:
+    """The fields that differ in most trials, and are no free text."""
+    return [
+        path
+        for path, shift in outputs.shifts.items()
+        if shift.size > 1 / 2 and TEXT not in shift.shown and not outputs.always_varies(path)
+    ]
+
+
+def _differs(metric: Metric, paths: list[Path], trial: Trial, partner: Trial | None) -> bool | None:
+    if not (partner and _is_answered(partner) and _is_answered(trial)):
+        return None
+    shifts = Outputs.of([partner], [trial], metric).shifts
+    return CRASH in shifts or not shifts.keys().isdisjoint(paths)
+
+
+def _harm_by(metric: Metric, trial: Trial, _: Trial | None) -> float | None:
     value = getattr(trial, metric.name) if metric.is_measure else trial.value(metric.name)
     if value is None:
         return None

@@ -248,6 +248,10 @@ def _rules_concerned(
     about = [r for r in ruling.rules if rule in (None, r.rule) and (not case or case in r.cases)]
     # A decision can be changed by a later one.
     open = [r for r in about if r.verdict is Verdict.REVIEW or (r.reviews and (case or rule))]
+    if approved and open and all(r.needs_only_trials for r in open):
+        raise UsageError(
+            f"{open[0].rule} needs more trials, which no approval replaces. Run `samecase check`."
+        )
     blocked = [r for r in about if r.verdict is Verdict.BLOCK]
     if found := open + (blocked if rule else []) or (about if rule and not approved else []):
         return list(dict.fromkeys(result.rule for result in found))

@@ -92,6 +92,11 @@ def queue_of(loaded: LoadedCheck, results: Sequence[RuleResult]) -> Queue:
             )
             for rule, cases in awaiting(results)
         ],
+        notes=[
+            f"{rule.rule} needs more trials, and no decision. The next `samecase check` runs them."
+            for rule in results
+            if rule.needs_only_trials
+        ],
     )
 
 
