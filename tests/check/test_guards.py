@@ -1,5 +1,6 @@
 """The rules that every suite has, and the defaults that stay."""
 
+import itertools
 from collections import Counter
 
 import pytest
@@ -245,6 +246,25 @@ def answer(input, params): return search() and input
 """
     decision = project.make(ASK + agent, evaluators="").check()
     assert (decision.verdict, "free text" in decision.rules[0].reason) == ("pass", False)
+
+
+def test_an_approval_of_all_free_text_covers_a_case_that_varies_later(project, provider):
+    varying, numbers = {"0", "1"}, itertools.count()
+
+    def reply(body):
+        is_new = body["messages"][1]["content"] in varying
+        return Reply("We can help" + " very" * (next(numbers) if is_new else 0) + " soon.")
+
+    provider.script = reply
+    agent = "def answer(input, params): return ask(params['side'], input)"
+    cases = [{"id": f"c{n}", "input": n} for n in range(4)]
+    suite = project.make(ASK + agent, cases, evaluators="")
+    assert held(suite.check())["outputs"].cases == ["c0", "c1"]
+    assert suite.review.approve("c0", **MEI).verdict == "review"
+    queue = suite.review.approve("c1", **MEI)
+    assert (queue.items, "needs more trials" in queue.notes[0]) == ([], True)
+    varying.add("2")
+    assert suite.check().verdict == "pass"
 
 
 def test_one_other_call_among_many_is_one_change(project):

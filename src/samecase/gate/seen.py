@@ -40,6 +40,7 @@ def seen(
             )
             for id in ids
         },
+        listed=len(ids),
         selection=selection[:HASH_LENGTH] or None,
         severity=finding.extent.severity if finding.extent else 0.0,
         requests=first_requests(finding, facts) if is_whole and not as_in_format_2 else None,

@@ -74,6 +74,8 @@ class Seen(Struct, kw_only=True, omit_defaults=True):
     """The metric's name and version."""
     was_block: bool = False
     cases: dict[str, SeenCase] = {}
+    listed: int = 0
+    """How many cases it named, also those that this decision is not about."""
     selection: str | None = None
     """For a finding about many cases together: a hash of them all."""
     severity: float = 0.0

@@ -18,7 +18,7 @@ from samecase.errors import some
 from samecase.gate.context import Facts, ScopedReview
 from samecase.gate.evidence import Clause, Requirement, Want
 from samecase.gate.findings import Finding
-from samecase.gate.procedures.sameness import CHANGES
+from samecase.gate.procedures.sameness import ADD_A_JUDGE, CHANGES
 from samecase.gate.seen import (
     TRIALS_TO_SEE_RARITY,
     TRIALS_TO_SEE_VARIATION,
@@ -135,7 +135,10 @@ class _Reviews:
         if cover.cases and unseen and finding.kind in ("tolerance", CHANGES) and not finding.extent:
             # Which flaky cases flip differs from check to check. Only real losses need a person.
             others = self._decide_clause(_case_by_case(finding.clause, unseen))
-            is_covered, wanted = others.verdict is Verdict.PASS, wanted | others.wanted
+            # The same goes for which cases happen to give a new text in every trial.
+            is_text = others.kind == CHANGES and others.advice == ADD_A_JUDGE
+            is_covered = others.verdict is Verdict.PASS or (is_text and _are_whole(approvals))
+            wanted |= others.wanted
         is_unrelated = not any(each.has_same_agent for each in approvals)
         if is_unrelated and not (cover.cases or cover.whole or cover.changed):
             return [finding]
@@ -221,6 +224,14 @@ class _Reviews:
 def _is_taken_back(earlier: ScopedReview, later: ScopedReview) -> bool:
     """A decision on another version of the agent may well be about other behaviour."""
     return earlier.review.case == later.review.case and earlier.agent == later.agent
+
+
+def _are_whole(approvals: Sequence[ScopedReview]) -> bool:
+    """Whether they cover all the changed outputs that some check of this very change listed."""
+    own = (each for each in approvals if each.has_same_agent and each.has_same_change)
+    findings = [then for each in own for then in each.seen or () if then.kind == CHANGES]
+    approved = {id for then in findings for id in then.cases}
+    return any(0 < then.listed <= len(approved) for then in findings)
 
 
 def _cover_by_format_1(cover: _Cover, finding: Finding, scoped: ScopedReview) -> None:
