@@ -131,7 +131,7 @@ SKILLS = {skill.__name__: skill for skill in (router, tickets, retrieval, mcp, c
 
 
 class Model(ThreadingHTTPServer):
-    """Serves one agent inside a `with` block. `calls` counts every request that arrives."""
+    """Serves one agent inside a `with` block. `calls` counts every request to the model."""
 
     request_queue_size = 128
 
@@ -139,8 +139,12 @@ class Model(ThreadingHTTPServer):
         super().__init__(("127.0.0.1", 0), Handler)
         self.skill, self.makes_mistakes = SKILLS[agent], makes_mistakes
         self.calls, self.lock = 0, threading.Lock()
-        address = f"http://127.0.0.1:{self.server_port}/v1"
-        self.environment = {"OPENAI_BASE_URL": address, "OPENAI_API_KEY": KEY}
+        address = f"http://127.0.0.1:{self.server_port}"
+        self.environment = {
+            "OPENAI_BASE_URL": f"{address}/v1",
+            "OPENAI_API_KEY": KEY,
+            "HELPDESK_URL": f"{address}/helpdesk",
+        }
 
     def __enter__(self):
         threading.Thread(target=self.serve_forever, args=[0.02], daemon=True).start()
@@ -177,9 +181,13 @@ class Handler(BaseHTTPRequestHandler):
     disable_nagle_algorithm = True
 
     def do_POST(self):
+        content = self.rfile.read(int(self.headers["content-length"]))
+        if self.path == "/helpdesk/tickets":
+            self.send(200, {})
+            return
         with self.server.lock:
             self.server.calls += 1
-        body = json.loads(self.rfile.read(int(self.headers["content-length"])))
+        body = json.loads(content)
         time.sleep(random.uniform(*DELAY_SECONDS))
         if self.headers["authorization"] != f"Bearer {KEY}":
             self.send(401, {"error": {"message": "The key is wrong."}})

@@ -453,7 +453,7 @@ def not_blamed(why: str) -> Concern:
 
 
 def of_a_comparison(result: Comparison, *, is_pass: bool = False) -> Iterator[Concern]:
-    if len(causes := result.causes_of_a_difference) > 1:
+    if len(causes := result.causes_of_a_difference) > 1 and not is_pass:
         text = (
             f"More than one thing changed ({some(causes)}), so a difference cannot be put down "
             "to any one of them"

@@ -1,6 +1,8 @@
 """Sends a message to a team, and drafts that team's reply."""
 
 import asyncio
+import os
+import urllib.request
 from datetime import UTC, datetime
 
 from shop import llm, settings
@@ -14,6 +16,11 @@ async def ask(system, message):
     return reply["content"]
 
 
+async def assign(team):
+    address = f"{os.environ['HELPDESK_URL']}/tickets"
+    await asyncio.to_thread(lambda: urllib.request.urlopen(address, team.encode()).close())
+
+
 async def route(message):
     result = {}
     result["tags"] = list({tag for tag in TAGS if tag in message.lower()})
@@ -21,6 +28,7 @@ async def route(message):
     now = datetime.now(UTC).isoformat(timespec="seconds")
     system = f"{load_prompt('reply')}\nYour team is {result['team']}. The time is {now}."
     result["reply"] = await ask(system, message)
+    await assign(result["team"])
     return dict(result)
 
 
