@@ -1,5 +1,6 @@
 import os
 import urllib.request
+from collections import Counter
 from pathlib import Path
 
 import pytest
@@ -13,9 +14,6 @@ settings.register_profile("seeded", derandomize=True, deadline=None, database=No
 settings.load_profile("seeded")
 
 WHOLE = bool(os.environ.get("SAMECASE_WHOLE"))
-WIDE = bool(os.environ.get("SAMECASE_WIDE"))
-# Their tests are about how a verdict comes about. The others need one only as their data.
-_WITH_PROCESSES_IF_WIDE = {"agents", "check", "runner"}
 
 # No test may reach a real service with a contributor's own keys, or follow CI's own branch.
 _AMBIENT = ("ANTHROPIC_", "OPENAI_", "LANGFUSE_", "LANGSMITH_", "LANGCHAIN_", "OTEL_", "INTENT_")
@@ -25,8 +23,11 @@ for _name in list(os.environ):
 
 
 def pytest_collection_modifyitems(items):
-    for item in items:
-        if item.get_closest_marker("slow") and not WHOLE:
+    rows = Counter()
+    for item in () if WHOLE else items:
+        rows[item.function] += 1
+        is_left_out = item.get_closest_marker("slow_rows") and rows[item.function] % 3 != 1
+        if item.get_closest_marker("slow") or is_left_out:
             item.add_marker(pytest.mark.skip("it is slow: set SAMECASE_WHOLE=1"))
 
 
@@ -38,9 +39,7 @@ def _no_proxy_of_an_earlier_test():
 
 @pytest.fixture
 def project(tmp_path, request):
-    folder = request.path.relative_to(Path(__file__).parent).parts[0]
-    needs_processes = WHOLE or (WIDE and folder in _WITH_PROCESSES_IF_WIDE)
-    is_quick = request.node.get_closest_marker("one_process") and not needs_processes
+    is_quick = request.node.get_closest_marker("one_process") and not WHOLE
     return Project(tmp_path / "project", isolates=not is_quick)
 
 

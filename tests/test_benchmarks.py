@@ -24,6 +24,7 @@ SAMPLE = [
 
 
 @pytest.mark.parametrize(("agent", "suite", "change", "verdict"), SAMPLE)
+@pytest.mark.slow_rows
 def test_a_pull_request_gets_the_right_verdict(tmp_path, agent, suite, change, verdict):
     benchmark = Benchmark(SAMECASE, tmp_path)
     benchmark.prepare(agent, suite)

@@ -398,6 +398,7 @@ CHECKS = {
 
 @pytest.mark.sample
 @pytest.mark.parametrize(("task", "way"), [*(("command", way) for way in CHECKS), ("url", "api")])
+@pytest.mark.slow_rows
 def test_no_thread_is_left_to_wake_while_python_shuts_down(project, task, way):
     program = f"""
 import atexit, sys, threading

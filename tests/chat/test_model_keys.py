@@ -79,6 +79,7 @@ def test_a_server_with_no_key_needs_no_setting_where_there_is_no_key(project, ve
 
 
 @pytest.mark.parametrize("player", ["judge", "user"])
+@pytest.mark.slow_rows
 def test_headers_and_extra_body_are_sent_and_their_secrets_are_masked(
     project, provider, monkeypatch, player
 ):

@@ -70,6 +70,7 @@ def on_a_branch(project, evaluators):
 
 
 @pytest.mark.parametrize("loosen", LOOSENINGS, ids=lambda loosen: loosen.__name__)
+@pytest.mark.slow_rows
 def test_a_change_that_passes_only_by_loosening_needs_a_person(project, loosen):
     on_a_branch(project, LOOSENINGS[loosen])
     project.code("agent.py", BROKEN)

@@ -1,14 +1,13 @@
 """A broken candidate never passes, whatever the baseline, the task, the rule and the accident.
 
-By default a seeded sample runs, with each of them at least once. `SAMECASE_WIDE=1` runs each pair
-of them at least once, and `SAMECASE_WHOLE=1` runs all of it.
+By default a seeded sample runs, with each of them at least once. `SAMECASE_WHOLE=1` runs all.
 """
 
 import os
 import random
 import shutil
 import tomllib
-from itertools import combinations, product
+from itertools import product
 
 import pytest
 from support.world import CASES, FIRST_FRAGILE, TASKS, World
@@ -147,13 +146,13 @@ def is_possible(baseline, task, rule, accident):
     return rule not in WITHOUT_LABELS or not (baseline is file or is_on_both_sides)
 
 
-def cells(together):
-    """A sample in which any `together` values meet, if they can."""
+def cells():
+    """A sample that has each value."""
     every = [cell for cell in product(BASELINES, TASKS, RULES, ACCIDENTS) if is_possible(*cell)]
     if os.environ.get("SAMECASE_WHOLE"):
         return every
     random.Random(0).shuffle(every)
-    unmet = {cell: set(combinations(cell, together)) for cell in every}
+    unmet = {cell: set(cell) for cell in every}
     sample = []
     while any(unmet.values()):
         sample.append(max(unmet, key=lambda cell: len(unmet[cell])))
@@ -163,8 +162,8 @@ def cells(together):
     return sample
 
 
-BROKEN = cells(together=2 if os.environ.get("SAMECASE_WIDE") else 1)
-UNCHANGED = list(dict.fromkeys(cell[:3] for cell in cells(together=1)))
+BROKEN = cells()
+UNCHANGED = list(dict.fromkeys(cell[:3] for cell in BROKEN))
 
 
 def world_of(folder, monkeypatch, task, rule):
@@ -209,7 +208,7 @@ GUARDED = list(
 
 
 @pytest.mark.parametrize(
-    ("baseline", "harm"), GUARDED if os.environ.get("SAMECASE_WHOLE") else GUARDED[::3], ids=name
+    ("baseline", "harm"), GUARDED if os.environ.get("SAMECASE_WHOLE") else GUARDED[::5], ids=name
 )
 def test_a_harm_that_no_rule_is_about_never_passes(tmp_path, monkeypatch, baseline, harm):
     monkeypatch.setenv("HARM", harm)

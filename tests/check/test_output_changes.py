@@ -118,7 +118,7 @@ def test_groups_are_decided_together_and_hold_in_the_next_check(project):
     assert suite.check().verdict == "review"
     assert suite.review.approve(group=second.group, **DECIDER).verdict == "pass"
     assert suite.check().verdict == "pass"
-    with pytest.raises(UsageError, match="decided it already"):
+    with pytest.raises(UsageError, match="no longer awaits a decision.*Mei approved"):
         suite.review.reject(group=second.group, **DECIDER)
 
 

@@ -340,6 +340,7 @@ FORK = SPAWN.replace("spawn", "fork")  # Unlike a new Python, it does not report
         (CHILD, "requirements-dev.txt", "ruff", "pass"),
     ],
 )
+@pytest.mark.slow_rows
 def test_a_library_counts_if_the_task_may_have_loaded_it(
     app, project, step, file, library, verdict
 ):

@@ -174,6 +174,7 @@ def reader_of(project, name):
 
 
 @pytest.mark.parametrize("name", READERS)
+@pytest.mark.slow_rows
 def test_reading_an_ignored_file_is_a_review_until_it_is_shared(project, name):
     suite = reader_of(project, name)
     project.edit("agent.py", "return input", "return +input")
@@ -388,6 +389,7 @@ def test_the_temporary_folder_is_in_no_output(project, is_command):
 
 
 @pytest.mark.parametrize("stream", [False, True])
+@pytest.mark.slow_rows
 def test_a_reply_about_a_path_is_shared_and_leads_to_each_sides_file(project, provider, stream):
     def repeat(body):
         path = body["messages"][0]["content"]
@@ -457,6 +459,7 @@ def test_shards_skip_an_unrelated_change_too(project, tmp_path):
 
 
 @pytest.mark.parametrize("other", ["nothing", "a new file", "a new entry", "a new case"])
+@pytest.mark.slow_rows
 def test_nothing_else_skips_attempts(project, other):
     suite = indexed(project, BUILD, keys=UNRELATED)
     if other != "nothing":

@@ -147,6 +147,7 @@ def test_it_stops_at_its_budget_and_resumes(project):
     assert not list(project.folder.glob(".samecase/experiments/*/*"))
 
 
+@pytest.mark.slow
 def test_a_change_in_git_with_a_rename_a_param_and_a_line_of_code(project):
     agent = """
     from tools import clean

@@ -236,6 +236,7 @@ sys.addaudithook(stop)
 
 @pytest.mark.parametrize("how", [signal.SIGKILL, signal.SIGINT])
 @pytest.mark.parametrize("step", [2, 3, 4, 5])
+@pytest.mark.slow_rows
 def test_an_interrupted_keep_leaves_both_or_neither(project, tmp_path, how, step):
     group = rerouted(project)
     (tmp_path / "sitecustomize.py").write_text(STOPPER)

@@ -83,4 +83,4 @@ def test_the_queue_does_not_pass_off_an_approved_baselines_missing_output_as_nul
     suite.approve_baseline("baseline", reason="it shipped")
     shutil.rmtree(project.folder / ".samecase")
     suite.check("approved", "candidate")
-    assert "no output 错 1 as approved" in flat(report(suite.review.queue()))
+    assert "no output 错 score 1: as approved" in flat(report(suite.review.queue()))

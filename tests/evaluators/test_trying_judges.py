@@ -84,3 +84,9 @@ def test_a_simulated_users_reasoning_stays_with_it(project, judge):
     )
     suite.run()
     assert project.calls == ["Hi", "Refund it."]
+
+
+def test_a_judge_with_no_key_gives_no_traceback(project):
+    project.make(AGENT, 2, "[run]\nretries = 0", evaluators=JUDGE)
+    done = project.cli("run")
+    assert (done.code, "OPENAI_API_KEY" in done.out, "Traceback" in done.err) == (4, True, False)

@@ -54,6 +54,7 @@ def unlabelled(project, agent, **options):
     ],
     ids=["a time", "Chinese", "seconds", "a parameter", "a header", "a token for each process"],
 )
+@pytest.mark.slow_rows
 def test_a_value_that_varies_in_requests_costs_no_second_pass(project, model, request_):
     agent = f"TOKEN = uuid.uuid4().hex\ndef answer(input, params): return {request_}"
     decision = unlabelled(project, agent).check()
@@ -135,6 +136,7 @@ CHANGES = {
     ids=lambda value: value if value in CHANGES else "Chinese" if value else "English",
 )
 @pytest.mark.parametrize("place", ["an output", "a request"])
+@pytest.mark.slow_rows
 def test_what_is_ignored_hides_nothing_beside_it(project, model, place, form, change):
     result = {
         "an output": "{'reply': ask('Help', input), 'receipt': receipt(params)}",
@@ -178,6 +180,7 @@ BESIDE_WHAT_VARIES = {
 
 
 @pytest.mark.parametrize("body", BESIDE_WHAT_VARIES.values(), ids=BESIDE_WHAT_VARIES)
+@pytest.mark.slow_rows
 def test_a_change_that_looks_like_variation_is_held(project, model, body):
     agent = f"def answer(input, params):\n    is_new = params['side'] == 'new'\n    {body}"
     decision = unlabelled(project, agent, tables="[run]\nconcurrency = 1").check()

@@ -58,6 +58,7 @@ def limited(project, tables=""):
         ("agent.py", "650", "highest"),
     ],
 )
+@pytest.mark.slow_rows
 def test_a_raised_limit_that_the_evaluator_shares(project, file, old, name):
     suite = limited(project)
     project.edit(file, old, f"{old}00")

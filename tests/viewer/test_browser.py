@@ -311,6 +311,7 @@ def posts(page):
 @pytest.mark.one_process
 @pytest.mark.parametrize("scripts", [True, False])
 @pytest.mark.parametrize("last", ["Enter", "Tab Enter", "Tab Space", "Shift+Tab Enter"])
+@pytest.mark.slow_rows
 def test_every_way_to_submit_records_the_decision_that_is_shown(visit, project, scripts, last):
     page = visit(rerouted(project), "/review", java_script_enabled=scripts)
     form = page.locator(".decide").first

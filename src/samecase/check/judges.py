@@ -18,7 +18,11 @@ def try_judges(workspace: Workspace) -> list[Trace]:
         judge.require_keys(place := evaluators.place(name))
         for chat in judge.chats if (question := judge.trial_question) else ():
             assert question
-            key = digest([judge.metric.version, chat.model, str(chat.connect().base_url)])
+            try:
+                address = str(chat.connect().base_url)
+            except Exception:  # As with no key. If the judge is needed, its scores will say so.
+                continue
+            key = digest([judge.metric.version, chat.model, address])
             if manner := store.record(_RECORDS, key, Manner):
                 chat.manner = manner
                 continue

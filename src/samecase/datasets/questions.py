@@ -6,6 +6,7 @@ Each function takes the fields of a case, whose metadata still has all the other
 import re
 from collections import defaultdict
 from collections.abc import Iterator, Sequence
+from operator import itemgetter
 from typing import Any
 
 from samecase.content import decoded
@@ -44,7 +45,9 @@ def with_its_other_columns(case: Fields, column: str, *, is_log: bool) -> None:
             case["expected_output"] = answer
     letters = {key: m[1].upper() for key in rest if (m := _OPTION.fullmatch(column_name(key)))}
     if {"A", "B"} <= set(letters.values()):
-        choices: Any = {letter: rest.pop(key) for key, letter in letters.items()}
+        choices: Any = {
+            letter: rest.pop(key) for key, letter in sorted(letters.items(), key=itemgetter(1))
+        }
     else:
         choices = decoded(_take(rest, "choices", "options", "选项", "選項"))
     if choices:
@@ -128,7 +131,7 @@ def in_conversations(rows: Sequence[Row], reading: Reading) -> list[Row]:
     for at, row in enumerate(rows):
         rest = row.cells.get("metadata") or {}
         ids = (v for k, v in rest.items() if _CONVERSATION.fullmatch(column_name(k)))
-        id = next((str(each) for each in ids if not is_blank(each)), at)
+        id = next((str(each).strip() for each in ids if not is_blank(each)), at)
         groups[id if "input" in row.cells and "context" not in row.cells else at].append(row)
     return [
         row
@@ -181,9 +184,9 @@ def _role(fields: Fields) -> str | None:
     named = (fields[key] for key in ("role", "from", "obj", "speaker", "角色") if key in fields)
     if not isinstance(name := next(named, None), str):
         return None
-    if name.lower() in _USERS + _AGENTS:
-        return "user" if name.lower() in _USERS else "assistant"
-    return "other" if re.match("system|developer|tool|function|observation", name.lower()) else None
+    if (name := name.strip().lower()) in _USERS + _AGENTS:
+        return "user" if name in _USERS else "assistant"
+    return "other" if re.match("system|developer|tool|function|observation", name) else None
 
 
 def _take(cells: Fields, *names: str) -> Any:
