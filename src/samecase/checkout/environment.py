@@ -15,10 +15,10 @@ from tempfile import TemporaryFile, mkdtemp
 from typing import Literal
 
 from samecase.agents.process_group import ProcessGroup
-from samecase.agents.remote.exchange import ending
 from samecase.content import digest
 from samecase.errors import UsageError
 from samecase.git import outside_hooks
+from samecase.printing import last_words
 from samecase.project.libraries import installed_versions
 from samecase.suite.config import InstallTable
 
@@ -88,7 +88,7 @@ def search_path(python: str, variables: Mapping[str, str], *, importing: str = "
     )
     if done.returncode:
         cause = done.stderr.strip().rpartition(b"\n")[2]
-        raise UsageError(f"{Path(python).name} could not import {importing}{ending(cause)}")
+        raise UsageError(f"{Path(python).name} could not import {importing}{last_words(cause)}")
     return list(filter(None, json.loads(done.stdout.splitlines()[-1])))
 
 
@@ -149,7 +149,7 @@ def run_to_its_end(
             group.end()
             group.process.wait()
         output.seek(0)
-        raise UsageError(f"{shown} {problem}{ending(output.read()) or ': none.'}")
+        raise UsageError(f"{shown} {problem}{last_words(output.read()) or ': none.'}")
 
 
 def _holds_code(environment: Environment, tree: Path) -> bool:

@@ -229,7 +229,7 @@ class Recorder:
         root.end, root.error = root.end or time.time_ns(), error
         if self._otel_root.attributes:
             from_otel(root, observed(self._otel_root.attributes))
-        if said := str(self.printed):
+        if said := self.printed.finish():
             root.attributes[PRINTED] = encodable(said)
         has_traced_tools = self.is_task and known_tools.exist()
         has_spans = self.langchain_spans or self._otel_spans or self.remote_spans

@@ -19,11 +19,10 @@ from samecase.agents.remote.exchange import (
     Chunks,
     Launch,
     Question,
-    ending,
 )
 from samecase.agents.remote.table import TaskTable
 from samecase.errors import Unavailable
-from samecase.printing import Printed
+from samecase.printing import Printed, last_words
 
 _TRY_AGAIN = 75  # EX_TEMPFAIL of sysexits.h
 _CHUNK = 65536
@@ -84,7 +83,7 @@ class _Running:
         if code:
             how = f"exit code {code}" if code > 0 else f"signal {-code}"
             kind = Unavailable if code == _TRY_AGAIN else AgentError
-            raise kind(f"it ended with {how}{ending(self._last_words)}")
+            raise kind(f"it ended with {how}{last_words(self._last_words)}")
         return self._output
 
     def _read_output(self) -> None:

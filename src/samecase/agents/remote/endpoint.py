@@ -19,11 +19,11 @@ from samecase.agents.remote.exchange import (
     AgentError,
     Chunks,
     Question,
-    ending,
 )
 from samecase.agents.remote.table import TaskTable
 from samecase.errors import Unavailable, UsageError
 from samecase.outages import RateLimited, retry_after
+from samecase.printing import last_words
 
 # A 500 is not among them: it is how a server says that the agent crashed.
 _ENVIRONMENT_STATUSES = (401, 402, 403, 408, 502, 503, 504)
@@ -94,7 +94,7 @@ def _quote_for_url(text: str) -> str:
 
 def _refuse(response: httpx.Response, said: bytes) -> NoReturn:
     status = response.status_code
-    problem = f"the server answered {status}{ending(said)}"
+    problem = f"the server answered {status}{last_words(said)}"
     if status == httpx.codes.TOO_MANY_REQUESTS:
         raise RateLimited(problem, retry_after=retry_after(response.headers))
     if status in _ENVIRONMENT_STATUSES:

@@ -1,6 +1,5 @@
 """What an endpoint and a command have in common."""
 
-import re
 import shutil
 from collections.abc import Callable, Mapping
 from contextlib import ExitStack
@@ -10,7 +9,6 @@ from typing import Any, NamedTuple
 from samecase.errors import UsageError
 from samecase.printing import Printed
 
-_LAST_WORDS = 500
 LONGEST_REPLY = 64_000_000
 TOO_LONG = f"its reply is longer than {LONGEST_REPLY // 1_000_000} MB"
 
@@ -63,12 +61,3 @@ Chunks = list[tuple[int, bytes]]
 
 Transport = Callable[[Question], Callable[[], Chunks]]
 """Readies a question, and gives the call that waits for its reply."""
-
-
-def ending(said: bytes | bytearray) -> str:
-    """The last words of a failure, to follow its description."""
-    text = said[-4000:].decode(errors="replace").strip()
-    if len(text) > _LAST_WORDS:
-        # From the start of a word, since the end of a secret could not be recognized.
-        text = "…" + re.sub(r"^[\w.~+/=-]+", "", text[-_LAST_WORDS:], flags=re.ASCII)
-    return f": {text}" if text else ""

@@ -4,21 +4,20 @@ Each process has its own address at the gateway. So a model call is tied to its 
 `traceparent`, or because that process has no other trial.
 """
 
-import os
 import socket
 from collections.abc import Mapping
 from contextlib import ExitStack, suppress
 from subprocess import DEVNULL, STDOUT, TimeoutExpired
-from tempfile import TemporaryFile
 from time import monotonic
 from typing import Any
 from urllib.parse import urlsplit
 
 from samecase import template
 from samecase.agents.process_group import ProcessGroup
-from samecase.agents.remote.exchange import Launch, ending
+from samecase.agents.remote.exchange import Launch
 from samecase.agents.remote.table import TaskTable
 from samecase.errors import UsageError
+from samecase.printing import end_of, last_words, new_log
 from samecase.scheduler import Steps
 from samecase.traffic import Traffic
 
@@ -47,7 +46,7 @@ class Server:
 
             route = gateway().route(launch.gateway, self._find_traffic)
             variables |= self._cleanup.enter_context(route)
-        self._log = self._cleanup.enter_context(TemporaryFile("a+b"))  # noqa: SIM115
+        self._log = self._cleanup.enter_context(new_log())
         words = [template.fill_text(word, {**values, "port": self.port}) for word in command[1:]]
         self._group = ProcessGroup(
             [command[0], *words],
@@ -85,8 +84,7 @@ class Server:
 
     @property
     def last_words(self) -> str:
-        self._log.seek(max(0, self._log.seek(0, os.SEEK_END) - 4000))
-        return ending(self._log.read())
+        return last_words(end_of(self._log))
 
     def retire(self) -> None:
         if self.users == 1:
