@@ -202,6 +202,38 @@ def answer(input, params):
     assert said in rules["tools"].reason if said else not rules
 
 
+@pytest.mark.parametrize(
+    ("new", "said"),
+    [
+        ("post(1900)", "tool calls.POST 127.0.0.1/refunds.sum.cents: 1999 → 1900, 6 cases"),
+        ("post(1999, notify=False)", "refunds.notify: true → false, 6 cases"),
+        ("post(1999); post(5, host='localhost')", None),
+    ],
+    ids=["an amount", "a flag", "times and a new host"],
+)
+def test_with_no_labels_the_numbers_in_a_write_are_compared(project, new, said):
+    with Server(lambda request: Response(b"{}")) as backend:
+        agent = f"""
+import os, time
+def post(cents, notify=True, host="127.0.0.1"):
+    body = dict(sum=dict(cents=cents), notify=notify, at=time.time(), process=os.getpid())
+    body |= dict(note="for-the-backend", password=80417733)
+    address = "{backend.url}/refunds".replace("127.0.0.1", host)
+    urllib.request.urlopen(address, json.dumps(body).encode()).read()
+def answer(input, params):
+    if params["side"] == "old": post(1999)
+    else: {new}
+    return input
+"""
+        cases = [{"id": f"c{n}", "input": n} for n in range(6)]
+        decision = project.make(ASK + agent, cases, evaluators="").check()
+    assert said in report(decision) if said else decision.verdict == "pass"
+    assert list(held(decision)) == (["outputs"] if said else [])
+    stored = project.cli("show", "candidate", "c0", "--json").out
+    assert "cents" in stored
+    assert not any(text in stored for text in ("for-the-backend", "80417733"))
+
+
 def test_a_race_between_cases_recurs_in_the_reruns(project):
     agent = """
 import asyncio

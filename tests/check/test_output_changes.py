@@ -81,6 +81,17 @@ def test_reruns_tell_a_change_from_noise(project, change, verdict):
     assert router(project, change, cases=40).check().verdict == verdict
 
 
+@pytest.mark.parametrize(("changed", "verdict"), [(5, "review"), (None, "pass")])
+def test_text_with_a_few_wordings_is_compared(project, changed, verdict):
+    change = (
+        f"reply = 'Ya lo tenemos.' if is_new and input == {changed} else reply; "
+        "reply = rng.choice(['Hello! ', 'Hi there. ', 'Thanks. ']) + reply"
+    )
+    decision = router(project, change).check()
+    assert decision.verdict == verdict
+    assert not changed or decision.rules[0].cases == ["c5"]
+
+
 def test_free_text_alone_cannot_be_told_and_the_report_shows_a_judge(project):
     agent = f"import random\ndef answer(input): return {PROSE}"
     decision = project.make(agent, [{"input": n} for n in range(6)], evaluators="").check()

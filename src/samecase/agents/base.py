@@ -144,6 +144,7 @@ class Attempt(Struct, kw_only=True):
             bad_endings=(),
             left_work=self.left_work or UNSET,
             writes=(self.trace.requests and self.trace.writes) or UNSET,
+            sent_numbers=self.trace.sent_numbers or UNSET,
         )
         if not (trace := self.trace).is_empty:
             trial.cost, trial.tokens, trial.first_token = (

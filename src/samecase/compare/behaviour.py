@@ -36,7 +36,8 @@ def outputs_of(trial: Trial) -> Json:
 
 
 def behaviour_of(trial: Trial, trace: Trace) -> Json:
-    return outputs_of(trial) | {"steps": {name: _parts(span) for name, span in _steps(trace)}}
+    steps = {name: _parts(span) for name, span in _steps(trace)}
+    return outputs_of(trial) | {"steps": steps, "sent": trial.sent_numbers or {}}
 
 
 def _steps(trace: Trace) -> list[tuple[str, Span]]:
@@ -58,7 +59,7 @@ def shown_by(trial: Trial) -> Json:
     calls = trial.tools or ()
     names = _numbered(call.name for call in calls)
     steps = {name: _parts(call) for name, call in zip(names, calls, strict=True)}
-    return outputs_of(trial) | {"steps": steps}
+    return outputs_of(trial) | {"steps": steps, "sent": trial.sent_numbers or {}}
 
 
 def _parts(step: Span | ToolCall) -> Json:
@@ -186,7 +187,7 @@ def _steady_trial(
     if trial.tools:
         steps = zip(trial.tools, shown["steps"].values(), strict=True)
         trial.tools = [msgspec.structs.replace(call, **parts) for call, parts in steps]
-    trial.output = outputs["replies"][-1]
+    trial.output, trial.sent_numbers = outputs["replies"][-1], shown["sent"] or UNSET
     trial.state = trial.state if trial.state is UNSET else outputs["state"]
     if trial.conversation:
         pairs = zip(trial.conversation.turns, outputs["replies"], strict=True)

@@ -27,7 +27,7 @@ JSON_TEXT = "(JSON)"
 """Among the keys: what follows is inside a text that holds JSON."""
 CRASH: Path = ("(task)",)
 TOOLS: Path = ("tool calls",)
-"""Their names. The arguments and results are below it."""
+"""Their names. Their arguments and results are below it, as are the numbers that writes send."""
 MISSING, FAILED, TEXT, NUMBER = "(missing)", "(failed)", "(text)", "(a number)"
 ANY_VALUE = "(a value)"
 WHOLE_OUTPUT = Metric("")
@@ -58,6 +58,7 @@ def fields_of(trial: Trial, metric: Metric = WHOLE_OUTPUT, last: Iterable[Call] 
     }
     if metric.compares_tools and trial.tools is not UNSET:
         fields |= _of_tools(trial.tools, metric, Counter(last))
+        fields |= _picked(trial.sent_numbers, TOOLS, metric) if trial.sent_numbers else ()
     if metric.ignored:
         return {path: value for path, value in fields.items() if not _is_ignored(path, metric)}
     return fields
@@ -218,6 +219,18 @@ def without_details(shifts: dict[Path, Shift]) -> dict[Path, Shift]:
     }
 
 
+def _writes_to_leave_out(before: Sequence[Trial], after: Sequence[Trial]) -> set[str]:
+    """A write that only one side sends is for the guard `tools` to judge.
+
+    After another request to the model, a write may hold no more than another count of tokens.
+    """
+    old, new = ({write for t in side for write in t.sent_numbers or ()} for side in (before, after))
+    if not (old or new):
+        return set()
+    asked = [{frozenset(t.requests.origins) for t in side} for side in (before, after)]
+    return old | new if asked[0].isdisjoint(asked[1]) else old ^ new
+
+
 class Outputs:
     """Some trials of one case, on both sides."""
 
@@ -235,6 +248,9 @@ class Outputs:
         sides = list(before), list(after)
         if metric.compares_tools and any(t.tools is UNSET for side in sides for t in side):
             metric = replace(metric, ignored=(*metric.ignored, *TOOLS))
+        elif writes := _writes_to_leave_out(*sides):
+            names = (name_of((*TOOLS, write)) for write in writes)
+            metric = replace(metric, ignored=(*metric.ignored, *names))
         return cls(*([fields_of(trial, metric, last) for trial in side] for side in sides))
 
     @classmethod
@@ -254,6 +270,10 @@ class Outputs:
         before, after = self.values(path)
         is_repeated = min(len(before), len(after)) > 1
         return is_repeated and len({*before, *after}) == len(before) + len(after)
+
+    def share_no_value(self, path: Path) -> bool:
+        before, after = self.values(path)
+        return set(before).isdisjoint(after)
 
     @property
     def passing_key(self) -> Path | None:

@@ -104,7 +104,8 @@ def _are_plainly_equal(before: list[Trial], after: list[Trial]) -> bool:
     old, new = before[0], after[0]
     is_plain = len(before) == len(after) == 1 and not (old.conversation or new.conversation)
     is_alike = is_plain and old.status == new.status and old.state == new.state
-    return is_alike and old.tools == new.tools and same(old.output, new.output)
+    does_the_same = old.tools == new.tools and old.sent_numbers == new.sent_numbers
+    return is_alike and does_the_same and same(old.output, new.output)
 
 
 def _groups(field: str, shifts: dict[str, Shift]) -> list[Group]:

@@ -188,6 +188,8 @@ class Trial(Struct, gc=False):
     """See `Trace.uncounted`."""
     writes: Sequence[str] | UnsetType = UNSET
     """See `Trace.writes`."""
+    sent_numbers: dict[str, dict[str, Any]] | UnsetType = UNSET
+    """See `Trace.sent_numbers`."""
 
     def value(self, metric: str) -> float | None:
         score = self.scores.get(metric)

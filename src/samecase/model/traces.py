@@ -112,6 +112,13 @@ def is_free(call: Span) -> bool:
     return REUSED in call.attributes and PROBE not in call.attributes
 
 
+def write_at(place: str) -> str | None:
+    """A request's place without ids and ports, or `None` if it only reads."""
+    if place.startswith(_READING_METHODS):
+        return None
+    return re.sub(_PORT_OR_ID, "", place.removesuffix(" (replayed)"))
+
+
 class Trace(Struct, omit_defaults=True):
     """The spans of one attempt in the order that they started, the root first."""
 
@@ -123,6 +130,8 @@ class Trace(Struct, omit_defaults=True):
     """How often each request was sent that is no model call, by its method, host and path."""
     messages: list[Any] = []
     """Only in a packed trace: each message of its model calls, once."""
+    sent_numbers: dict[str, dict[str, Any]] = {}
+    """For each write, the numbers and flags in its JSON. Texts may be secret, and are left out."""
 
     def __post_init__(self) -> None:
         if self.messages:
@@ -236,11 +245,11 @@ class Trace(Struct, omit_defaults=True):
 
     @property
     def writes(self) -> list[str]:
-        """The other requests that may change something, without ids and ports."""
+        """The other requests that may change something."""
         counts = Counter[str]()
         for place, times in self.requests.items():
-            if not place.startswith(_READING_METHODS):
-                counts[re.sub(_PORT_OR_ID, "", place.removesuffix(" (replayed)"))] += times
+            if write := write_at(place):
+                counts[write] += times
         return sorted([*counts, *(place + REPEATEDLY for place in counts if counts[place] > 1)])
 
     @property

@@ -204,6 +204,7 @@ class Secrets:
             state=self.scrub(trial.state),
             tools=trial.tools
             and [ToolCall(*map(self.scrub, msgspec.structs.astuple(call))) for call in trial.tools],
+            sent_numbers=trial.sent_numbers and self.scrub(trial.sent_numbers),
             control=trial.control
             and replace(trial.control, values=self.scrub(trial.control.values)),
         )
@@ -215,7 +216,7 @@ class Secrets:
             return msgspec.structs.replace(span, **scrubbed)
 
         packed = trace.packed()
-        rest = self.scrub([packed.unseen, packed.requests, packed.messages])
+        rest = self.scrub([packed.unseen, packed.requests, packed.messages, packed.sent_numbers])
         return Trace(trace.id, [scrub_span(span) for span in packed.spans], *rest)
 
 

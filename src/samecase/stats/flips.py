@@ -33,6 +33,12 @@ def fisher(higher: Tally, lower: Tally) -> float:
     return as_extreme / comb(higher.trials + lower.trials, passes)
 
 
+def chance_of_no_common_value(before: Sequence[str], after: Sequence[str]) -> float:
+    """At most, if the trials were dealt to the sides at random. Each value has two places to go."""
+    ways: int = 2 ** len({*before, *after})
+    return ways / comb(len(before) + len(after), len(before))
+
+
 def at_least(successes: int, trials: int, chance: float) -> float:
     """The binomial chance of so many successes or more."""
 

@@ -18,7 +18,7 @@ from samecase.compare.fields import (
 from samecase.compare.readings import BASELINE, CANDIDATE, SIDES
 from samecase.gate.evidence import Evidence, Settings, Want
 from samecase.model import Trial
-from samecase.stats.flips import Tally, fisher
+from samecase.stats.flips import Tally, chance_of_no_common_value, fisher
 from samecase.stats.losses import Loss, between
 from samecase.variation import MARK
 
@@ -77,27 +77,37 @@ class CaseOutputs:
             return
         fresh = Outputs.of(before, after, self._evidence.metric)
         every = Outputs(*([*self.first.sides[s], *fresh.sides[s]] for s in SIDES))
-        self.free_text += filter(every.always_varies, self._paths)
-        self.texts = [every.values(path) for path in self.free_text]
+        self._leave_out(list(filter(every.always_varies, self._paths)), every)
         if pairs == FRESH_PAIRS[0]:
             self.passing_key = every.passing_key
-        self._paths = [path for path in self._paths if path not in self.free_text]
         if pairs == PAIRS_FOR_ALL and self._paths:
             self._note_agreement(fresh)
         tallies = {path: list(self._tallies(fresh, path)) for path in self._paths}
-        if any(fisher(*pair) <= level for own in tallies.values() for pair in own):
+        chances = [fisher(*pair) for own in tallies.values() for pair in own]
+        # Text with a few wordings on each side has no one value to lose or to gain.
+        apart = list(filter(every.share_no_value, self._paths))
+        chances += [chance_of_no_common_value(*fresh.values(path)) for path in apart]
+        if any(chance <= level for chance in chances):
             self.standing = "changed"
             return
         if pairs >= PAIRS_FOR_ALL:
             self._paths = [
                 path
                 for path, own in tallies.items()
-                if any(more.rate - less.rate >= 0.5 for more, less in own)
+                if path in apart
+                or any(more.rate - less.rate >= 0.5 for more, less in own)
                 or self._has_drifted(fresh, path)
             ]
+        if pairs == FRESH_PAIRS[-1]:
+            self._leave_out(apart, every)
         if pairs == FRESH_PAIRS[-1] or not self._paths:
             has_drifted = any(self._has_drifted(fresh, path) for path in self._paths)
             self.standing = "drifted" if has_drifted else "noise"
+
+    def _leave_out(self, free_text: list[Path], every: Outputs) -> None:
+        self.free_text += free_text
+        self.texts = [every.values(path) for path in self.free_text]
+        self._paths = [path for path in self._paths if path not in free_text]
 
     def _numbers(self, side: int, pairs: int) -> range:
         first = self._evidence.pairs.runs[side].repeats(self.id)

@@ -1,7 +1,9 @@
 """Sends a message to a team, and drafts that team's reply."""
 
 import asyncio
+import json
 import os
+import time
 import urllib.request
 from datetime import UTC, datetime
 
@@ -18,7 +20,9 @@ async def ask(system, message):
 
 async def assign(team):
     address = f"{os.environ['HELPDESK_URL']}/tickets"
-    await asyncio.to_thread(lambda: urllib.request.urlopen(address, team.encode()).close())
+    ticket = {"team": team, "opened": time.time(), "due_in_minutes": 4 * 60}
+    body = json.dumps(ticket).encode()
+    await asyncio.to_thread(lambda: urllib.request.urlopen(address, body).close())
 
 
 async def route(message):
