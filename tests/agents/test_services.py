@@ -91,6 +91,21 @@ def test_a_service_gets_a_git_baseline_and_what_varies_does_not_hold_it(project,
     assert suite.check().verdict == "block"
 
 
+def test_a_backend_behind_the_gateway_shows_a_lost_write(project, model):
+    answer = """
+def answer(body, headers):
+    urllib.request.urlopen(os.environ["BACKEND"] + "/tickets", b"{}").read()
+    return int(ask(body["input"]))
+"""
+    with Server(lambda request: Response(b"{}")) as backend:
+        make(project, answer, 8)
+        project.edit("samecase.toml", "[gateway]", f'[gateway]\nBACKEND = "{backend.url}"')
+        project.commit()
+        project.edit("server.py", '"/tickets", b"{}"', '"/tickets"')
+        (cause,) = project.suite.check().causes
+    assert "no longer sends POST 127.0.0.1/tickets in 8 cases" in cause.reason
+
+
 def test_a_model_call_after_the_reply_is_reported(project, model):
     answer = "def answer(body, headers):\n threading.Timer(0.1, ask, ['title']).start()\n return int(ask(body['input']))"
     summary = make(project, answer, 2).run()

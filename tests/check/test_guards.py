@@ -229,6 +229,7 @@ def answer(input, params):
         decision = project.make(ASK + agent, cases, evaluators="").check()
     assert said in report(decision) if said else decision.verdict == "pass"
     assert list(held(decision)) == (["outputs"] if said else [])
+    assert not said or said.split(": ")[1].split()[0] in project.cli("review").out
     stored = project.cli("show", "candidate", "c0", "--json").out
     assert "cents" in stored
     assert not any(text in stored for text in ("for-the-backend", "80417733"))

@@ -90,6 +90,22 @@ def test_text_with_a_few_wordings_is_compared(project, changed, verdict):
     decision = router(project, change).check()
     assert decision.verdict == verdict
     assert not changed or decision.rules[0].cases == ["c5"]
+    assert not changed or decision.outputs.groups[0].samples[0].case == "c5"
+
+
+def test_a_time_that_has_moved_is_shown_with_its_real_values(project):
+    agent = """
+import time
+def answer(input, params):
+    days = 30 if params["side"] == "old" else 3
+    return {"id": input, "expires": 1_000_000_000 + days * 86_400 + time.time() % 100}
+"""
+    cases = [{"id": f"c{n}", "input": n} for n in range(4)]
+    suite = project.make(agent, cases, evaluators="")
+    decision = suite.check()
+    assert decision.verdict == "review"
+    assert "1002592" in report(decision)
+    assert suite.review.queue().items[0].cases[0].baseline.reason.startswith("expires = 100259")
 
 
 def test_free_text_alone_cannot_be_told_and_the_report_shows_a_judge(project):

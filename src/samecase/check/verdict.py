@@ -86,6 +86,7 @@ class LoadedCheck:
             left_out=left_out,
             deterministic=workspace.settings.deterministic,
             was_cut_short=check.reruns_pending,
+            real=self.runs,
         )
         decision.check, decision.locked, decision.blame = check.id, check.locked, check.blame
         check.ledger = ledger_state(workspace.suite)
@@ -157,11 +158,15 @@ def explain(
     left_out: int,
     deterministic: bool,
     was_cut_short: bool = False,
+    real: tuple[Run, Run] | None = None,
 ) -> Decision:
     """The ruling with the figures behind it. It needs no suite."""
     before, after = ruling.paired.runs
     by = dict.fromkeys(rule.by for rule in rules.values() if rule.by)
-    comparison = compare(ruling.paired, by=by, clusters=clusters_of(rules), left_out=left_out)
+    held = {id for rule in ruling.rules if rule.verdict is not Verdict.PASS for id in rule.cases}
+    comparison = compare(
+        ruling.paired, by=by, clusters=clusters_of(rules), left_out=left_out, held=held, real=real
+    )
     mark_tolerances(comparison, rules)
     decision = Decision(
         **asdict(comparison),

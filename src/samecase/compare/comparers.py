@@ -12,7 +12,7 @@ from typing import Any, NamedTuple
 import msgspec
 from msgspec import UNSET
 
-from samecase.compare.fields import Outputs, value_at
+from samecase.compare.fields import Outputs, Path, Shift, value_at
 from samecase.compare.readings import BASELINE, CANDIDATE, SIDES, SideIndex
 from samecase.content import digest, pick, same
 from samecase.model import Metric, Run, Score, Trial
@@ -96,6 +96,16 @@ def outputs_of(runs: Runs, case_id: str, metric: Metric) -> Outputs:
     """Of all the trials of a case that have one."""
     before, after = (_with_outputs(run, case_id) for run in runs)
     return Outputs.aligned(before, after, metric)
+
+
+def for_people(
+    shifts: dict[Path, Shift], real: Runs, case_id: str, metric: Metric
+) -> dict[Path, Shift]:
+    """With the real values where a mark would hide what has changed."""
+    if not (hidden := [path for path, shift in shifts.items() if shift.hides_a_value]):
+        return shifts
+    own = outputs_of(real, case_id, metric).shifts
+    return shifts | {path: own[path] for path in hidden if path in own}
 
 
 def _with_outputs(run: Run, case_id: str) -> list[Trial]:

@@ -1,6 +1,6 @@
 """The paired differences between two runs of the same cases."""
 
-from collections.abc import Iterable, Iterator, Mapping, Sequence
+from collections.abc import Collection, Iterable, Iterator, Mapping, Sequence
 from statistics import fmean
 
 from samecase.compare.changes import Change, changes, unread_changes
@@ -8,7 +8,7 @@ from samecase.compare.outputs import OutputChanges, Preferences, output_changes,
 from samecase.compare.readings import SIDES, Paired, Pairs, SideIndex
 from samecase.compare.summary import Summary, summarize_index
 from samecase.content import as_text
-from samecase.model import MEASURES, Concern, Result, Slice
+from samecase.model import MEASURES, Concern, Result, Run, Slice
 from samecase.model.bases import Rows, Tabular
 from samecase.model.concerns import as_notes, at_level
 from samecase.model.scores import PAIRWISE
@@ -104,8 +104,13 @@ def compare(
     by: Iterable[str] = (),
     clusters: Mapping[str, str] | None = None,
     left_out: int = 0,
+    held: Collection[str] = (),
+    real: tuple[Run, Run] | None = None,
 ) -> Comparison:
-    """`clusters` maps a metric to the metadata key of related cases."""
+    """`clusters` maps a metric to the metadata key of related cases.
+
+    The `held` cases come first among samples. The `real` runs have no marks for what varies.
+    """
     baseline, candidate = paired.runs
     dataset = baseline.dataset
     slices: list[tuple[Slice, list[str]]] = [({}, list(dataset.cases))]
@@ -131,7 +136,7 @@ def compare(
         metrics=[row for row in rows if row.cases or row.missing or not row.slice],
         left_out=left_out,
         other_files=unread,
-        outputs=output_changes(*paired.indexes),
+        outputs=output_changes(*paired.indexes, held, real or paired.runs),
         preferences={
             name: preferences(pairs)
             for name, pairs in paired.metrics.items()

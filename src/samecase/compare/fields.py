@@ -14,6 +14,7 @@ from msgspec.structs import replace
 
 from samecase.content import as_text, decoded, pick
 from samecase.model import Case, Metric, ToolCall, Trial
+from samecase.variation import MARK
 
 Path = tuple[str, ...]
 """The keys that lead to a field. `ITEMS` stands for every item of a list."""
@@ -170,6 +171,11 @@ class Shift(NamedTuple):
     size: float
 
     @property
+    def hides_a_value(self) -> bool:
+        """A time or an id is marked as varying by itself on one side, and has left that range."""
+        return self.old.count(MARK) != self.new.count(MARK)
+
+    @property
     def shown(self) -> tuple[str, str]:
         old, new = _shown(self.old), _shown(self.new)
         # The text "1" and the number 1 must not read alike.
@@ -180,6 +186,8 @@ class Shift(NamedTuple):
         """The same for all the cases that make one group."""
         if (self.old == MISSING) != (self.new == MISSING) and FAILED not in self:
             return (MISSING, ANY_VALUE) if self.old == MISSING else (ANY_VALUE, MISSING)
+        if self.hides_a_value and not {TEXT, FAILED} & set(self.shown):
+            return ANY_VALUE, ANY_VALUE
         values = [json.loads(value) for value in self[:2] if value not in (MISSING, FAILED)]
         are_numbers = len(values) == 2 and all(type(each) in (int, float) for each in values)
         # A small whole number is rather a label, such as a priority.
@@ -204,6 +212,7 @@ def describe(field: str, old: str, new: str) -> str:
     said = {
         (TEXT, TEXT): "reworded",
         (NUMBER, NUMBER): "another number",
+        (ANY_VALUE, ANY_VALUE): "another value",
         (MISSING, ANY_VALUE): "a new field",
         (ANY_VALUE, MISSING): "the field is gone",
     }

@@ -2,10 +2,11 @@
 
 import json
 from collections import Counter, defaultdict
+from collections.abc import Collection
 from itertools import islice
 from typing import Any
 
-from samecase.compare.comparers import compared_part, partner
+from samecase.compare.comparers import compared_part, for_people, partner
 from samecase.compare.fields import (
     CRASH,
     FAILED,
@@ -22,7 +23,7 @@ from samecase.compare.fields import (
 from samecase.compare.readings import CANDIDATE, Pairs, RunIndex
 from samecase.content import as_json, as_text, same
 from samecase.errors import count
-from samecase.model import Result, Trial
+from samecase.model import Result, Run, Trial
 from samecase.model.scores import LOSS, TIE, WIN
 from samecase.privacy import Secrets
 
@@ -64,18 +65,20 @@ class OutputChanges(Result):
     """The largest first."""
 
 
-def output_changes(baseline: RunIndex, candidate: RunIndex) -> OutputChanges | None:
+def output_changes(
+    baseline: RunIndex, candidate: RunIndex, held: Collection[str], real: tuple[Run, Run]
+) -> OutputChanges | None:
     shifts: dict[Path, dict[str, Shift]] = defaultdict(dict)
     compared, metrics = 0, candidate.run.manifest.metrics.values()
     metric = next((each for each in metrics if each.compares_tools), WHOLE_OUTPUT)
-    for id in baseline.planned:
+    for id in sorted(baseline.planned, key=lambda id: id not in held):
         before, after = _answered(baseline, id), _answered(candidate, id)
         compared += bool(before and after)
         if before and after and not _are_plainly_equal(before, after):
             outputs = Outputs.aligned(before, after, metric)
             is_crash = CRASH in outputs.changes
             own = outputs.changes if is_crash else without_details(outputs.shifts)
-            for path, shift in own.items():
+            for path, shift in for_people(own, real, id, metric).items():
                 shifts[path][id] = shift
     if not compared:
         return None

@@ -125,9 +125,10 @@ class Decision(Comparison, kw_only=True):
 
     @property
     def causes(self) -> list[RuleResult]:
-        """The rules that gave a verdict other than pass."""
+        """The rules that gave a verdict other than pass. Failures lead: they explain the rest."""
         is_failure = self.verdict is not Verdict.PASS
-        return [rule for rule in self.rules if is_failure and rule.verdict is self.verdict]
+        rules = (rule for rule in self.rules if is_failure and rule.verdict is self.verdict)
+        return sorted(rules, key=lambda rule: rule.guard not in ("crashes", "model_calls"))
 
 
 def slice_name(slice: Slice) -> str:

@@ -183,7 +183,7 @@ def _program(target: Target, body: str) -> str:
 
 def _gateway(folder: Path) -> str:
     """A line is switched on only if the environment shows which address the agent uses."""
-    lines = ["", "[gateway]  # each variable from which the agent reads its model's address"]
+    lines = ["", "[gateway]  # each variable with the address of a model, or of a backend to watch"]
     with Visit():
         read_env_files([folder.resolve(), Path.cwd()])
         for provider, address in _PROVIDERS.items():

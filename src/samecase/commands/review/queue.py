@@ -5,15 +5,20 @@ from collections.abc import Sequence
 
 from samecase.check.records import checked_runs, find_check
 from samecase.check.verdict import LoadedCheck
-from samecase.compare.comparers import outputs_of
+from samecase.compare.behaviour import Runs
+from samecase.compare.comparers import for_people, outputs_of
+from samecase.compare.fields import TOOLS, is_of_a_tool, name_of
 from samecase.compare.queue import Alike, Answer, Exhibit, Pending, Queue
+from samecase.compare.readings import SIDES
 from samecase.content import digest, excerpt
 from samecase.errors import UsageError, some
 from samecase.gate import Decision, RuleResult
-from samecase.model import Run, Trial, Verdict
+from samecase.model import Metric, Trial, Verdict
 from samecase.model.scores import SAME_AS_BASELINE
 from samecase.privacy import Secrets
 from samecase.workspace import Workspace
+
+_LONGEST_VALUE = 80
 
 
 def load_check(workspace: Workspace, name: str | None) -> LoadedCheck:
@@ -36,7 +41,7 @@ def awaiting(results: Sequence[RuleResult]) -> list[tuple[RuleResult, list[str]]
     return [found[at] for at in sorted(found)]
 
 
-def groups_of(runs: tuple[Run, Run], metric: str, ids: Sequence[str]) -> list[Alike]:
+def groups_of(runs: Runs, metric: str, ids: Sequence[str]) -> list[Alike]:
     """Each case is in one group, so that a decision covers no change that it does not name."""
     known = runs[1].manifest.metrics.get(metric)
     if not known or known.use != SAME_AS_BASELINE:
@@ -87,7 +92,7 @@ def queue_of(loaded: LoadedCheck, results: Sequence[RuleResult]) -> Queue:
                 metric=rule.metric,
                 slice=rule.slice,
                 reason=rule.reason,
-                cases=[_exhibit(id, rule.metric, baseline, candidate) for id in cases],
+                cases=[_exhibit(id, rule.metric, runs, loaded.runs) for id in cases],
                 groups=groups_of(runs, rule.metric, cases),
             )
             for rule, cases in awaiting(results)
@@ -110,14 +115,33 @@ def _calls(trial: Trial) -> str:
     return "; ".join([*endings, *(f"{verb} {some(own)}" for verb, own in done.items() if own)])
 
 
-def _exhibit(case_id: str, metric: str, baseline: Run, candidate: Run) -> Exhibit:
-    known = candidate.manifest.metrics.get(metric)
+def _details(runs: Runs, real: Runs, case_id: str, metric: Metric | None) -> list[str]:
+    """For each side, the changed values that its output does not show, such as a tool's."""
+    if not (metric and metric.use == SAME_AS_BASELINE):
+        return ["", ""]
+    changes = outputs_of(runs, case_id, metric).changes
+    unseen = {
+        path: shift
+        for path, shift in changes.items()
+        if shift.hides_a_value or (is_of_a_tool(path) and path != TOOLS)
+    }
+    shifts = for_people(unseen, real, case_id, metric).items()
+    return [
+        some([f"{name_of(path)} = {shift[side][:_LONGEST_VALUE]}" for path, shift in shifts], 3)
+        for side in SIDES
+    ]
 
-    def side(trial: Trial | None) -> Answer | None:
+
+def _exhibit(case_id: str, metric: str, runs: Runs, real: Runs) -> Exhibit:
+    baseline, candidate = runs
+    known = candidate.manifest.metrics.get(metric)
+    before, after = _details(runs, real, case_id, known)
+
+    def side(trial: Trial | None, details: str) -> Answer | None:
         if not trial:
             return None
         if known and (score := trial.scores.get(metric)):
-            reason = score.reason or trial.error or ""
+            reason = details or score.reason or trial.error or ""
             return Answer(output=trial.judged_by(known), score=score.value, reason=reason)
         value = getattr(trial, metric, None)
         return Answer(output=trial.output, score=value, reason=trial.error or _calls(trial))
@@ -127,6 +151,6 @@ def _exhibit(case_id: str, metric: str, baseline: Run, candidate: Run) -> Exhibi
         case=case_id,
         input=case.asked,
         expected_output=case.expected_output if case.has_expectation else None,
-        baseline=side(baseline.telling_trial(case_id, metric, best=True)),
-        candidate=side(candidate.telling_trial(case_id, metric, best=False)),
+        baseline=side(baseline.telling_trial(case_id, metric, best=True), before),
+        candidate=side(candidate.telling_trial(case_id, metric, best=False), after),
     )
