@@ -35,7 +35,7 @@ def test_json_is_alone_on_standard_output_whatever_the_task_prints(project):
         return input
     """
     project.make(agent)
-    done = project.cli("check", "--json", "--prints")
+    done = project.cli("check", "--json")
     assert all(noise in done.err for noise in ("on import", "python", "child"))
     decision = done.json
     assert decision.keys() >= {

@@ -57,7 +57,7 @@ def test_a_reviewer_decides_from_the_bundle_in_a_clean_clone(project, tmp_path):
     assert clone.suite.check().verdict == "review"
 
 
-def test_what_the_agents_programs_and_its_import_print_stays_off_the_terminal(project):
+def test_what_the_agents_programs_print_is_kept_with_its_trial(project):
     agent = """
     import subprocess, sys
     print("loading")
@@ -70,17 +70,11 @@ def test_what_the_agents_programs_and_its_import_print_stays_off_the_terminal(pr
     project.make(agent, cases, "[run]\ndeterministic = true")
     done = project.cli("check", env=KEY)
     assert done.code == 0
-    assert not any(word in done.out + done.err for word in ("loading", "serving"))
+    assert "loading" in done.err
+    assert "serving" not in done.out + done.err
     shown = project.cli("show", "candidate", "one").out
     assert "serving one [secret:SHOP_API_KEY]" in shown
     assert "serving two" not in shown
-
-
-def test_an_import_that_ends_the_process_shows_what_it_printed(project):
-    project.make("import os\nprint('No shop for', os.environ['SHOP_API_KEY'])\nos._exit(1)")
-    done = project.cli("check", env=KEY)
-    assert done.code == 2
-    assert "It printed: No shop for [secret:SHOP_API_KEY]" in done.err
 
 
 def test_the_usual_report_fits_on_a_screen(project):

@@ -13,12 +13,11 @@ from pathlib import Path
 from time import monotonic
 
 from samecase.agents.base import Attempt
-from samecase.agents.process.child import Child
+from samecase.agents.process.child import Child, Ending
 from samecase.agents.process.messages import Reply, RunCase, ScoreRun, Start
 from samecase.errors import UsageError
 from samecase.model import Case, Run, Score, Trace
 from samecase.model.replies import TrialReplies
-from samecase.printing import last_words
 from samecase.scheduler import Steps
 from samecase.tracing import Recorder
 
@@ -104,7 +103,7 @@ class SeparateAgent:
             assert child.ending
             unscored = reply.attempt if reply else None
             was_alone = alone or child.ending.unanswered == [request.id]
-            attempt = self._after_ending(case, child, unscored, was_alone=was_alone)
+            attempt = self._after_ending(case, child.ending, unscored, was_alone=was_alone)
         attempt.crash = attempt.crash or idle_crash
         return attempt
 
@@ -129,28 +128,23 @@ class SeparateAgent:
     def _require_ready(self, child: Child) -> Reply:
         if (reply := child.ready.result()) is None:
             assert child.ending
-            said = last_words(child.printed)
             raise UsageError(
                 f"{self.spec.place}: importing the task failed: {child.ending.how}. Import it "
-                f"with Python alone to find the cause.{said and f' It printed{said}'}"
+                "with Python alone to find the cause."
             )
         if reply.refusal:
             raise ImportFailed(reply.refusal)
         return reply
 
     def _after_ending(
-        self, case: Case, child: Child, unscored: Attempt | None, *, was_alone: bool
+        self, case: Case, ending: Ending, unscored: Attempt | None, *, was_alone: bool
     ) -> Attempt:
         """`unscored` is the task's result, if the process ended only in the evaluators."""
-        ending = child.ending
-        assert ending
         if unscored and was_alone:
             lost = Score.error(f"while it ran, {ending.how}")
             unscored.scores = dict.fromkeys(self.spec.beside.evaluators, lost)
             return unscored
-        recorder = Recorder(self.spec.variant.task)
-        recorder.printed.add(child.printed.decode(errors="replace"))
-        trace = recorder.finish(ending.how)
+        trace = Recorder(self.spec.variant.task).finish(ending.how)
         attempt = Attempt(
             status="environment_error", error=ending.how, trace=trace, lost_spans=True
         )

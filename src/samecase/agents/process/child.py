@@ -26,7 +26,6 @@ from samecase.agents.spec import to_wire
 from samecase.agents.world import with_hash_seed
 from samecase.content import as_json
 from samecase.model.runs import timed_out
-from samecase.printing import SHOW, end_of, new_log
 
 # The path goes last while samecase is imported, so that no file of the user's hides a library.
 _PROGRAM = """
@@ -58,12 +57,10 @@ class Child:
         checkout, world = start.spec.checkout, start.spec.world
         path = world.path if world else [os.path.realpath(entry) for entry in sys.path]
         variables = with_hash_seed(start.spec.environment or os.environ)
-        self._log = new_log()
         self._process = subprocess.Popen(
             [(checkout and checkout.python) or sys.executable, "-P", "-c", _PROGRAM, as_json(path)],
             stdin=subprocess.PIPE,
             stdout=subprocess.PIPE,
-            stderr=None if os.environ.get(SHOW) else self._log,
             cwd=world.cwd if world else cwd,
             env=variables | ({"SAMECASE_WORKER": "1"} if world else {}),
         )
@@ -87,12 +84,6 @@ class Child:
                 self._outbox.put(msgspec.json.encode(message, enc_hook=to_wire) + b"\n")
         return answer
 
-    @property
-    def printed(self) -> bytes:
-        """What belongs to no trial, as at import, or in a crash."""
-        with self._lock:
-            return b"" if self._log.closed else end_of(self._log)
-
     def dismiss(self) -> None:
         if self._waiting:
             self._process.kill()
@@ -104,8 +95,6 @@ class Child:
             self._process.wait(EXIT_SECONDS)
         self._process.kill()
         self._process.wait()
-        with self._lock:
-            self._log.close()
 
     def _write(self) -> None:
         assert self._process.stdin
