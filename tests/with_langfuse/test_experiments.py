@@ -113,7 +113,7 @@ def test_a_resumed_run_replaces_what_stood_for_its_missing_trials(project, serve
 
 
 def test_scoring_again_updates_the_scores(project, server):
-    checks = "def judge(): return (HERE / 'mended').exists() or 1 / 0"
+    checks = "def judge(): return (HERE / 'fixed').exists() or 1 / 0"
     suite = make(
         project,
         server,
@@ -125,7 +125,7 @@ def test_scoring_again_updates_the_scores(project, server):
     suite.langfuse.push()
     trace = server.items(run)[0]["traceId"]
     assert list(server.scores(traceId=trace)) == ["good.status"]
-    project.write("mended", "")
+    project.write("fixed", "")
     suite.score(run)
     server.eventually(lambda: list(server.scores(traceId=trace)) == ["good"])
     assert len(server.spans(trace)) == 2

@@ -40,7 +40,7 @@ def render(blame: Blame) -> Iterator[RenderableType]:
     if blame.patch:
         rows.append(("next", text(f"`git apply {blame.patch}` takes the causes back.")))
     elif blame.causes and not blame.stopped:
-        rows.append(("next", text("Mend or take back these lines. --patch FILE writes a patch.")))
+        rows.append(("next", text("Fix or take back these lines. --patch FILE writes a patch.")))
     elif not blame.stopped:
         rows.append(("next", text("`samecase view` shows both traces side by side.")))
     if blame.stopped:

@@ -1,7 +1,7 @@
-"""Finds the fewest parts that must be taken back to mend the cases that got worse.
+"""Finds the fewest parts that must be taken back to fix the cases that got worse.
 
 It searches by taking parts back, and not by adding them. A mixture that does not build, or that
-crashes, has then mended nothing, and so can never make a part look guilty. What the search finds
+crashes, has then fixed nothing, and so can never make a part look guilty. What the search finds
 is a guess. Only fresh trials make it a cause.
 """
 
@@ -174,7 +174,7 @@ class Search:
         yield _union(units)
 
     def _needed(self, units: list[Parts], gone: Parts, step: "_Step") -> list[Parts] | None:
-        """A few of them, whose taking back mends the cases as that of all does."""
+        """A few of them, whose taking back fixes the cases as that of all does."""
         needed: list[Parts] = []
         left, broken_before = units, len(self._broken)
         if len(units) == 1:
@@ -183,24 +183,24 @@ class Search:
             last = self._last_needed(left, gone | _union(needed), step)
             for size in range(len(needed) + 1):
                 for others in combinations(needed, size):
-                    if step.mends(gone | last | _union(others)):
+                    if step.fixes(gone | last | _union(others)):
                         return [*others, last]
             is_misled = len(self._broken) > broken_before
             are_few = len(units) <= _FEW_ENOUGH_TO_TRY_EACH * (4 if is_misled else 1)
             for unit in units if are_few and not needed else ():
-                if step.mends(gone | unit):
+                if step.fixes(gone | unit):
                     return [unit]
             needed.append(last)
             left = left[: left.index(last)]
         return None
 
     def _last_needed(self, units: list[Parts], gone: Parts, step: "_Step") -> Parts:
-        """By halves. Taking all back mends the cases, and taking none back does not."""
+        """By halves. Taking all back fixes the cases, and taking none back does not."""
         while len(units) > 1:
             head, tail = units[: len(units) // 2], units[len(units) // 2 :]
-            if step.mends(without_head := gone | _union(head)):
+            if step.fixes(without_head := gone | _union(head)):
                 units = head
-            elif without_head in self._broken and step.mends(gone | _union(tail)):
+            elif without_head in self._broken and step.fixes(gone | _union(tail)):
                 units = tail
             else:
                 gone, units = without_head, tail
@@ -216,14 +216,14 @@ class Search:
             losses = {each.case: between(without[each.case], kept[each.case]) for each in known}
             gaps = {each.case: fmean(kept[each.case]) - fmean(each.before) for each in known}
             loss, whole = Loss.total(losses.values()), sum(gaps.values())
-            mended = [own for own in losses.values() if own.size >= _MOST_OF_A_CASE]
-            is_large = loss.size >= least * whole or any(self._is_real(own) for own in mended)
+            fixed = [own for own in losses.values() if own.size >= _MOST_OF_A_CASE]
+            is_large = loss.size >= least * whole or any(self._is_real(own) for own in fixed)
             if is_large and self._is_real(loss):
                 own = (id for id in losses if losses[id].size >= max(gaps[id], 0.5) / 2)
                 cases = sorted(own, key=lambda id: -losses[id].size)
                 return Found(parts, cases, loss.size, loss.size / max(whole, loss.size), [*losses])
             may_be_large = loss.size + 2 * math.sqrt(loss.variance) > least * max(whole, 0)
-            if depth > _DEPTHS[0] and not (may_be_large or mended):
+            if depth > _DEPTHS[0] and not (may_be_large or fixed):
                 break
         return None
 
@@ -236,7 +236,7 @@ class Search:
         others = [part for part in open if part not in found.parts]
         own = [each for each in suspects if each.case in found.cases]
         step = _Step(self._trials, own, _EVIDENCE, self._deterministic)
-        if not (others and own and step.mends(gone | frozenset(others))):
+        if not (others and own and step.fixes(gone | frozenset(others))):
             return frozenset()
         confirmed = (self._confirmed(each, gone, own) for each in self._guesses(others, gone, step))
         large = (each for each in confirmed if each and each.share >= _SHARE_OF_SEVERAL)
@@ -256,7 +256,7 @@ class _Step:
         self._trials, self._focus, self._evidence = trials, focus, evidence
         self._most = len(focus) if deterministic else _MOST_TRIALS_FOR_A_STEP
 
-    def mends(self, taken_back: Parts) -> bool:
+    def fixes(self, taken_back: Parts) -> bool:
         """A sequential test, with the cases in turn."""
         focus, count = self._focus, min(max(2, min(len(self._focus), 6)), self._most)
         while True:

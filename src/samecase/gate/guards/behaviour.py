@@ -352,7 +352,7 @@ def _uses_of_one_side(facts: Facts) -> Iterator[_Use]:
             for side, name in _only_on_one_side(_names(pairs))
             if side == CANDIDATE or not name.endswith(_FAILING)
         ]
-        if not uses or _is_mended(facts, pairs):
+        if not uses or _is_fixed(facts, pairs):
             continue
         if not (of_tools := [use for use in uses if not use.is_a_write]):
             # A host that is new to the agent most often collects logs.
@@ -376,7 +376,7 @@ def _without_savings(writes: list[_Use]) -> Iterator[_Use]:
     return (use for use in writes if use.side == CANDIDATE or not use.tool.endswith(REPEATEDLY))
 
 
-def _is_mended(facts: Facts, pairs: Sequence[Pair]) -> bool:
+def _is_fixed(facts: Facts, pairs: Sequence[Pair]) -> bool:
     """The tools with which the baseline got a case wrong are no standard for one that is right."""
     metrics = [m for m in facts.paired.runs[CANDIDATE].manifest.metrics.values() if not m.compares]
     values = [(m, old.value(m.name), new.value(m.name)) for old, new in pairs for m in metrics]
