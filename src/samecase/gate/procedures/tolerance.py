@@ -139,11 +139,15 @@ class _Test:
         self._losses = {id: flip.loss for id, flip in flips.items()}
         """Of each case that has differed, over the trials that were read."""
         self._read: dict[str, int] = {}
+        self._parts: dict[str, Loss] = {}
+        """Each flipped case's part of the latest sum."""
 
     def finding(self) -> Finding:
         broken = self._of_broken_cases()
-        if self._settings.deterministic or broken.verdict is Verdict.BLOCK:
+        if self._settings.deterministic:
             return self._finding(broken)
+        if broken.verdict is Verdict.BLOCK:
+            return self._finding(self._against_other_gains(broken))
         summed = self._of_all_losses()
         if summed.verdict is Verdict.PASS and self._tolerated < min(_BROKEN, summed.loss):
             self._follow_up_single_cases()
@@ -178,6 +182,26 @@ class _Test:
         # A gain is worth its trials only once it could save the change.
         open = gains if proved > limit else losses
         return _Answer(Verdict.REVIEW, at_most, frozenset().union(*(f.wanted for f in open)))
+
+    def _against_other_gains(self, broken: _Answer) -> _Answer:
+        """A steadier model may break a few cases, and help many that failed now and then.
+
+        If that gain is proved, the sum of all losses decides.
+        """
+        proved = {id for id, flip in self._flips.items() if flip.label in ("regressed", "fixed")}
+        first_losses, looks = dict(self._losses), self._looks()
+        while True:
+            look = next(looks)
+            size, variance = Loss.total(own for id, own in self._parts.items() if id not in proved)
+            if Loss(-size, variance).is_past(0, chances=self._settings.clauses):
+                return self._of_all_losses()
+            if look.wanted:
+                break
+        self._losses = first_losses
+        may_make_up = look.loss.size < self._tolerated and -size > math.sqrt(variance)
+        if may_make_up and self._settings.rerun and not self._settings.is_quick:
+            return _Answer(Verdict.REVIEW, broken.loss, look.wanted)
+        return broken
 
     def _of_all_losses(self) -> _Answer:
         looks = self._looks()
@@ -225,9 +249,10 @@ class _Test:
         read = {id: max(pairs, depth) for id, depth in picked.items()}
         self._read |= read
         self._losses |= {id: self._trials.loss(id, read[id]).size for id in picked}
-        return Loss.total(
-            self._trials.loss_of_a_flip(id, read[id], picked_by=picked[id]) for id in picked
-        )
+        self._parts = {
+            id: self._trials.loss_of_a_flip(id, read[id], picked_by=picked[id]) for id in picked
+        }
+        return Loss.total(self._parts.values())
 
     def _free_trials(self, depth: int) -> dict[str, int]:
         """Those of a case that the change does not reach cost no model call."""
