@@ -152,6 +152,17 @@ def test_flips_are_labelled_with_their_counts():
     assert ruling.flips[0].counts == "passed 8 of 8 trials before, 0 of 8 now"
 
 
+@pytest.mark.parametrize("seed", range(3))
+@pytest.mark.parametrize(("now", "verdict"), [(1.0, "pass"), (0.6, "block")])
+def test_flaky_cases_that_become_steady_make_up_for_broken_ones(seed, now, verdict):
+    chances = [1.0] * 4 + [0.6] * 25 + [1.0] * 21, [0.0] * 4 + [now] * 25 + [1.0] * 21
+    rng = random.Random(seed)
+    ruling, _ = check(
+        50, rule(max_drop=0.02), lambda side, id, _: rng.random() < chances[side][int(id)]
+    )
+    assert ruling.verdict == verdict
+
+
 def test_a_gain_in_one_slice_does_not_hide_a_loss_in_another():
     before = [False, True, False, True] + [True] * 16
     after = [True, False, True, False] + [True] * 16
