@@ -1,10 +1,14 @@
 """Model replies that are kept, so that a request need not be paid for again."""
 
+from functools import lru_cache
 from typing import Literal, NamedTuple
 
 from msgspec import Struct
 
 from samecase.model.bases import Result
+
+_shared = lru_cache(maxsize=10_000)(str)
+"""One object for equal hashes. Each request of a tool loop repeats those of the one before."""
 
 
 class StoredReply(Struct):
@@ -42,6 +46,9 @@ class StoredRequest(Struct):
     Each header's value is a salted hash, and secrets are masked.
     """
     at: float
+
+    def __post_init__(self) -> None:
+        self.parts = list(map(_shared, self.parts))
 
 
 class TokenPair(NamedTuple):

@@ -17,6 +17,7 @@ from samecase.errors import some
 from samecase.evaluators import Evaluator, Judge, RunEvaluator
 from samecase.evaluators.parts import Part, whole
 from samecase.evaluators.scoring import Scorer
+from samecase.memory import release_after
 from samecase.model import Case, Reads, Run, Score, Trace, Trial
 from samecase.model.replies import TrialReplies
 from samecase.model.runs import STATE_IS_GONE
@@ -285,6 +286,7 @@ class Runner:
             self._reads.add_own(run.manifest, with_task=False)
         if lacks_a_sign and self._scorer.reads_traces and job.is_unscored:
             self._scored_too_early.append(replace(job, is_wanted=False))
+        release_after(len(traces[-1].spans), collect=False)
         self._finished_trials += 1
         self.budget.count_trial()
         progress.done += 1

@@ -201,6 +201,7 @@ class Scheduler:
                 self._events.put((call, call.context.run(resolved, value), None))
             except BaseException as error:
                 self._events.put((call, None, error))
+            call = value = None  # While it waits, it must not keep the attempt's trace alive.
 
     def _start_tasks(self, loop: "UserLoop", calls: list[Call]) -> None:
         for call in calls:

@@ -265,14 +265,15 @@ class Recorder:
     def _assembled(self, has_traced_tools: bool) -> Trace:
         # A task that makes no spans never loads these.
         from samecase.tracing.assembly import assemble
-        from samecase.traffic.capture import model_call
+        from samecase.traffic.capture import KnownMessages, model_call
 
         tree = Tree(self.root, list(map(copy, self.turns)))
         # Copies: a task that overran may still be adding to them.
         tree.add_local(list(self.langchain_spans.values()), list(self._otel_spans.values()))
         tree.add_remote(self.remote_spans)
+        messages = KnownMessages()
         for exchange, (parent, around) in list(self._parents.items()):
-            if call := model_call(exchange, new_span_id(), parent):
+            if call := model_call(exchange, new_span_id(), parent, messages):
                 tree.add(call.span, around=around)
                 self.model_calls.append(call)
         trace = assemble(

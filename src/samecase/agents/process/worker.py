@@ -28,6 +28,7 @@ from samecase.errors import UsageError, some
 from samecase.evaluators import FunctionEvaluator, RunEvaluator
 from samecase.evaluators.base import NOT_APPLICABLE
 from samecase.evaluators.scoring import Scorer
+from samecase.memory import release_after
 from samecase.model import Dataset, Reads, Run, Trace
 from samecase.model.files import differing_files
 from samecase.model.runs import of_the_run
@@ -176,6 +177,7 @@ class _Worker:
         if self._code != self._code_sent:
             attempt.code = self._code_sent = deepcopy(self._code)
         self.send(Reply(request.id, self._refusal(), attempt=attempt))
+        release_after(len(attempt.trace.spans), collect=True)
 
     def _new_reads(self) -> Reads | None:
         if watcher.look_again() == self._changes_sent:

@@ -1,9 +1,9 @@
 """Turns a request and its reply into a span, and says who failed if it failed."""
 
 import re
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from itertools import accumulate
-from typing import Any
+from typing import Any, NamedTuple
 from urllib.parse import urlsplit
 
 import msgspec
@@ -28,7 +28,7 @@ from samecase.traffic.capture.streams import join
 from samecase.traffic.capture.usage import extras_of, reported_cost
 from samecase.traffic.endings import asks_for_a_tool, ending_of
 from samecase.traffic.exchange import Exchange
-from samecase.traffic.messages import ToolUse, as_one, read_messages, shown
+from samecase.traffic.messages import Message, ToolUse, as_one, read_messages, shown
 
 _SUCCESS = range(200, 300)
 _REDIRECT = range(300, 400)
@@ -49,7 +49,27 @@ class ModelCall:
     """Its last message, which a retry and a call to another model would repeat."""
 
 
-def model_call(exchange: Exchange, span_id: str, parent: str) -> ModelCall | None:
+class KnownMessages:
+    """Each call of a tool loop repeats the history. This reads and holds each message once."""
+
+    def __init__(self) -> None:
+        self._by_json: dict[bytes, _Read] = {}
+
+    def read(self, sent: Any) -> "_Read":
+        if (key := msgspec.json.encode(sent)) not in self._by_json:
+            self._by_json[key] = _Read(sent, messages := read_messages([sent]), shown(messages))
+        return self._by_json[key]
+
+
+class _Read(NamedTuple):
+    sent: Any
+    messages: list[Message]
+    shown: list[Any]
+
+
+def model_call(
+    exchange: Exchange, span_id: str, parent: str, known: KnownMessages | None = None
+) -> ModelCall | None:
     """`None` for any other request. A call that cannot be read is marked, and raises nothing."""
     if exchange.status in _REDIRECT or not (request := read_request(exchange)):
         return None
@@ -71,7 +91,7 @@ def model_call(exchange: Exchange, span_id: str, parent: str) -> ModelCall | Non
     call = ModelCall(exchange, request, span, ToolUse())
     try:
         _read_failure(call)
-        _read_prompt(call)
+        _read_prompt(call, known or KnownMessages())
         if exchange.status in _SUCCESS and (exchange.content or exchange.is_over):
             _read_reply(call)
     except Exception as error:  # Whatever a server sends, the trial must not be lost.
@@ -86,18 +106,20 @@ def model_call(exchange: Exchange, span_id: str, parent: str) -> ModelCall | Non
     return call
 
 
-def _read_prompt(call: ModelCall) -> None:
+def _read_prompt(call: ModelCall, known: KnownMessages) -> None:
     request = call.request
     if request.is_embedding:
         call.span.input = call.question = request.prompt
         return
-    messages = read_messages(request.prompt)
-    if request.system:
-        messages.insert(0, as_one(read_messages(request.system)))
-        messages[0].role = "system"
-    call.span.input = shown(messages)
+    history = [known.read(sent) for sent in each(request.prompt or [])]
+    if isinstance(request.prompt, list):
+        request.prompt[:] = [one.sent for one in history]
+    system = (
+        [replace(as_one(read_messages(request.system)), role="system")] if request.system else []
+    )
+    call.span.input = shown(system) + [message for one in history for message in one.shown]
     call.question = call.span.input[-1:]
-    call.tools.read_prompt(messages)
+    call.tools.read_prompt(system + [message for one in history for message in one.messages])
     call.tools.read_params(request.params)
 
 
