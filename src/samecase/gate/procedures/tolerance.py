@@ -6,7 +6,7 @@ loss which comes and goes, or is spread thinly.
 """
 
 import math
-from collections.abc import Iterable, Iterator, Sequence, Sized
+from collections.abc import Iterable, Iterator, Mapping, Sequence, Sized
 from dataclasses import replace
 from statistics import fmean
 from typing import NamedTuple
@@ -48,8 +48,8 @@ class _Look(NamedTuple):
     loss: Loss
     depth: int
     """The pairs that every case has had."""
-    wanted: frozenset[Want]
-    """What the next look lacks."""
+    next_pairs: Mapping[str, int]
+    """How many each case needs for the next look."""
     is_before_free_trials: bool = False
 
 
@@ -195,30 +195,37 @@ class _Test:
             size, variance = Loss.total(own for id, own in self._parts.items() if id not in proved)
             if Loss(-size, variance).is_past(0, chances=self._settings.clauses):
                 return self._of_all_losses()
-            if look.wanted:
+            if self._lacks(look.next_pairs):
                 break
         self._losses = first_losses
         may_make_up = look.loss.size < self._tolerated and -size > math.sqrt(variance)
         if may_make_up and self._settings.rerun and not self._settings.is_quick:
-            return _Answer(Verdict.REVIEW, broken.loss, look.wanted)
+            return _Answer(Verdict.REVIEW, broken.loss, self._wanted(look.next_pairs))
         return broken
 
     def _of_all_losses(self) -> _Answer:
         looks = self._looks()
         while True:
-            loss, depth, wanted, is_before_free_trials = next(looks)
+            loss, depth, next_pairs, is_before_free_trials = next(looks)
+            is_last = self._lacks(next_pairs)
             at_most = min(loss.at_most(depth), len(self._clause.cases))
             if loss.is_past(self._tolerated, chances=self._settings.clauses):
                 return _Answer(Verdict.BLOCK, loss.size)
             least = loss.least_to_decide(self._tolerated, depth, chances=self._settings.clauses)
             caught = max(self._to_catch, least)
-            if wanted and self._settings.is_quick:
+            if is_last and self._settings.is_quick:
                 caught = max(caught, loss_that_shows(self._tolerated, depth))
             if at_most < caught and (self._settings.is_quick or not is_before_free_trials):
                 is_sure = at_most <= self._tolerated
                 return _Answer(Verdict.PASS, loss.size, caught=caught, is_sure=is_sure)
-            if wanted:
-                return _Answer(Verdict.REVIEW, loss.size, wanted)
+            if is_last:
+                return _Answer(Verdict.REVIEW, loss.size, self._wanted(next_pairs))
+
+    def _lacks(self, pairs: Mapping[str, int]) -> bool:
+        return any(self._trials.absent([id], own) for id, own in pairs.items())
+
+    def _wanted(self, pairs: Mapping[str, int]) -> frozenset[Want]:
+        return frozenset().union(*(self._trials.absent([id], own) for id, own in pairs.items()))
 
     def _looks(self) -> Iterator[_Look]:
         """Each step gives more pairs either to the flipped cases or to all."""
@@ -231,17 +238,17 @@ class _Test:
             loss, had = self._total(picked, pairs), depth
             if not is_before_free_trials and self._are_flips_worth_more(loss, picked, depth, pairs):
                 pairs = more(pairs)
-                yield _Look(loss, had, trials.absent(picked, pairs))
+                yield _Look(loss, had, dict.fromkeys(picked, pairs))
                 continue
             if not is_before_free_trials:
                 depth = deeper(depth)
             depths = {id: max(depth, free.get(id, 0)) for id in cases}
             depth = min(depths.values())
             pairs = max(pairs, depth)
-            wanted = frozenset(want for id in cases for want in trials.absent([id], depths[id]))
-            if not wanted:
+            if not self._lacks(depths):
                 picked = {id: own for id, own in depths.items() if trials.differ(id, own)}
-            yield _Look(loss, had, wanted or trials.absent(picked, pairs), is_before_free_trials)
+                depths = dict.fromkeys(picked, pairs)
+            yield _Look(loss, had, depths, is_before_free_trials)
             is_before_free_trials = False
 
     def _total(self, picked: dict[str, int], pairs: int) -> Loss:
