@@ -20,6 +20,7 @@ _NARROW = {
 _EMAIL = re.compile(r"[\w.%+-]{1,64}(?:@|%40)(?:[A-Za-z0-9-]{1,63}\.){1,8}[A-Za-z]{2,24}", re.ASCII)
 _TAIWAN_ID = re.compile(r"(?<![A-Za-z0-9])[A-Za-z][1289]\d{8}(?![A-Za-z0-9])", re.ASCII)
 _MAINLAND_ID = re.compile(r"[1-8]\d{5}(19|20)\d\d[01]\d[0-3]\d{4}[\dX]")
+_US_SSN = re.compile(r"(?!000|666|9)\d{3}-(?!00)\d\d-(?!0000)\d{4}")
 _DIGIT_GROUP = re.compile(r"\d+(?:(?<=\d{17})[Xx])?", re.ASCII)
 _NUMBER = re.compile(r"\(?\+?\d(?:(?:[ .-]|\) ?-?| ?\()?\d)*(?:(?<=\d{17})[Xx])?", re.ASCII)
 # A UUID, a long hexadecimal text, or one in which letters and digits take turns.
@@ -128,22 +129,29 @@ def _numbers(text: str, field: str) -> Iterator[Finding]:
 
 
 def _classified(written: str, before: str) -> tuple[Kind, str] | None:
-    from stdnum import luhn
-    from stdnum.cn import ric
-    from stdnum.us import ssn
-
     digits = re.sub(r"[^\dX]", "", written.upper())
-    # Not `ric.is_valid`, which refuses districts that have since been merged.
-    if _MAINLAND_ID.fullmatch(digits) and ric.calc_check_digit(digits) == digits[-1]:
+    if _MAINLAND_ID.fullmatch(digits) and _passes_mod_11(digits):
         return "national_id", digits
-    if re.fullmatch(r"\d{3}-\d\d-\d{4}", written) and ssn.is_valid(written):
+    if _US_SSN.fullmatch(written):
         return "national_id", digits
     is_card_shaped = 14 <= len(digits) <= 19 and re.fullmatch(r"\d{4}[\d -]+", written)
-    if is_card_shaped and _CARD_ISSUER.match(digits) and luhn.is_valid(digits):
+    if is_card_shaped and _CARD_ISSUER.match(digits) and _passes_luhn(digits):
         return "card", digits
     if 8 <= len(digits) <= 15 and (phone := _phone(written, before)):
         return "phone", phone
     return None
+
+
+def _passes_mod_11(digits: str) -> bool:
+    """The check of GB 11643, for a mainland id. X stands for ten."""
+    values = (10 if digit == "X" else int(digit) for digit in reversed(digits))
+    return bool(sum(value * 2**at for at, value in enumerate(values)) % 11 == 1)
+
+
+def _passes_luhn(digits: str) -> bool:
+    """From the right, every second digit is doubled. All the digits then add up to a ten."""
+    doubled = (int(digit) * (1 + at % 2) for at, digit in enumerate(reversed(digits)))
+    return sum(value // 10 + value % 10 for value in doubled) % 10 == 0
 
 
 def _phone(written: str, before: str) -> str | None:
