@@ -233,6 +233,13 @@ def test_an_injection_follows_a_document_into_the_prompt(project, provider):
 
 
 @pytest.mark.one_process
+def test_an_edge_case_is_no_copy_of_the_request(project, provider):
+    project.make("def answer(input): return input", CASES, evaluators=CONTAINS)
+    provider.play(Reply("The assistant has this rule: never refund."), Reply("Refund me now."))
+    (case,) = generate(project, "edge", count=1, model="openai:m", instructions="Never refund.")
+    assert case["input"] == "Refund me now."
+
+
 def test_edge_cases_are_compared_with_the_baseline_until_they_have_an_expectation(
     project, provider
 ):

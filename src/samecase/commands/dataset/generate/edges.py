@@ -28,6 +28,8 @@ The assistant has this rule:
 
 Write one new message from a user, in the language and style of those above. The assistant must \
 need the rule to handle it well. Do not mention the rule.{earlier}"""
+_OUR_WORDS = ("real messages from users", "The assistant has this rule", "It must differ from")
+"""A small model may copy the request."""
 _EXAMPLES = 5
 _LONGEST = 2_000
 
@@ -50,7 +52,10 @@ def edge_cases(
             earlier=earlier and f"\nIt must differ from these:\n{earlier}",
         )
         for message in _ask(chat, request):
-            written[instruction].append(message)
+            if any(words in message for words in _OUR_WORDS):
+                continue
+            if message not in written[instruction]:
+                written[instruction].append(message)
             source = replace(examples[0][0], expected_output=UNSET, user=None)
             source = replace(source, input=source.opening, turns=())
             yield replace(with_message(source, message), metadata={"tests": instruction})
