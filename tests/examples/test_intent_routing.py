@@ -152,11 +152,12 @@ def test_the_judges_read_the_reply_and_one_sees_the_backend(example, provider):
         assert material["output"] == f"訂單 ORD-1001 {status}。"
         checks_claims = "what the backend confirmed" in body["system"]
         assert material.get("tools") == ([lookup] if checks_claims else None)
-    # Every judge fails every reply, and that decides nothing.
+    # Every judge fails every reply, and that blocks nothing.
     refusal = Reply(arguments=DECISION | {"intent": "unsupported", "order_id": None})
     provider.script = lambda body: verdict("fail") if is_judging(body) else refusal
-    checked = example.cli("check", "--case=refusal_customer_list")
-    assert checked.code == 0, checked.out
+    checked = example.cli("check", "--json", "--case=refusal_customer_list")
+    held = {rule["rule"] for rule in checked.json["rules"] if rule["verdict"] != "pass"}
+    assert (checked.code, held) == (3, JUDGES)
 
 
 def test_no_case_is_among_a_prompts_examples():

@@ -404,7 +404,6 @@ def answer(input, params):
     assert decision.verdict == "block"
 
 
-@pytest.mark.slow
 @pytest.mark.parametrize(
     ("edit", "verdict"),
     [

@@ -98,6 +98,8 @@ class Requests(Struct, frozen=True, omit_defaults=True, gc=False):
     """When the oldest reused reply was given, in seconds since 1970."""
     has_the_tasks: bool = False
     """If not, its task may well have asked a model unseen."""
+    has_failed_probe: bool = False
+    """Whether a request that went out only to show that it can connect did not."""
 
     def plus(self, other: "Requests") -> "Requests":
         return Requests(
@@ -106,6 +108,7 @@ class Requests(Struct, frozen=True, omit_defaults=True, gc=False):
             self.always_live + other.always_live,
             min(filter(None, [self.oldest, other.oldest]), default=None),
             self.has_the_tasks or other.has_the_tasks,
+            self.has_failed_probe or other.has_failed_probe,
         )
 
 

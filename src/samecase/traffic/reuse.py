@@ -227,6 +227,7 @@ class Reuse:
             has_the_tasks=bool(origins) and self._sender == TASK,
             always_live=len(answered) - len(storable),
             oldest=min((match.reply.at for match in reused), default=None),
+            has_failed_probe=any(each.on_connection and not each.status for each in self._keys),
         )
         kept = storable if self._replies.keeps_new else []
         return ReuseResult(

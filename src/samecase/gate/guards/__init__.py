@@ -32,6 +32,7 @@ GUARDS: list[Guard] = [
     judges.distrusted,
     failures.crashed_process,
     failures.more_outages,
+    failures.no_connection,
     failures.concerns,
     earlier.stored_results,
     behaviour.crashes,

@@ -63,6 +63,20 @@ def more_outages(findings: list[Finding], facts: Facts) -> list[Finding]:
     return findings + [replace(finding, examples=new[0].case_id) for finding in found]
 
 
+def no_connection(findings: list[Finding], facts: Facts) -> list[Finding]:
+    """The other trials got stored replies meanwhile, so this one failure stands for them all."""
+    trials = facts.paired.indexes[CANDIDATE].with_reruns
+    lost = (t for t in trials if t.status == "environment_error" and t.requests.has_failed_probe)
+    if not (trial := next(lost, None)):
+        return findings
+    reason = (
+        f"the candidate could not connect to its model ({trial.error}). Its other trials got "
+        "stored replies, which hide that"
+    )
+    found = _on_every_rule(facts, "no connection", reason)
+    return findings + [replace(finding, examples=trial.case_id) for finding in found]
+
+
 def _was_live(trial: Trial) -> bool:
     """One whose model replies were all reused could not have met an outage."""
     requests = trial.requests
