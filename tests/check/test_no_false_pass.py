@@ -147,7 +147,7 @@ def is_possible(baseline, task, rule, accident):
 
 
 def cells():
-    """A sample that has each value."""
+    """A sample that has each value, and the cells that only one part of the gate gets right."""
     every = [cell for cell in product(BASELINES, TASKS, RULES, ACCIDENTS) if is_possible(*cell)]
     if os.environ.get("SAMECASE_WHOLE"):
         return every
@@ -159,7 +159,11 @@ def cells():
         met = unmet.pop(sample[-1])
         for meetings in unmet.values():
             meetings -= met
-    return sample
+    delicate = [
+        (reused, "function", "pairwise", drifting_provider),
+        (file, "function", "tolerance", no_accident),
+    ]
+    return list(dict.fromkeys(sample + delicate))
 
 
 BROKEN = cells()

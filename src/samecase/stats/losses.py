@@ -18,6 +18,7 @@ _ERRORS_FOR_A_PASS = 2.55
 _UNSEEN_FAILURES = 2.4
 _ERRORS_PAST_THE_TOLERANCE = 1.8
 _FALSE_ALARMS = 0.001
+_FALSE_ALARMS_AT_LAST = 0.005
 
 _LAST_DEPTH = 38
 """The default `max_calls` allows so many pairs of every case."""
@@ -35,10 +36,14 @@ class Loss(NamedTuple):
         every = list(losses)
         return cls(math.fsum(each.size for each in every), math.fsum(v for _, v in every))
 
-    def is_past(self, tolerated: float, *, chances: int) -> bool:
-        """Whether it is real, and larger. `chances` counts those that could raise a false alarm."""
+    def is_past(self, tolerated: float, *, chances: int, is_final: bool = False) -> bool:
+        """Whether it is real, and larger. `chances` counts those that could raise a false alarm.
+
+        If no more trials can come, none of the false alarms need be saved for later looks.
+        """
+        level = _FALSE_ALARMS_AT_LAST if is_final else _FALSE_ALARMS
         error = math.sqrt(self.variance)
-        is_real = self.size > z_for(_FALSE_ALARMS / chances) * error + MARGIN
+        is_real = self.size > z_for(level / chances) * error + MARGIN
         return is_real and self.size > tolerated + _ERRORS_PAST_THE_TOLERANCE * error + MARGIN
 
     def at_most(self, depth: int) -> float:

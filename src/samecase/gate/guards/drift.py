@@ -17,6 +17,8 @@ from samecase.gate.findings import Finding
 from samecase.gate.procedures.figures import measure_harm
 from samecase.gate.rules import DEFAULT_TOLERANCE
 from samecase.model import Run, Verdict
+from samecase.model.scores import PAIRWISE
+from samecase.stats.flips import at_least
 from samecase.stats.power import MARGIN
 from samecase.stats.samples import rise, shuffled_error, z_for
 
@@ -50,10 +52,14 @@ def _with_drift(
     # Stored latencies come from another machine, so new ones may well differ.
     applies = clause.is_against_baseline and not evidence.metric.is_time
     # A comparer's scores depend on the other side, so the baseline has none of its own to lose.
-    applies = applies and not evidence.metric.compares
+    # A pairwise judge still shows what the candidate has lost against the stored outputs.
+    applies = applies and (not evidence.metric.compares or evidence.metric.use == PAIRWISE)
     if not applies or settings.deterministic or finding.kind == "missing":
         return finding
     drift = _Drift(clause, evidence, origin, settings)
+    if evidence.metric.use == PAIRWISE:
+        is_pass = finding.verdict is Verdict.PASS and not finding.warning
+        return (drift.behind_ties() if is_pass and origin != "fresh" else None) or finding
     if finding.wanted:
         return finding if origin == "fresh" else drift.so_far() or finding
     if finding.verdict is Verdict.PASS and not finding.warning:
@@ -87,6 +93,21 @@ class _Drift:
             if wanted := self._absent(suspects, pairs):
                 return self._unsettled(suspects, wanted)
         return self._found(suspects)
+
+    def behind_ties(self) -> Finding | None:
+        """The candidate lost to the stored outputs, and only ties with the baseline's new ones."""
+        losses = {id: self._first_loss(id) for id in self._clause.cases if id in self._pairs.means}
+        lost = [id for id, loss in losses.items() if loss > MARGIN]
+        decided = sum(abs(loss) > MARGIN for loss in losses.values())
+        is_real = at_least(len(lost), decided, 0.5) <= _FALSE_ALARMS
+        has_recovered = lost and all(map(self._has_reruns, lost))
+        if is_real and has_recovered and self._would_fail_on_the_first_pass(losses.values()):
+            return self._found(lost)
+        return None
+
+    def _would_fail_on_the_first_pass(self, losses: Iterable[float]) -> bool:
+        tolerance = self._clause.rule.tolerance
+        return fmean(losses) > (tolerance.amount if tolerance else 0) + MARGIN
 
     def behind_failure(self, finding: Finding) -> Finding:
         """Before the candidate is blamed for a loss against stored scores, both sides run now."""

@@ -209,7 +209,8 @@ class _Test:
             loss, depth, next_pairs, is_before_free_trials = next(looks)
             is_last = self._lacks(next_pairs)
             at_most = min(loss.at_most(depth), len(self._clause.cases))
-            if loss.is_past(self._tolerated, chances=self._settings.clauses):
+            is_final = is_last and self._settings.is_quick and not self._settings.rerun
+            if loss.is_past(self._tolerated, chances=self._settings.clauses, is_final=is_final):
                 return _Answer(Verdict.BLOCK, loss.size)
             least = loss.least_to_decide(self._tolerated, depth, chances=self._settings.clauses)
             caught = max(self._to_catch, least)
