@@ -18,6 +18,7 @@ from samecase.gate.guards import (
     judges,
     reviews,
     same_version,
+    tool_use,
 )
 from samecase.gate.guards.named import Guard
 
@@ -38,7 +39,7 @@ GUARDS: list[Guard] = [
     behaviour.crashes,
     behaviour.model_calls,
     behaviour.cost,
-    behaviour.tools,
+    tool_use.tools,
     cases.new_cases,
     cases.contract,
     cases.baseline,
